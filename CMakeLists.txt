@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(tessel VERSION 0.1.0 LANGUAGES CXX
+    DESCRIPTION "GPU compute and neural layers from one source, on CUDA and on the CPU")
+
+option(TESSEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TESSEL_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(TESSEL_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(TESSEL_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
+
+set(developing OFF)
+if(TESSEL_BUILD_TESTS OR TESSEL_BUILD_EXAMPLES OR TESSEL_BUILD_BENCHMARKS)
+    set(developing ON)
+    include(cmake/Toolchain.cmake)
+    include(cmake/Dependencies.cmake)
+endif()
+
+include(cmake/package/TesselTargets.cmake)
+include(cmake/package/TesselBackend.cmake)
+_tessel_add_targets("${PROJECT_SOURCE_DIR}/include" GLOBAL)
+
+if(TESSEL_INSTALL)
+    include(cmake/Install.cmake)
+endif()
+
+if(developing)
+    include(cmake/Programs.cmake)
+endif()
+if(TESSEL_BUILD_EXAMPLES)
+    add_subdirectory(examples)
+endif()
+if(TESSEL_BUILD_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()
+if(TESSEL_BUILD_BENCHMARKS)
+    add_subdirectory(bench)
+endif()

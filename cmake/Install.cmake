@@ -1,0 +1,17 @@
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(package_dir "${CMAKE_INSTALL_DATADIR}/cmake/tessel")
+configure_package_config_file(cmake/package/tesselConfig.cmake.in tesselConfig.cmake
+    INSTALL_DESTINATION "${package_dir}" PATH_VARS CMAKE_INSTALL_INCLUDEDIR NO_SET_AND_CHECK_MACRO)
+write_basic_package_version_file(tesselConfigVersion.cmake
+    COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+
+install(DIRECTORY include/tessel TYPE INCLUDE)
+install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/tessel")
+install(FILES
+    cmake/package/TesselBackend.cmake
+    cmake/package/TesselTargets.cmake
+    "${PROJECT_BINARY_DIR}/tesselConfig.cmake"
+    "${PROJECT_BINARY_DIR}/tesselConfigVersion.cmake"
+    DESTINATION "${package_dir}")

@@ -1,0 +1,36 @@
+# How the tests, examples and benchmarks are compiled.
+
+# Compilers hide the warnings of an imported target's headers, and these are the ones we want.
+set_target_properties(tessel::cpu PROPERTIES SYSTEM OFF)
+
+add_library(tessel_warnings INTERFACE)
+target_compile_options(tessel_warnings INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
+
+# tessel_add_program(<name> <backend> <source>...)
+#
+# Adds the target <name>_<backend>, which builds <backend>/<name> in the current binary folder.
+function(tessel_add_program name backend)
+    set(target ${name}_${backend})
+    add_executable(${target} ${ARGN})
+    tessel_target_backend(${target} ${backend})
+    target_link_libraries(${target} PRIVATE tessel_warnings)
+    set_target_properties(${target} PROPERTIES
+        OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${backend}")
+endfunction()
+
+# tessel_unity_source(<path> <source>...)
+#
+# Writes a file that includes all the sources, so that the library's headers are parsed, and its
+# templates instantiated, once for them all. CMake's own unity builds leave out CUDA.
+function(tessel_unity_source path)
+    list(TRANSFORM ARGN REPLACE "(.+)" "#include \"\\1\" // NOLINT(bugprone-suspicious-include)\n")
+    list(JOIN ARGN "" includes)
+    file(CONFIGURE OUTPUT "${path}" CONTENT "@includes@" @ONLY)
+endfunction()
+
+if(cuda IN_LIST TESSEL_BACKENDS)
+    add_executable(gpu_probe "${CMAKE_CURRENT_LIST_DIR}/testing/gpu_probe.cpp")
+    target_link_libraries(gpu_probe PRIVATE CUDA::cudart tessel_warnings)
+endif()

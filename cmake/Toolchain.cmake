@@ -1,0 +1,51 @@
+# Compilers and flags for the project's own programs. None of this reaches a consumer.
+
+set(TESSEL_CUDA AUTO CACHE STRING "Also build for CUDA: ON, OFF, or AUTO (where nvcc is found)")
+set(TESSEL_SANITIZE "" CACHE STRING "The value of -fsanitize=, for a CPU build")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+
+# The oldest supported architecture: its PTX runs on every newer card.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 75 CACHE STRING "CUDA architectures")
+endif()
+
+set(with_cuda ${TESSEL_CUDA})
+if(TESSEL_CUDA STREQUAL "AUTO")
+    find_package(CUDAToolkit 12 QUIET)
+    set(with_cuda OFF)
+    if(CUDAToolkit_NVCC_EXECUTABLE AND TARGET CUDA::cublasLt)
+        set(with_cuda ON)
+        if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+            set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+        endif()
+    endif()
+endif()
+
+set(TESSEL_BACKENDS cpu)
+if(with_cuda)
+    enable_language(CUDA)
+    list(APPEND TESSEL_BACKENDS cuda)
+endif()
+message(STATUS "tessel: back ends: ${TESSEL_BACKENDS}")
+
+find_program(TESSEL_CCACHE ccache)
+foreach(language CXX CUDA)
+    if(TESSEL_CCACHE AND NOT DEFINED CMAKE_${language}_COMPILER_LAUNCHER)
+        set(CMAKE_${language}_COMPILER_LAUNCHER "${TESSEL_CCACHE}")
+    endif()
+    # Plain -O2 is what the library promises its speed at.
+    if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+        string(PREPEND CMAKE_${language}_FLAGS "-O2 ")
+    endif()
+endforeach()
+
+if(TESSEL_SANITIZE)
+    add_compile_options(-fsanitize=${TESSEL_SANITIZE} -fno-sanitize-recover=all
+        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${TESSEL_SANITIZE})
+endif()

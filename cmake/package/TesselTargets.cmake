@@ -1,0 +1,56 @@
+# The library's targets, for the source tree and the installed package alike. They are defined on
+# the consumer's machine, so one installation serves with and without CUDA and zlib.
+#
+#   tessel::cpu      the headers, with the CPU as the default back end
+#   tessel::cuda     CUDA as the default back end; exists where the CUDA toolkit is found
+#   tessel::tessel   one of the two, as TESSEL_BACKEND says
+#   tessel::zlib     what <tessel/io/idx.hpp> needs; exists where zlib is found
+
+# Further arguments (GLOBAL) go to add_library.
+function(_tessel_add_targets include_dir)
+    if(TARGET tessel::tessel)
+        return()
+    endif()
+    if(NOT TESSEL_BACKEND)
+        set(TESSEL_BACKEND cpu)
+    endif()
+    if(NOT TESSEL_BACKEND MATCHES "^(cpu|cuda)$")
+        message(FATAL_ERROR "TESSEL_BACKEND is '${TESSEL_BACKEND}'; it must be cpu or cuda")
+    endif()
+
+    find_package(Threads REQUIRED)
+    add_library(tessel::cpu INTERFACE IMPORTED ${ARGN})
+    target_include_directories(tessel::cpu INTERFACE "${include_dir}")
+    target_link_libraries(tessel::cpu INTERFACE Threads::Threads)
+    target_compile_features(tessel::cpu INTERFACE cxx_std_20)
+    if(CMAKE_VERSION VERSION_LESS 3.25.2) # the first to know nvcc's flag for C++20
+        target_compile_options(tessel::cpu INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
+    else()
+        target_compile_features(tessel::cpu INTERFACE cuda_std_20)
+    endif()
+
+    find_package(CUDAToolkit 12 QUIET)
+    if(CUDAToolkit_FOUND AND TARGET CUDA::cublas AND TARGET CUDA::cublasLt)
+        add_library(tessel::cuda INTERFACE IMPORTED ${ARGN})
+        target_compile_definitions(tessel::cuda INTERFACE TESSEL_BACKEND_CUDA)
+        target_compile_options(tessel::cuda INTERFACE
+            $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:--extended-lambda>)
+        target_link_libraries(tessel::cuda INTERFACE
+            tessel::cpu CUDA::cublasLt CUDA::cublas CUDA::cudart)
+    elseif(TESSEL_BACKEND STREQUAL "cuda")
+        message(FATAL_ERROR "TESSEL_BACKEND is cuda, but no CUDA toolkit (12 or later, with "
+            "cuBLAS) was found. Put nvcc on PATH or set CUDAToolkit_ROOT.")
+    endif()
+
+    add_library(tessel::tessel INTERFACE IMPORTED ${ARGN})
+    target_link_libraries(tessel::tessel INTERFACE tessel::${TESSEL_BACKEND})
+    set_target_properties(tessel::tessel PROPERTIES TESSEL_BACKEND ${TESSEL_BACKEND})
+
+    if(NOT TARGET ZLIB::ZLIB)
+        find_package(ZLIB QUIET)
+    endif()
+    if(TARGET ZLIB::ZLIB)
+        add_library(tessel::zlib INTERFACE IMPORTED ${ARGN})
+        target_link_libraries(tessel::zlib INTERFACE tessel::cpu ZLIB::ZLIB)
+    endif()
+endfunction()

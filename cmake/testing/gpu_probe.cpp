@@ -1,0 +1,14 @@
+// Prints the first GPU's architecture as CMake spells it (90), or fails with the reason.
+
+#include <cuda_runtime_api.h>
+
+#include <cstdio>
+
+int main() {
+    cudaDeviceProp device{};
+    if (const cudaError_t status = cudaGetDeviceProperties(&device, 0); status != cudaSuccess) {
+        std::fprintf(stderr, "no GPU: %s\n", cudaGetErrorString(status));
+        return 1;
+    }
+    std::printf("%d%d\n", device.major, device.minor);
+}

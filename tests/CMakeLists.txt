@@ -1,0 +1,127 @@
+# A folder of *_test.cpp files is a group: one translation unit and one program for each back end.
+
+include(../cmake/Testing.cmake)
+
+set(cpu_only_groups cpu io)
+set(cuda_only_groups cuda)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+    set(instruction_sets baseline avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+    set(instruction_sets neon)
+else()
+    set(instruction_sets baseline)
+endif()
+
+add_library(catch_session STATIC ../cmake/testing/catch_session.cpp)
+target_link_libraries(catch_session PUBLIC Catch2::Catch2)
+target_compile_options(catch_session PRIVATE -O0 -g0) # a third of the time to compile
+
+foreach(backend IN LISTS TESSEL_BACKENDS)
+    set(main test_main_${backend})
+    add_library(${main} OBJECT support/main.cpp)
+    target_include_directories(${main} PUBLIC .)
+    target_compile_definitions(${main} PUBLIC TESSEL_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+    target_link_libraries(${main} PUBLIC
+        catch_session tessel::${backend} tessel::zlib tessel_warnings)
+endforeach()
+
+function(add_group_program group backend sources)
+    set(unity "${CMAKE_CURRENT_BINARY_DIR}/unity/${group}")
+    set(host_sources "")
+    if(group IN_LIST cuda_only_groups) # its .cpp files show what works without nvcc
+        set(host_sources ${sources})
+        list(FILTER host_sources INCLUDE REGEX "\\.cpp$")
+        list(FILTER sources EXCLUDE REGEX "\\.cpp$")
+    endif()
+
+    tessel_unity_source("${unity}.cpp" ${sources})
+    tessel_add_program(test_${group} ${backend} "${unity}.cpp")
+    target_link_libraries(test_${group}_${backend} PRIVATE test_main_${backend})
+    if(host_sources)
+        tessel_unity_source("${unity}_host.cpp" ${host_sources})
+        target_sources(test_${group}_${backend} PRIVATE "${unity}_host.cpp")
+    endif()
+endfunction()
+
+# Sets `tags` to those that get runs of their own and that the sources use.
+function(find_tags sources)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+    set(tags "")
+    foreach(source IN LISTS sources)
+        file(READ "${source}" text)
+        foreach(tag large product)
+            if(text MATCHES "[]\"]\\[${tag}\\]")
+                list(APPEND tags ${tag})
+            endif()
+        endforeach()
+    endforeach()
+    set(tags ${tags} PARENT_SCOPE)
+endfunction()
+
+function(add_cpu_runs group)
+    foreach(isa IN LISTS instruction_sets)
+        tessel_add_test(${group}/${isa} BACKEND cpu COMMAND test_${group}_cpu "~[large]"
+            ENVIRONMENT TESSEL_CPU_ISA=${isa})
+    endforeach()
+endfunction()
+
+function(add_cuda_runs group tags)
+    tessel_add_test(${group}/default BACKEND cuda COMMAND test_${group}_cuda "~[large]")
+
+    set(simulated BACKEND cuda SIMULATOR_ONLY COMMAND test_${group}_cuda)
+    tessel_add_test(${group}/eager-reversed ${simulated} "~[large]"
+        ENVIRONMENT GPUSIM_SCHEDULE=eager GPUSIM_WARP_ORDER=reverse GPUSIM_BLOCK_ORDER=reverse)
+    if(product IN_LIST tags)
+        list(APPEND simulated "[product]~[large]")
+        tessel_add_test(${group}/no-epilogue ${simulated} ENVIRONMENT GPUSIM_LT=no-epilogue)
+        tessel_add_test(${group}/no-algorithm ${simulated} ENVIRONMENT GPUSIM_LT=none)
+        tessel_add_test(${group}/t4 ${simulated} ENVIRONMENT GPUSIM_DEVICE=t4)
+    endif()
+endfunction()
+
+function(add_large_run group backend)
+    tessel_add_test(${group}/large BACKEND ${backend} COMMAND test_${group}_${backend} "[large]"
+        LABELS large)
+    set_tests_properties(${backend}/${group}/large PROPERTIES RESOURCE_LOCK memory)
+endfunction()
+
+function(add_group group)
+    file(GLOB sources ${group}/*_test.cpp ${group}/*_test.cu)
+    find_tags("${sources}")
+
+    if(NOT group IN_LIST cuda_only_groups)
+        set(backends cpu)
+        add_cpu_runs(${group})
+    endif()
+    if(NOT group IN_LIST cpu_only_groups)
+        list(APPEND backends cuda)
+        add_cuda_runs(${group} "${tags}")
+    endif()
+
+    foreach(backend IN LISTS backends)
+        if(backend IN_LIST TESSEL_BACKENDS)
+            add_group_program(${group} ${backend} "${sources}")
+        endif()
+        if(large IN_LIST tags AND NOT TESSEL_SANITIZE)
+            add_large_run(${group} ${backend})
+        endif()
+    endforeach()
+endfunction()
+
+file(GLOB groups CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*_test.cpp */*_test.cu)
+list(TRANSFORM groups REPLACE "/.*" "")
+list(REMOVE_DUPLICATES groups)
+if(TESSEL_SANITIZE STREQUAL "thread")
+    list(FILTER groups INCLUDE REGEX "^threads$")
+endif()
+foreach(group IN LISTS groups)
+    add_group(${group})
+endforeach()
+
+if(TESSEL_BUILD_EXAMPLES)
+    file(GLOB program_tests CONFIGURE_DEPENDS programs/*.cmake)
+    foreach(file IN LISTS program_tests)
+        include("${file}")
+    endforeach()
+endif()

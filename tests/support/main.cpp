@@ -1,0 +1,47 @@
+// The tests' entry point. Where the hardware is missing, the run is skipped and not passed.
+
+#ifdef TESSEL_BACKEND_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+int run_catch_session(int argc, char** argv);
+
+namespace {
+
+constexpr int exit_skipped = 77;
+
+// Asks the processor and not the library, whose own detection is under test.
+bool processor_lacks(std::string_view isa) {
+#ifdef __x86_64__
+    if (isa == "avx2") return !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));
+    if (isa == "avx512") {
+        return !(__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                 __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"));
+    }
+    return isa == "neon";
+#else
+    return isa == "avx2" || isa == "avx512";
+#endif
+}
+
+} // namespace
+
+int main(int argc, char** argv) {
+    if (const char* isa = std::getenv("TESSEL_CPU_ISA"); isa && processor_lacks(isa)) {
+        std::printf("skipped: this processor lacks %s\n", isa);
+        return exit_skipped;
+    }
+#ifdef TESSEL_BACKEND_CUDA
+    int devices = 0;
+    if (const cudaError_t status = cudaGetDeviceCount(&devices); devices == 0) {
+        std::printf("skipped: no GPU: %s\n", cudaGetErrorString(status));
+        return exit_skipped;
+    }
+#endif
+    // Catch2 2 returns the number of failures, which could be mistaken for a skip.
+    return run_catch_session(argc, argv) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
