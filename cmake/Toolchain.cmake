@@ -31,6 +31,7 @@ if(with_cuda)
     enable_language(CUDA)
     list(APPEND TESSEL_BACKENDS cuda)
 endif()
+set(TESSEL_BACKENDS "${TESSEL_BACKENDS}" CACHE INTERNAL "Read by ./dev")
 message(STATUS "tessel: back ends: ${TESSEL_BACKENDS}")
 
 find_program(TESSEL_CCACHE ccache)

@@ -1,4 +1,4 @@
-// Prints the first GPU's architecture as CMake spells it (90), or fails with the reason.
+// Prints the first GPU's name, or fails with the reason.
 
 #include <cuda_runtime_api.h>
 
@@ -10,5 +10,5 @@ int main() {
         std::fprintf(stderr, "no GPU: %s\n", cudaGetErrorString(status));
         return 1;
     }
-    std::printf("%d%d\n", device.major, device.minor);
+    std::printf("%s, sm_%d%d\n", device.name, device.major, device.minor);
 }
