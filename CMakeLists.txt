@@ -24,6 +24,7 @@ endif()
 
 if(developing)
     include(cmake/Programs.cmake)
+    include(cmake/Testing.cmake)
 endif()
 if(TESSEL_BUILD_EXAMPLES)
     add_subdirectory(examples)

@@ -1,7 +1,5 @@
 # A folder of *_test.cpp files is a group: one translation unit and one program for each back end.
 
-include(../cmake/Testing.cmake)
-
 set(cpu_only_groups cpu io)
 set(cuda_only_groups cuda)
 

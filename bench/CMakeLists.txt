@@ -1,0 +1,80 @@
+# Two programs: cpu/bench from *_bench.cpp and the peers that are installed, and cuda/bench from
+# cuda/*_bench.cu. Peers outside the system's folders are found through CMAKE_PREFIX_PATH.
+
+file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cpp)
+add_library(bench_harness STATIC ${harness_sources})
+target_include_directories(bench_harness PUBLIC .)
+target_link_libraries(bench_harness PRIVATE benchmark::benchmark tessel_warnings)
+
+file(GLOB cpu_sources CONFIGURE_DEPENDS *_bench.cpp)
+tessel_add_program(bench cpu ${cpu_sources})
+target_link_libraries(bench_cpu PRIVATE bench_harness)
+
+if(cuda IN_LIST TESSEL_BACKENDS)
+    file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*_bench.cu)
+    tessel_add_program(bench cuda ${cuda_sources})
+    target_link_libraries(bench_cuda PRIVATE bench_harness)
+endif()
+
+# Builds peers/<name>/*.cpp if all the targets exist. A peer gets the flags that suit it best,
+# while tessel's own benchmarks get plain -O2.
+function(add_peer name)
+    foreach(target IN LISTS ARGN)
+        if(NOT TARGET ${target})
+            message(NOTICE "tessel: benchmarks without ${name}: ${target} was not found")
+            return()
+        endif()
+    endforeach()
+    file(GLOB sources CONFIGURE_DEPENDS peers/${name}/*.cpp)
+    if(sources)
+        add_library(peer_${name} OBJECT ${sources})
+        target_compile_options(peer_${name} PRIVATE -O3 -march=native)
+        target_compile_definitions(peer_${name} PRIVATE NDEBUG)
+        target_link_libraries(peer_${name} PRIVATE bench_harness tessel_warnings ${ARGN})
+        target_link_libraries(bench_cpu PRIVATE peer_${name})
+    endif()
+endfunction()
+
+# The peers' own CMake packages differ between distributions, and some set global flags.
+function(find_peer name header library)
+    find_path(include_dir ${header} PATH_SUFFIXES ${ARGN} NO_CACHE)
+    find_library(library_path ${library} NO_CACHE)
+    if(include_dir AND library_path)
+        add_library(peer::${name} INTERFACE IMPORTED)
+        target_include_directories(peer::${name} INTERFACE "${include_dir}")
+        target_link_libraries(peer::${name} INTERFACE "${library_path}")
+        # conda's builds need the newer libstdc++ beside them, which the linker does not look at.
+        target_link_options(peer::${name} INTERFACE
+            $<$<PLATFORM_ID:Linux>:LINKER:--allow-shlib-undefined>)
+    endif()
+endfunction()
+
+# The flag and not OpenMP::OpenMP_CXX, which names the compiler's runtime: if the peers bring their
+# own, all must share that one.
+find_package(OpenMP QUIET COMPONENTS CXX)
+if(OpenMP_CXX_FOUND)
+    add_library(peer::openmp INTERFACE IMPORTED)
+    target_compile_options(peer::openmp INTERFACE "SHELL:${OpenMP_CXX_FLAGS}")
+    target_link_options(peer::openmp INTERFACE "SHELL:${OpenMP_CXX_FLAGS}")
+endif()
+find_package(Eigen3 QUIET NO_MODULE)
+find_peer(onednn oneapi/dnnl/dnnl_graph.hpp dnnl) # a header that version 2 lacks
+find_peer(openblas openblas_config.h openblas openblas openblas-pthread)
+find_peer(mkl mkl.h mkl_rt mkl)
+
+add_peer(openmp peer::openmp)
+add_peer(eigen Eigen3::Eigen peer::openmp)
+add_peer(onednn peer::onednn peer::openmp)
+add_peer(openblas peer::openblas) # before MKL: both define cblas_sgemm, and the first one wins
+add_peer(mkl peer::mkl peer::openmp)
+
+if(TARGET peer_eigen AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # GCC 12 warns, wrongly, about its own AVX-512 intrinsics once Eigen has inlined them.
+    target_compile_options(peer_eigen PRIVATE -Wno-maybe-uninitialized -Wno-uninitialized)
+endif()
+
+if(TESSEL_BUILD_TESTS)
+    foreach(backend IN LISTS TESSEL_BACKENDS)
+        tessel_add_test(bench BACKEND ${backend} COMMAND bench_${backend} --small)
+    endforeach()
+endif()

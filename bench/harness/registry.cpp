@@ -1,0 +1,46 @@
+#include "harness/registry.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+namespace bench {
+namespace {
+
+registry groups;
+bool use_small_sizes = false;
+
+// Filled by the constructors of other files' globals, so it cannot be a global itself.
+std::vector<void (*)()>& registrations() {
+    static std::vector<void (*)()> all;
+    return all;
+}
+
+} // namespace
+
+registration::registration(void (*add)()) noexcept { registrations().push_back(add); }
+
+const registry& register_groups(bool small) {
+    use_small_sizes = small;
+    for (auto* add : registrations()) add();
+    return groups;
+}
+
+bool small_sizes() { return use_small_sizes; }
+
+int threads() {
+    const char* asked = std::getenv("TESSEL_NUM_THREADS");
+    const int count = asked ? std::atoi(asked) : 0;
+    return count > 0 ? count : std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+void detail::add_case(const char* group, double tolerance, std::string name, work amount,
+                      make_problem make) {
+    groups[group].cases.push_back({std::move(name), amount, tolerance, std::move(make)});
+}
+
+void detail::add_implementation(const char* group, std::string name, make_job make) {
+    groups[group].implementations.emplace(std::move(name), std::move(make));
+}
+
+} // namespace bench
