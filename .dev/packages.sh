@@ -15,18 +15,19 @@ apt_get() {
     "${command[@]}" > /dev/null
 }
 
-can_install() {
-    command -v apt-get > /dev/null &&
-        { ((EUID == 0)) || sudo -n true || { [[ -t 0 ]] && sudo -v; }; } 2> /dev/null
-}
+can_be_root() { ((EUID == 0)) || sudo -n true || { [[ -t 0 ]] && sudo -v; }; }
 
 # Installs those of the packages that are missing and that this system offers.
 install_packages() {
     local package missing=() offered=()
     for package; do is_installed "$package" || missing+=("$package"); done
-    if ((${#missing[@]} == 0)) || ! can_install; then return 0; fi
+    if ((${#missing[@]} == 0)) || ! command -v apt-get > /dev/null; then return 0; fi
 
-    say "looking for the packages ${missing[*]}"
+    say "these packages are missing: ${missing[*]}"
+    if ! can_be_root 2> /dev/null; then
+        say "installing them needs root; going on without"
+        return 0
+    fi
     apt_get update || say "the lists of packages could not be updated"
     for package in "${missing[@]}"; do
         if is_offered "$package"; then offered+=("$package"); fi

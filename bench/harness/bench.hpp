@@ -66,14 +66,14 @@ struct group {
 
     /// The problem is constructed from `arguments` when the case's turn comes.
     template <class... Arguments>
-    void add_case(std::string case_name, work amount, Arguments... arguments) const {
-        detail::add_case(name, tolerance, std::move(case_name), amount,
+    void add_case(const std::string& case_name, work amount, Arguments... arguments) const {
+        detail::add_case(name, tolerance, case_name, amount,
                          [=] { return std::make_shared<Problem>(arguments...); });
     }
 
     /// Implementations named "peer:this" and "peer:that" share a column; the faster one counts.
-    void add(std::string implementation, std::function<job(const Problem&)> make) const {
-        detail::add_implementation(name, std::move(implementation),
+    void add(const std::string& implementation, std::function<job(const Problem&)> make) const {
+        detail::add_implementation(name, implementation,
                                    [make = std::move(make)](const void* problem) {
                                        return make(*static_cast<const Problem*>(problem));
                                    });
