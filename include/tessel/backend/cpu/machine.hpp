@@ -1,0 +1,102 @@
+// What the operating system says about the processors that this process may use.
+#pragma once
+
+#include <tessel/core/config.hpp>
+#include <tessel/core/error.hpp>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <thread>
+
+#ifdef __linux__
+#include <sched.h>
+#include <unistd.h>
+#endif
+
+namespace tessel::detail::host {
+
+inline constexpr int max_threads = 1024;
+
+/// The start of a small system file, or nothing.
+inline std::string system_file(const std::string& path) {
+    std::FILE* file = std::fopen(path.c_str(), "r");
+    if (file == nullptr) return {};
+    std::string text(4096, '\0');
+    text.resize(std::fread(text.data(), 1, text.size(), file));
+    std::fclose(file);
+    return text;
+}
+
+/// The rest of the line that holds `key`, or nothing.
+inline std::string line_after(const std::string& text, std::string_view key) {
+    const std::size_t found = text.find(key);
+    if (found == std::string::npos) return {};
+    const std::size_t start = found + key.size();
+    return text.substr(start, text.find('\n', start) - start);
+}
+
+/// The processors that "QUOTA PERIOD" amounts to, if that is fewer than `processors`.
+inline int within_quota(int processors, const std::string& quota_and_period) {
+    char* rest = nullptr;
+    const index_t quota = std::strtoll(quota_and_period.c_str(), &rest, 10);
+    const index_t period = std::strtoll(rest, nullptr, 10);
+    if (quota <= 0 || period <= 0 || ceil_div(quota, period) >= processors) return processors;
+    return static_cast<int>(ceil_div(quota, period));
+}
+
+/// Applies the limits of the control group `group` and its parents, and that of cgroup v1.
+inline int within_cgroup(int processors, const std::string& root, std::string group) {
+    for (;; group.resize(group.rfind('/'))) {
+        processors = within_quota(processors, system_file(root + group + "/cpu.max"));
+        if (group.find('/') == std::string::npos) break;
+    }
+    return within_quota(processors, system_file(root + "/cpu/cpu.cfs_quota_us") +
+                                        system_file(root + "/cpu/cpu.cfs_period_us"));
+}
+
+inline int usable_processors() {
+    auto count = static_cast<int>(std::thread::hardware_concurrency());
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
+    count = within_cgroup(count, "/sys/fs/cgroup",
+                          line_after("\n" + system_file("/proc/self/cgroup"), "\n0::"));
+#endif
+    return count < 1 ? 1 : (count < max_threads ? count : max_threads);
+}
+
+/// The number in `setting`, or that of usable processors if it is null or empty.
+inline int choose_threads(const char* setting) {
+    if (setting == nullptr || *setting == '\0') return usable_processors();
+    char* rest = nullptr;
+    const long count = std::strtol(setting, &rest, 10);
+    if (*rest != '\0' || count < 1 || count > max_threads) {
+        fail("TESSEL_NUM_THREADS", "\"", setting, "\" is not a number from 1 to ", max_threads);
+    }
+    return static_cast<int>(count);
+}
+
+inline index_t l2_cache_bytes() {
+    index_t bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    static const index_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    bytes = reported;
+#endif
+    return bytes > 0 ? bytes : index_t{512} << 10;
+}
+
+inline std::size_t physical_memory_bytes() {
+#ifdef _SC_PHYS_PAGES
+    return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+#else
+    return 0;
+#endif
+}
+
+inline std::string processor_name() {
+    const std::string name = line_after(system_file("/proc/cpuinfo"), "model name\t: ");
+    return name.empty() ? "CPU" : name;
+}
+
+} // namespace tessel::detail::host

@@ -1,0 +1,105 @@
+// cuBLASLt's descriptors and algorithm for one shape of product.
+#pragma once
+
+#include <tessel/backend/cuda/blas_call.hpp>
+
+#include <memory>
+#include <type_traits>
+
+namespace tessel::detail::gpu {
+
+template <auto Destroy> struct destroy_with {
+    template <class Handle> void operator()(Handle* handle) const { Destroy(handle); }
+};
+
+template <class Handle, auto Destroy>
+using owned = std::unique_ptr<std::remove_pointer_t<Handle>, destroy_with<Destroy>>;
+
+class blas_plan {
+  public:
+    blas_plan(cublasLtHandle_t library, const blas_call& call, std::size_t workspace_limit) {
+        const blas_shape& s = call.shape;
+        cublasLtMatmulDesc_t operation = nullptr;
+        check("product", cublasLtMatmulDescCreate(&operation, s.compute,
+                                                  s.compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F
+                                                                                  : CUDA_R_32F));
+        operation_.reset(operation);
+        set(CUBLASLT_MATMUL_DESC_TRANSA, s.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+        set(CUBLASLT_MATMUL_DESC_TRANSB, s.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+        set(CUBLASLT_MATMUL_DESC_EPILOGUE, s.epilogue);
+        // The heuristic reads the bias's alignment.
+        if (call.bias != nullptr) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
+        a_ = describe(s.input_type, s.m, s.k, s.batches, s.a);
+        b_ = describe(s.input_type, s.k, s.n, s.batches, s.b);
+        d_ = describe(s.output_type, s.m, s.n, s.batches, s.d);
+
+        int found = 0;
+        usable_ = accepted(cublasLtMatmulAlgoGetHeuristic(
+                      library, operation, a_.get(), b_.get(), d_.get(), d_.get(),
+                      preference(s, workspace_limit).get(), 1, &choice_, &found)) &&
+                  found > 0 && choice_.state == CUBLAS_STATUS_SUCCESS;
+    }
+
+    bool usable() const { return usable_; }
+    std::size_t workspace_bytes() const { return choice_.workspaceSize; }
+
+    /// False if cuBLASLt refuses after all, having queued nothing.
+    bool run(cublasLtHandle_t library, const blas_call& call, void* workspace, cudaStream_t stream) {
+        if (call.bias != nullptr) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
+        return accepted(cublasLtMatmul(
+            library, operation_.get(), blas_scalar(call.shape, call.alpha).address(), call.a,
+            a_.get(), call.b, b_.get(), blas_scalar(call.shape, call.beta).address(), call.d,
+            d_.get(), call.d, d_.get(), &choice_.algo, workspace, workspace_bytes(), stream));
+    }
+
+  private:
+    using layout = owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+    using preferences = owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
+
+    template <class T> void set(cublasLtMatmulDescAttributes_t attribute, const T& value) {
+        check("product",
+              cublasLtMatmulDescSetAttribute(operation_.get(), attribute, &value, sizeof(T)));
+    }
+
+    static layout describe(cudaDataType_t type, index_t rows, index_t columns, index_t batches,
+                           const blas_layout& l) {
+        cublasLtMatrixLayout_t created = nullptr;
+        check("product", cublasLtMatrixLayoutCreate(&created, type, l.transposed ? columns : rows,
+                                                    l.transposed ? rows : columns, l.leading));
+        layout result(created);
+        const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+            check("product",
+                  cublasLtMatrixLayoutSetAttribute(created, attribute, &value, sizeof value));
+        };
+        set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batches));
+        set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, l.batch_stride);
+        return result;
+    }
+
+    static preferences preference(const blas_shape& s, std::uint64_t workspace_limit) {
+        cublasLtMatmulPreference_t created = nullptr;
+        check("product", cublasLtMatmulPreferenceCreate(&created));
+        preferences result(created);
+        const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+            check("product",
+                  cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value));
+        };
+        set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit);
+        // Left alone, the heuristic assumes 256 bytes, which a view at an offset does not have.
+        set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, s.a.alignment);
+        set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, s.b.alignment);
+        set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, s.d.alignment);
+        set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, s.d.alignment);
+        // Partial sums kept in a 16-bit output could overflow, and summing in place has no order.
+        set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+            std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+        return result;
+    }
+
+    owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation_;
+    layout a_, b_, d_;
+    cublasLtMatmulHeuristicResult_t choice_{};
+    bool usable_ = false;
+};
+
+} // namespace tessel::detail::gpu

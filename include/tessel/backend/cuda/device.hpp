@@ -1,0 +1,89 @@
+// The GPUs of this machine, and what the library keeps for each.
+#pragma once
+
+#include <tessel/backend/cuda/memory.hpp>
+
+#include <deque>
+#include <memory>
+#include <mutex>
+
+namespace tessel::detail::gpu {
+
+inline device_list list_devices() {
+    device_list list;
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (!succeeded(status) || count == 0) {
+        int driver = 0;
+        succeeded(cudaDriverGetVersion(&driver));
+        list.why_empty = describe(status == cudaSuccess ? cudaErrorNoDevice : status);
+        if (driver == 0) list.why_empty = "no NVIDIA driver is installed: " + list.why_empty;
+        return list;
+    }
+    for (int index = 0; index < count; ++index) {
+        cudaDeviceProp p{};
+        check("devices", cudaGetDeviceProperties(&p, index));
+        list.push_back({index, p.name, concat("sm_", p.major, p.minor), p.totalGlobalMem,
+                        p.multiProcessorCount, p.maxThreadsPerBlock, p.sharedMemPerBlockOptin});
+    }
+    return list;
+}
+
+/// A library's state, made at first use, without this header knowing its type.
+class lazy_slot {
+  public:
+    template <class State> State& get() {
+        const std::lock_guard lock(mutex_);
+        if (!state_) state_ = std::make_shared<State>();
+        return *static_cast<State*>(state_.get());
+    }
+
+  private:
+    std::mutex mutex_;
+    std::shared_ptr<void> state_;
+};
+
+struct device_context {
+    device_info info;
+    int major_version = 0;
+    memory_pool pools[3];
+    lazy_slot blas;
+
+    explicit device_context(const device_info& device)
+        : info(device), pools{memory_pool({device.index, memory::device}),
+                              memory_pool({device.index, memory::pinned}),
+                              memory_pool({device.index, memory::managed})} {
+        check("stream", cudaDeviceGetAttribute(&major_version, cudaDevAttrComputeCapabilityMajor,
+                                               device.index));
+    }
+};
+
+/// Never destroyed: cuBLAS handles must not be closed after the runtime has gone.
+class device_registry {
+  public:
+    device_registry() {
+        const device_list list = list_devices();
+        why_empty_ = list.why_empty;
+        for (const device_info& device : list) contexts_.emplace_back(device);
+    }
+
+    device_context& at(int index) {
+        if (contexts_.empty()) fail<device_error>("stream", "there is no GPU: ", why_empty_);
+        if (index < 0 || index >= static_cast<int>(contexts_.size())) {
+            fail<device_error>("stream", "there is no GPU ", index, "; there are ", contexts_.size());
+        }
+        return contexts_[index];
+    }
+
+    void trim() noexcept {
+        for (device_context& context : contexts_) {
+            for (memory_pool& pool : context.pools) pool.trim();
+        }
+    }
+
+  private:
+    std::deque<device_context> contexts_;
+    std::string why_empty_;
+};
+
+} // namespace tessel::detail::gpu

@@ -1,0 +1,53 @@
+// A matrix product with its epilogue, as the back ends receive it.
+#pragma once
+
+#include <tessel/core/element.hpp>
+
+namespace tessel {
+
+struct product_options {
+    /// Lets a GPU round float inputs to TF32 (10 bits of fraction) and use Tensor Cores.
+    bool tf32 = false;
+    /// Lets cuBLASLt apply the bias and activation. Its ReLU may turn NaN into 0; ours never does.
+    bool fuse = true;
+};
+
+namespace detail {
+
+/// A batch of matrices. Strides are in elements.
+template <class T> struct matrix {
+    T* data = nullptr;
+    index_t row_stride = 0;
+    index_t column_stride = 0;
+    index_t batch_stride = 0;
+
+    T* at(index_t batch, index_t row, index_t column) const {
+        return data + batch * batch_stride + row * row_stride + column * column_stride;
+    }
+};
+
+struct product_shape {
+    index_t batches = 1;
+    index_t m = 0;
+    index_t n = 0;
+    index_t k = 0;
+};
+
+/// alpha a b, with a as [m, k] and b as [k, n].
+template <class In> struct factors : product_shape {
+    matrix<const In> a;
+    matrix<const In> b;
+    bool b_is_packed = false; // then only b.data counts, in the back end's own layout
+    double alpha = 1;
+};
+
+/// c = activation(alpha a b + beta c + bias). With beta 0, c is not read.
+template <class In, class Out, class Bias> struct product : factors<In> {
+    matrix<Out> c;
+    double beta = 0;
+    matrix<const Bias> bias; // one row; `Bias` is void if there is none
+    product_options options;
+};
+
+} // namespace detail
+} // namespace tessel

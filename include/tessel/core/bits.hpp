@@ -1,0 +1,38 @@
+// Branch-free building blocks. A compiler vectorises these where it gives up on `?:`.
+#pragma once
+
+#include <tessel/core/config.hpp>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace tessel {
+namespace detail {
+
+template <class T> using bits_t = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+
+template <class T> TESSEL_INLINE constexpr bits_t<T> to_bits(T value) {
+    return __builtin_bit_cast(bits_t<T>, value);
+}
+
+template <class T = float> TESSEL_INLINE constexpr T from_bits(bits_t<T> bits) {
+    return __builtin_bit_cast(T, bits);
+}
+
+} // namespace detail
+
+/// `condition ? if_true : if_false` without a branch. Both values are evaluated.
+template <class T>
+TESSEL_INLINE constexpr T select(bool condition, T if_true, std::type_identity_t<T> if_false) {
+#ifndef __CUDA_ARCH__
+    if constexpr (std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8)) {
+        using bits = detail::bits_t<T>;
+        const bits mask = bits{0} - static_cast<bits>(condition);
+        return detail::from_bits<T>((detail::to_bits(if_true) & mask) |
+                                    (detail::to_bits(if_false) & ~mask));
+    }
+#endif
+    return condition ? if_true : if_false;
+}
+
+} // namespace tessel

@@ -1,0 +1,81 @@
+// Build switches and the annotations that let one function serve both back ends.
+#pragma once
+
+#include <cstdint>
+
+// TESSEL_BACKEND_CUDA makes CUDA the default back end. TESSEL_WITH_CUDA only makes it available.
+#if defined(TESSEL_BACKEND_CUDA) && !defined(TESSEL_WITH_CUDA)
+#define TESSEL_WITH_CUDA
+#endif
+
+#if defined(TESSEL_WITH_CUDA) && defined(__CUDACC__)
+#define TESSEL_CUDA_KERNELS
+/// Marks a function or lambda that kernels call.
+#define TESSEL_HD __host__ __device__
+// Precedes a template that passes a call on to a functor, which may exist on the host alone.
+#define TESSEL_FORWARDS_CALL _Pragma("nv_exec_check_disable")
+#define TESSEL_BUILD_FOR(isa) isa##_nvcc
+#else
+#define TESSEL_HD
+#define TESSEL_FORWARDS_CALL
+#define TESSEL_BUILD_FOR(isa) isa##_host
+#endif
+
+// Code is vectorised for the processor only once it is inlined into a kernel's entry point.
+#define TESSEL_INLINE TESSEL_HD __attribute__((always_inline)) inline
+#define TESSEL_HOST_INLINE __attribute__((always_inline)) inline
+
+// Kernels and ops live in an inline namespace named after the build, so that the linker never
+// swaps in the copy from a file compiled with other flags. Types stay outside, to cross files.
+#if defined(__AVX512F__)
+#define TESSEL_BUILD TESSEL_BUILD_FOR(avx512)
+#elif defined(__AVX2__)
+#define TESSEL_BUILD TESSEL_BUILD_FOR(avx2)
+#elif defined(__AVX__)
+#define TESSEL_BUILD TESSEL_BUILD_FOR(avx)
+#else
+#define TESSEL_BUILD TESSEL_BUILD_FOR(portable)
+#endif
+
+// Precedes a loop whose iterations do not depend on each other.
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define TESSEL_INDEPENDENT
+#else
+#define TESSEL_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+namespace tessel {
+
+/// The type of extents, strides and indices.
+using index_t = std::int64_t;
+
+inline constexpr int max_rank = 8;
+
+/// The back end that runs on the host's processors.
+struct cpu {
+    static constexpr const char* name = "cpu";
+};
+
+/// The back end that runs on NVIDIA GPUs.
+struct cuda {
+    static constexpr const char* name = "cuda";
+};
+
+#ifdef TESSEL_BACKEND_CUDA
+using default_backend = cuda;
+#else
+using default_backend = cpu;
+#endif
+
+namespace detail {
+
+TESSEL_INLINE constexpr index_t ceil_div(index_t count, index_t unit) {
+    return count / unit + (count % unit != 0 ? 1 : 0);
+}
+
+TESSEL_INLINE constexpr index_t round_up(index_t count, index_t unit) {
+    return ceil_div(count, unit) * unit;
+}
+
+} // namespace detail
+} // namespace tessel

@@ -1,0 +1,60 @@
+// Kernels over an index space.
+#pragma once
+
+#include <tessel/backend/cpu/for_each.hpp>
+#include <tessel/runtime/op_scope.hpp>
+#ifdef TESSEL_CUDA_KERNELS
+#include <tessel/backend/cuda/for_each.cuh>
+#endif
+
+namespace tessel {
+
+struct for_each_options {
+    /// About how many simple operations one call is. The CPU shares out a launch only if it
+    /// amounts to some thousands of them, so say so when there are few indices with much work.
+    index_t cost = 1;
+    const char* name = "for_each"; ///< in profiles
+};
+
+} // namespace tessel
+
+namespace tessel::inline TESSEL_BUILD {
+
+/// Calls `f(i)`, `f(i, j)` or `f(i, j, k)` once for each position of a 1, 2 or 3-D space. The calls
+/// run in any order and side by side, so they may share only what they read or change atomically.
+/// Neighbours along the last index run together: make it the one that is contiguous in memory.
+template <class Backend, int Rank, class F>
+void for_each(const basic_stream<Backend>& s, const dims<Rank>& space, const F& f,
+              const for_each_options& options = {}) {
+    static_assert(Rank >= 1 && Rank <= 3, "for_each takes 1, 2 or 3 indices");
+    detail::require_kernels<Backend, F>();
+    if (options.cost < 1) detail::fail("for_each", "the cost must be positive, not ", options.cost);
+    if (detail::checked_shape<char>("for_each", space).count() == 0) return;
+    const detail::op_scope scope(s, options.name);
+    for_each_index(scope.queue(), space, options.cost, f);
+}
+
+template <class Backend, int Rank, class F>
+void for_each(const basic_stream<Backend>& s, const extent (&space)[Rank], const F& f,
+              const for_each_options& options = {}) {
+    for_each(s, detail::to_dims(space), f, options);
+}
+
+template <class Backend, std::integral Count, class F>
+void for_each(const basic_stream<Backend>& s, Count count, const F& f,
+              const for_each_options& options = {}) {
+    for_each(s, dims<1>{count}, f, options);
+}
+
+/// Says that kernels on `s` use `tensors` through views or pointers that the library cannot see,
+/// such as a lambda's captures. Call it before the launch. It is needed only for tensors made on
+/// another stream, and inside `capture`.
+template <class Backend, viewable... X>
+void keep_alive(const basic_stream<Backend>& s, const X&... tensors) {
+    static_assert((std::same_as<backend_t<const X>, Backend> && ...));
+    for (detail::allocation* block : {tensors.view().owner()...}) {
+        if (block != nullptr) queue_of(s).use(*block);
+    }
+}
+
+} // namespace tessel::inline TESSEL_BUILD

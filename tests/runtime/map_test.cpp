@@ -1,0 +1,82 @@
+#include "support/operand.hpp"
+
+namespace {
+
+struct sum_and_product {
+    TESSEL_HD auto operator()(float a, float b, int c) const {
+        return ts::values{a + b, a * static_cast<float>(c)};
+    }
+};
+
+struct point {
+    float x, y, z;
+};
+
+} // namespace
+
+TEST_CASE("map broadcasts mixed types in any layout to several outputs") {
+    const ts::stream s;
+    dice d(51);
+    for (int round = 0; round < 40; ++round) {
+        const index_t longest = !on_gpu && d.one_in(4) ? 5000 : 70;
+        const ts::dims shape{d.between(1, 3), d.between(0, 9), d.between(1, longest) * (d.one_in(2) ? 4 : 1)};
+        const ts::dims thin{d.one_in(2) ? 1 : shape[1], d.one_in(2) ? 1 : shape[2]};
+        const operand<float, 3> a(s, d, shape, 4.0);
+        const operand<ts::half, 2> b(s, d, thin, 4.0);
+        const operand<int, 1> c(s, d, {shape[2]}, 9.0);
+        const operand<float, 3> sum(s, d, shape);
+        const operand<ts::bfloat16, 3> product(s, d, shape);
+        CAPTURE(round, to_string(shape), to_string(thin));
+        run(s, mode_of(round), [&] {
+            ts::map(s, ts::outputs(sum.view, product.view), sum_and_product{}, a.view, b.view, c.view);
+        });
+
+        std::vector<double> want_sum;
+        std::vector<double> want_product;
+        for (index_t i = 0; i < shape.count(); ++i) {
+            const index_t row = i / shape[2] % shape[1];
+            const index_t column = i % shape[2];
+            want_sum.push_back(a.values[i] + b.values[row % thin[0] * thin[1] + column % thin[1]]);
+            want_product.push_back(a.values[i] * c.values[column]);
+        }
+        check_close(sum.result(), want_sum, {0, rounding<float>});
+        check_close(product.result(), want_product, {0, rounding<ts::bfloat16> + rounding<float>});
+    }
+}
+
+TEST_CASE("map takes lambdas with captures, and structs as elements") {
+    const ts::stream s;
+    const auto points = ts::upload(s, std::vector<point>{{1, 2, 3}, {4, 5, 6}});
+    ts::buffer<double> out(s, 2);
+    const float scale = 10;
+    ts::map(s, out, [=] TESSEL_HD(point p) { return p.x * scale + p.z; }, points);
+    check_close(fetch(s, out), {13, 46});
+}
+
+TEST_CASE("map shows its functor only the caller's values") {
+    const ts::stream s;
+    auto x = ts::upload(s, std::vector<int>{1, 2, 3, 4, 6});
+    ts::map(s, x, [] TESSEL_HD(int v) { return 12 / v; }, x);
+    check_close(fetch(s, x), {12, 6, 4, 3, 2});
+}
+
+TEST_CASE("map refuses shapes that do not broadcast, and partial overlap") {
+    const ts::stream s;
+    auto x = ts::upload(s, std::vector<float>{1, 2, 3, 4}, {2, 2});
+    const auto three = ts::zeros<float>(s, {3});
+    check_refused([&] { ts::map(s, x, ts::identity{}, three); }, {"map", "[3]", "[2, 2]"});
+    check_refused([&] { ts::map(s, x, ts::identity{}, ts::transpose(x)); }, {"overlaps"});
+    check_refused([&] { ts::map(s, x, ts::identity{}, ts::at(x, 0, 0)); }, {"overlaps"});
+    check_close(fetch(s, x), {1, 2, 3, 4});
+}
+
+TEST_CASE("fill reaches the last of about 2^31 elements", "[large]") {
+    const ts::stream s;
+    ts::buffer<std::uint8_t> bytes(s, (index_t{1} << 31) + 4);
+    const auto tail = ts::slice(bytes, 0, bytes.size() - 7, bytes.size());
+    ts::zero(s, tail);
+    ts::fill(s, ts::slice(bytes, 0, 0, (index_t{1} << 31) - 1), 1);
+    check_close(fetch(s, tail), {1, 1, 0, 0, 0, 0, 0});
+    ts::fill(s, ts::slice(bytes, 0, 0, (index_t{1} << 31) + 3), 2);
+    check_close(fetch(s, tail), {2, 2, 2, 2, 2, 2, 0});
+}
