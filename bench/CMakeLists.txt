@@ -68,6 +68,20 @@ add_peer(onednn peer::onednn peer::openmp)
 add_peer(openblas peer::openblas) # before MKL: both define cblas_sgemm, and the first one wins
 add_peer(mkl peer::mkl peer::openmp)
 
+function(add_loop_peer isa)
+    add_library(peer_loops_${isa} OBJECT peers/loops/elementwise.cpp)
+    target_compile_options(peer_loops_${isa} PRIVATE -O3 ${ARGN})
+    target_compile_definitions(peer_loops_${isa} PRIVATE LOOP_ISA=${isa})
+    target_link_libraries(peer_loops_${isa} PRIVATE
+        bench_harness tessel_warnings tessel::cpu peer::openmp)
+    target_link_libraries(bench_cpu PRIVATE peer_loops_${isa})
+endfunction()
+
+if(TARGET peer::openmp AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+    add_loop_peer(avx2 -march=haswell)
+    add_loop_peer(avx512 -march=skylake-avx512 -mprefer-vector-width=512)
+endif()
+
 if(TARGET peer_eigen AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC 12 warns, wrongly, about its own AVX-512 intrinsics once Eigen has inlined them.
     target_compile_options(peer_eigen PRIVATE -Wno-maybe-uninitialized -Wno-uninitialized)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <tessel/core/activation.hpp>
+#include <tessel/core/atomic.hpp>
 #include <tessel/core/operators.hpp>
 #include <tessel/core/reshape.hpp>
 #include <tessel/ops/argmax.hpp>
@@ -10,7 +11,9 @@
 #include <tessel/ops/dense.hpp>
 #include <tessel/ops/matmul.hpp>
 #include <tessel/ops/pack.hpp>
+#include <tessel/ops/random.hpp>
 #include <tessel/ops/softmax.hpp>
+#include <tessel/runtime/blocks.hpp>
 #include <tessel/runtime/device.hpp>
 #include <tessel/runtime/for_each.hpp>
 #include <tessel/runtime/graph.hpp>

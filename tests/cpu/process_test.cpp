@@ -22,11 +22,11 @@ std::vector<float> shared_work(index_t rows) {
 }
 
 class thread_count {
-  public:
+public:
     explicit thread_count(int count) { ts::set_cpu_threads(count); }
     ~thread_count() { ts::set_cpu_threads(before_); }
 
-  private:
+private:
     int before_ = ts::cpu_threads();
 };
 
@@ -35,7 +35,8 @@ std::ptrdiff_t threads_in_process() {
 }
 
 /// The exit status of a child process that runs `check`.
-template <class Check> int in_child(const Check& check) {
+template <class Check>
+int in_child(const Check& check) {
     const pid_t child = fork();
     if (child == 0) {
         alarm(60);
@@ -93,5 +94,17 @@ TEST_CASE("an exception from a kernel reaches the caller, and the stream goes on
         ts::buffer<int> x(s, 100'000);
         ts::fill(s, x, 3);
         check_close(fetch(s, x), std::vector<double>(100'000, 3));
+    }
+}
+
+TEST_CASE("reversing a block's threads exposes a race") {
+    const ts::stream s;
+    for (const bool reversed : {false, true}) {
+        auto last = ts::zeros<int>(s, {1});
+        const auto racy = [to = last.data()](ts::block& b) {
+            b.each_thread([&](int t) { *to = t; });
+        };
+        ts::for_each_block(s, 1, {.threads = 5, .reverse_threads = reversed}, racy);
+        CHECK(ts::item(s, last) == (reversed ? 0 : 4));
     }
 }

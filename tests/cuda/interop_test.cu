@@ -14,9 +14,11 @@ TEST_CASE("one program uses both back ends") {
     const ts::stream gpu;
     const ts::basic_stream<ts::cpu> host;
     auto on_host = ts::upload(host, std::vector<float>{1, 2, 3});
-    ts::map(host, on_host, [](float v) { return v * v; }, on_host);
+    ts::map(
+        host, on_host, [](float v) { return v * v; }, on_host);
     auto on_device = ts::clone(gpu, on_host);
-    ts::map(gpu, on_device, [] TESSEL_HD(float v) { return v + 1; }, on_device);
+    ts::map(
+        gpu, on_device, [] TESSEL_HD(float v) { return v + 1; }, on_device);
     ts::copy(gpu, on_host, on_device);
     check_close(as_doubles(ts::download(host, on_host)), {2, 5, 10});
     check_refused([&] { on_device.host(); }, {"download"});
@@ -32,7 +34,8 @@ TEST_CASE("the user's own stream and memory take part") {
         const auto s = ts::stream::wrap(own);
         CHECK(s.native() == own);
         ts::fill(s, ts::tensor_view<float, 1>(memory, {2}), 5);
-        CHECK(cudaMemcpyAsync(seen, memory, sizeof seen, cudaMemcpyDeviceToHost, own) == cudaSuccess);
+        CHECK(cudaMemcpyAsync(seen, memory, sizeof seen, cudaMemcpyDeviceToHost, own) ==
+              cudaSuccess);
     }
     CHECK(seen[1] == 5);
     CHECK(cudaFree(memory) == cudaSuccess);
@@ -40,7 +43,10 @@ TEST_CASE("the user's own stream and memory take part") {
 }
 
 TEST_CASE("a second GPU is used without changing the current one") {
-    if (ts::devices().size() < 2) return WARN("skipped: this needs two GPUs");
+    if (ts::devices().size() < 2) {
+        WARN("skipped: this needs two GPUs");
+        return;
+    }
     const ts::stream first(0);
     const ts::stream second(1);
     const auto there = ts::upload(second, std::vector<float>{1, 2, 3, 4}, {2, 2});

@@ -33,7 +33,9 @@ TEST_CASE("a raw kernel takes tensors, and more than 48 KiB of shared memory") {
     std::reverse(host.begin(), host.end());
     for (const mode how : both_modes) {
         auto to = ts::zeros<float>(s, {count});
-        run(s, how, [&] { ts::launch(s, {1, 256, count * sizeof(float)}, reverse_through_shared, to, from, count); });
+        run(s, how, [&] {
+            ts::launch(s, {1, 256, count * sizeof(float)}, reverse_through_shared, to, from, count);
+        });
         check_close(fetch(s, to), as_doubles(host));
     }
 }

@@ -7,7 +7,8 @@ TEST_CASE("IDX files read plain or gzipped") {
         const ts::array images = ts::read_idx(data_path("files/images-idx3-ubyte" + ending));
         CHECK(to_string(images) == "uint8 [3, 28, 28]");
         CHECK(crc32(0, reinterpret_cast<const Bytef*>(images.bytes.data()), 3 * 784) == 3174592420);
-        check_close(ts::read_idx(data_path("files/labels-idx1-ubyte" + ending)).values<double>(), {9, 2, 1});
+        check_close(ts::read_idx(data_path("files/labels-idx1-ubyte" + ending)).values<double>(),
+                    {9, 2, 1});
     }
     check_close(ts::read_idx(data_path("files/matrix-idx2-float")).values<double>(),
                 {-1, -0.25, 0.5, 1.25, 2, 2.75});

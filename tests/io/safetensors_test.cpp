@@ -6,12 +6,14 @@
 namespace {
 
 unsigned long checksum(const ts::array& a) {
-    return crc32(0, reinterpret_cast<const Bytef*>(a.bytes.data()), static_cast<uInt>(a.bytes.size()));
+    return crc32(0, reinterpret_cast<const Bytef*>(a.bytes.data()),
+                 static_cast<uInt>(a.bytes.size()));
 }
 
 std::string safetensors_with(const std::string& header, std::size_t data_bytes) {
     const std::uint64_t length = header.size();
-    return std::string(reinterpret_cast<const char*>(&length), 8) + header + std::string(data_bytes, '\0');
+    return std::string(reinterpret_cast<const char*>(&length), 8) + header +
+           std::string(data_bytes, '\0');
 }
 
 /// Compares `file` with its entry in expected.json, at which `json` stands.
@@ -49,7 +51,8 @@ TEST_CASE("safetensors files read as the safetensors package reads them") {
     ts::detail::json_reader json(expected, "expected.json");
     int files = 0;
     json.object([&](const std::string& name) {
-        if (!name.ends_with(".safetensors") || name.find('/') != std::string::npos) return json.skip_value();
+        if (!name.ends_with(".safetensors") || name.find('/') != std::string::npos)
+            return json.skip_value();
         INFO(name);
         check_against(json, ts::safetensors_file(data_path("files/" + name)));
         ++files;
@@ -63,7 +66,8 @@ TEST_CASE("arrays convert on request, and say what they are when they do not fit
     const ts::array stored = ts::safetensors_file(data_path("files/half.safetensors")).read("bf16");
     check_close(fetch(s, ts::to_tensor<float, 2>(s, stored)),
                 {0, 0, 1, -1.5, 0.10009765625, 448, 0.001953125, not_a_number});
-    check_refused([&] { ts::to_tensor<float, 1>(s, stored); }, {"half.safetensors", "bfloat16 [2, 4]"});
+    check_refused([&] { ts::to_tensor<float, 1>(s, stored); },
+                  {"half.safetensors", "bfloat16 [2, 4]"});
     check_refused([&] { stored.as<float, 2>(); }, {"expected float32"});
 }
 
@@ -89,10 +93,12 @@ TEST_CASE("a file that is not safetensors is refused by name and cause") {
     check_header(R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}})", 4, "not 4 bytes");
     check_header(R"({"a":{"dtype":"F32","shape":[1],"data_offsets":[4,8]}})", 8, "gap");
     check_header(R"({"a":{"dtype":"C64","shape":[1],"data_offsets":[0,8]}})", 8, "C64");
-    check_header(R"({"a":{"dtype":"U8","shape":[4294967296,4294967296],"data_offsets":[0,0]}})", 0, "not 0 bytes");
+    check_header(R"({"a":{"dtype":"U8","shape":[4294967296,4294967296],"data_offsets":[0,0]}})", 0,
+                 "not 0 bytes");
     check_header(R"({"a":{"x":)" + std::string(1000, '['), 0, "nesting");
     check_refused<ts::io_error>(
-        [] { ts::safetensors_file(data_path("files/half.safetensors")).read("f32"); }, {"no tensor \"f32\""});
+        [] { ts::safetensors_file(data_path("files/half.safetensors")).read("f32"); },
+        {"no tensor \"f32\""});
 }
 
 TEST_CASE("a damaged safetensors file either reads whole or is refused") {

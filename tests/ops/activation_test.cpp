@@ -2,12 +2,14 @@
 
 namespace {
 
-template <class Activation> struct with_slope {
+template <class Activation>
+struct with_slope {
     Activation f;
     TESSEL_HD auto operator()(float x, float dy) const { return ts::values{f(x), f.slope(x) * dy}; }
 };
 
-template <class Activation> void check_activation(std::initializer_list<const char*> names) {
+template <class Activation>
+void check_activation(std::initializer_list<const char*> names) {
     const ts::stream s;
     for (const char* name : names) {
         const reference_case c(s, name);

@@ -2,7 +2,8 @@
 
 namespace {
 
-template <class T> void check_cast_case(const char* name) {
+template <class T>
+void check_cast_case(const char* name) {
     const ts::stream s;
     const reference_case c(s, name);
     const auto x = c.input<float, 1>("x");

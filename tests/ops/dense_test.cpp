@@ -3,7 +3,8 @@
 
 namespace {
 
-template <class T> void check_dense_case(const ts::stream& s, const char* name) {
+template <class T>
+void check_dense_case(const ts::stream& s, const char* name) {
     const reference_case c(s, name);
     const auto x = c.input<T, 2>("x");
     const auto w = c.input<T, 2>("w");
@@ -43,7 +44,8 @@ void check_random_dense(const ts::stream& s, dice& d, mode how, dense_size size,
     for (index_t i = 0; i < m; ++i) {
         std::copy_n(b.values.begin(), n, want.begin() + i * n);
         for (index_t p = 0; p < k; ++p) {
-            for (index_t j = 0; j < n; ++j) want[i * n + j] += x.values[i * k + p] * w.values[p * n + j];
+            for (index_t j = 0; j < n; ++j)
+                want[i * n + j] += x.values[i * k + p] * w.values[p * n + j];
         }
     }
     for (double& value : want) value = expected(value);
@@ -57,7 +59,8 @@ void check_random_denses(unsigned seed, Activation activation, double (*expected
     const ts::stream s;
     dice d(seed);
     for (int round = 0; round < (on_gpu ? 16 : 60); ++round) {
-        const dense_size size{d.between(1, d.one_in(2) ? 9 : 40), d.between(0, d.one_in(4) ? 1100 : 70),
+        const dense_size size{d.between(1, d.one_in(2) ? 9 : 40),
+                              d.between(0, d.one_in(4) ? 1100 : 70),
                               d.between(1, d.one_in(3) ? 330 : 40)};
         check_random_dense<In, Out, Bias>(s, d, mode_of(round), size, activation, expected);
     }
@@ -75,9 +78,9 @@ struct shifted_clamp {
 
 TEST_CASE("dense gives PyTorch's results", "[product]") {
     const ts::stream s;
-    for (const char* name : {"dense_1x1x1", "dense_5x7x3", "dense_33x65x17", "dense_1x130x67",
-                             "dense_67x3x129", "dense_19x19x19", "dense_3x2049x5",
-                             "dense_2x5x21x11", "dense_0x5x3", "dense_4x0x3"}) {
+    for (const char* name :
+         {"dense_1x1x1", "dense_5x7x3", "dense_33x65x17", "dense_1x130x67", "dense_67x3x129",
+          "dense_19x19x19", "dense_3x2049x5", "dense_2x5x21x11", "dense_0x5x3", "dense_4x0x3"}) {
         check_dense_case<float>(s, name);
     }
     check_dense_case<ts::half>(s, "dense_f16_9x515x13");
@@ -86,9 +89,8 @@ TEST_CASE("dense gives PyTorch's results", "[product]") {
 
 TEST_CASE("dense matches a double loop for any shape, layout and type", "[product]") {
     check_random_denses<float, float, float>(1, ts::relu{}, plain_relu);
-    check_random_denses<float, float, float>(2, shifted_clamp{0.5F}, [](double v) {
-        return std::clamp(v + 0.5, -1.0, 2.0);
-    });
+    check_random_denses<float, float, float>(
+        2, shifted_clamp{0.5F}, [](double v) { return std::clamp(v + 0.5, -1.0, 2.0); });
     check_random_denses<double, double, double>(3, ts::identity{}, unchanged);
     check_random_denses<ts::half, ts::half, ts::half>(4, ts::relu{}, plain_relu);
     check_random_denses<ts::half, float, float>(5, ts::identity{}, unchanged);
@@ -101,12 +103,18 @@ TEST_CASE("dense matches a double loop for any shape, layout and type", "[produc
 TEST_CASE("dense is right across the edges of its cache blocks") {
     const ts::stream s;
     dice d(8);
-    for (const dense_size size : {dense_size{1, 4200, 300}, {3, 70, 2300}, {1700, 20, 70},
-                                  {50, 1100, 600}, {8, 600, 1100}, {1, 40, 2200}}) {
+    for (const dense_size size : {dense_size{1, 4200, 300},
+                                  {3, 70, 2300},
+                                  {1700, 20, 70},
+                                  {50, 1100, 600},
+                                  {8, 600, 1100},
+                                  {1, 40, 2200}}) {
         for (int round = 0; round < (on_gpu ? 1 : 3); ++round) {
-            check_random_dense<float, float, float>(s, d, mode::direct, size, ts::relu{}, plain_relu);
+            check_random_dense<float, float, float>(s, d, mode::direct, size, ts::relu{},
+                                                    plain_relu);
         }
-        check_random_dense<ts::half, ts::half, ts::half>(s, d, mode::direct, size, ts::relu{}, plain_relu);
+        check_random_dense<ts::half, ts::half, ts::half>(s, d, mode::direct, size, ts::relu{},
+                                                         plain_relu);
     }
 }
 

@@ -2,7 +2,8 @@
 
 namespace {
 
-template <class In, class Out> void check_random_matmuls(unsigned seed) {
+template <class In, class Out>
+void check_random_matmuls(unsigned seed) {
     const ts::stream s;
     dice d(seed);
     for (int round = 0; round < (on_gpu ? 24 : 60); ++round) {
@@ -11,7 +12,8 @@ template <class In, class Out> void check_random_matmuls(unsigned seed) {
         const index_t k = d.between(0, d.one_in(6) ? 700 : 40);
         const index_t n = d.between(1, 90);
         const index_t b_batches = d.one_in(3) ? 1 : batches;
-        const ts::matmul_options options{.alpha = d.one_in(2) ? 1 : -0.5, .beta = d.one_in(2) ? 0 : 0.25};
+        const ts::matmul_options options{.alpha = d.one_in(2) ? 1 : -0.5,
+                                         .beta = d.one_in(2) ? 0 : 0.25};
         const operand<In, 3> a(s, d, {batches, m, k}, 1.0);
         const operand<In, 3> b(s, d, {b_batches, k, n}, 1.0);
         const auto c = options.beta == 0 ? operand<Out, 3>(s, d, {batches, m, n})
@@ -23,8 +25,10 @@ template <class In, class Out> void check_random_matmuls(unsigned seed) {
         for (index_t at = 0; at < batches * m * n; ++at) {
             const index_t row = at / n;
             const index_t first_of_b = row / m % b_batches * k * n + at % n;
-            for (index_t p = 0; p < k; ++p) want[at] += a.values[row * k + p] * b.values[first_of_b + p * n];
-            want[at] = options.alpha * want[at] + (options.beta == 0 ? 0 : options.beta * c.values[at]);
+            for (index_t p = 0; p < k; ++p)
+                want[at] += a.values[row * k + p] * b.values[first_of_b + p * n];
+            want[at] =
+                options.alpha * want[at] + (options.beta == 0 ? 0 : options.beta * c.values[at]);
         }
         check_close(c.result(), want,
                     {4 * static_cast<double>(k + 2) * rounding<ts::compute_t<In>>, rounding<Out>});
@@ -50,7 +54,8 @@ TEST_CASE("matmul reads and writes transposed views, and refuses aliasing", "[pr
     check_close(fetch(s, y), {7, 15, 10, 22});
 
     check_refused([&] { ts::matmul(s, x, x, x); }, {"matmul", "overlaps"});
-    check_refused([&] { ts::matmul(s, x, ts::slice(y, 1, 0, 1), y); }, {"a is [2, 1]", "b is [2, 2]"});
+    check_refused([&] { ts::matmul(s, x, ts::slice(y, 1, 0, 1), y); },
+                  {"a is [2, 1]", "b is [2, 2]"});
     check_refused([&] { ts::matmul(s, x, ts::slice(y, 0, 0, 1), y); }, {"output's [2, 2]"});
     check_close(fetch(s, x), {1, 2, 3, 4});
 }

@@ -2,7 +2,8 @@
 
 namespace {
 
-template <class T> void check_reference_network(double bound) {
+template <class T>
+void check_reference_network(double bound) {
     const ts::stream s;
     const ts::safetensors_file model(data_path("fashion-mlp.safetensors"));
     const ts::safetensors_file expected(data_path("fashion-mlp-expected.safetensors"));

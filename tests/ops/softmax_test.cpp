@@ -73,7 +73,9 @@ TEST_CASE("softmax takes more rows than a grid's y, and long masks") {
 TEST_CASE("argmax and argmin take the first of equals, and the first NaN") {
     const ts::stream s;
     const auto x = ts::upload(
-        s, std::vector<float>{1, 3, 3, 1, 2, not_a_number, inf, not_a_number, -inf, -inf, -inf, -inf}, {3, 4});
+        s,
+        std::vector<float>{1, 3, 3, 1, 2, not_a_number, inf, not_a_number, -inf, -inf, -inf, -inf},
+        {3, 4});
     ts::buffer<int> index(s, 3);
     ts::argmax(s, index, x);
     check_close(fetch(s, index), {1, 1, 0});

@@ -12,7 +12,8 @@ TEST_CASE("for_each visits each position of a 1, 2 or 3-D space once") {
             const auto line = ts::flatten(marks);
             run(s, how, [&] {
                 ts::for_each(s, line.size(), [=] TESSEL_HD(index_t i) { line(i) += 1; });
-                ts::for_each(s, sheet.shape(), [=] TESSEL_HD(index_t i, index_t j) { sheet(i, j) += 1; });
+                ts::for_each(s, sheet.shape(),
+                             [=] TESSEL_HD(index_t i, index_t j) { sheet(i, j) += 1; });
                 ts::for_each(s, shape, [=] TESSEL_HD(index_t i, index_t j, index_t k) {
                     cube(i, j, k) += static_cast<int>((i * shape[1] + j) * shape[2] + k);
                 });

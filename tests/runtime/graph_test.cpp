@@ -32,7 +32,8 @@ TEST_CASE("a graph keeps the tensors that it uses, and gives them back") {
     {
         ts::buffer<float> source(other, 64);
         ts::fill(other, source, 5);
-        const ts::graph step = ts::capture(s, [&] { ts::map(s, y, add_one{}, ts::clone(s, source)); });
+        const ts::graph step =
+            ts::capture(s, [&] { ts::map(s, y, add_one{}, ts::clone(s, source)); });
         source = {};
         const auto bystanders = std::pair(ts::zeros<float>(s, {64}), ts::zeros<float>(other, {64}));
         step.replay();
@@ -62,4 +63,16 @@ TEST_CASE("what cannot be replayed is refused, and the stream is usable afterwar
 
     ts::map(s, x, add_one{}, x);
     check_close(fetch(s, x), {1, 1, 1});
+}
+
+TEST_CASE("a graph's temporaries share their memory") {
+    const ts::stream s;
+    auto x = ts::zeros<float>(s, {64});
+    const std::size_t before = ts::memory_pool(s).statistics().used;
+    const ts::graph steps = ts::capture(s, [&] {
+        for (int i = 0; i < 5; ++i) ts::map(s, x, add_one{}, ts::clone(s, x));
+    });
+    CHECK(ts::memory_pool(s).statistics().used == before + 256);
+    steps.replay();
+    check_close(fetch(s, x), std::vector<double>(64, 5));
 }

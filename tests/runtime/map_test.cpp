@@ -19,7 +19,8 @@ TEST_CASE("map broadcasts mixed types in any layout to several outputs") {
     dice d(51);
     for (int round = 0; round < 40; ++round) {
         const index_t longest = !on_gpu && d.one_in(4) ? 5000 : 70;
-        const ts::dims shape{d.between(1, 3), d.between(0, 9), d.between(1, longest) * (d.one_in(2) ? 4 : 1)};
+        const ts::dims shape{d.between(1, 3), d.between(0, 9),
+                             d.between(1, longest) * (d.one_in(2) ? 4 : 1)};
         const ts::dims thin{d.one_in(2) ? 1 : shape[1], d.one_in(2) ? 1 : shape[2]};
         const operand<float, 3> a(s, d, shape, 4.0);
         const operand<ts::half, 2> b(s, d, thin, 4.0);
@@ -28,7 +29,8 @@ TEST_CASE("map broadcasts mixed types in any layout to several outputs") {
         const operand<ts::bfloat16, 3> product(s, d, shape);
         CAPTURE(round, to_string(shape), to_string(thin));
         run(s, mode_of(round), [&] {
-            ts::map(s, ts::outputs(sum.view, product.view), sum_and_product{}, a.view, b.view, c.view);
+            ts::map(s, ts::outputs(sum.view, product.view), sum_and_product{}, a.view, b.view,
+                    c.view);
         });
 
         std::vector<double> want_sum;
@@ -49,14 +51,16 @@ TEST_CASE("map takes lambdas with captures, and structs as elements") {
     const auto points = ts::upload(s, std::vector<point>{{1, 2, 3}, {4, 5, 6}});
     ts::buffer<double> out(s, 2);
     const float scale = 10;
-    ts::map(s, out, [=] TESSEL_HD(point p) { return p.x * scale + p.z; }, points);
+    ts::map(
+        s, out, [=] TESSEL_HD(point p) { return p.x * scale + p.z; }, points);
     check_close(fetch(s, out), {13, 46});
 }
 
 TEST_CASE("map shows its functor only the caller's values") {
     const ts::stream s;
     auto x = ts::upload(s, std::vector<int>{1, 2, 3, 4, 6});
-    ts::map(s, x, [] TESSEL_HD(int v) { return 12 / v; }, x);
+    ts::map(
+        s, x, [] TESSEL_HD(int v) { return 12 / v; }, x);
     check_close(fetch(s, x), {12, 6, 4, 3, 2});
 }
 

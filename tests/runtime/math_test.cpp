@@ -11,7 +11,8 @@ void check_function(const char* name, F f, double (*exact)(double), double low, 
     dice d(61);
     std::vector<T> x{0, -0.0F, 1, -1, inf, -inf, not_a_number, 1e-40F, 1e-20F, -1e-6F};
     for (int i = 0; i < (on_gpu ? 500 : 20000); ++i) {
-        x.push_back(static_cast<T>(d.uniform(low, high) * (i % 2 == 0 ? 1 : std::exp(d.uniform(-20, 0)))));
+        x.push_back(
+            static_cast<T>(d.uniform(low, high) * (i % 2 == 0 ? 1 : std::exp(d.uniform(-20, 0)))));
     }
     std::vector<double> want;
     want.reserve(x.size());
@@ -27,8 +28,9 @@ double inverse_root(double x) { return 1 / std::sqrt(std::abs(x) == 0 ? 0 : x); 
 } // namespace
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define CHECK_FUNCTION(T, name, ...) \
-    check_function<T>(#name, [] TESSEL_HD(T v) { return ts::name(v == 0 ? T(0) : v); }, __VA_ARGS__)
+#define CHECK_FUNCTION(T, name, ...)                                                               \
+    check_function<T>(                                                                             \
+        #name, [] TESSEL_HD(T v) { return ts::name(v == 0 ? T(0) : v); }, __VA_ARGS__)
 
 TEST_CASE("the portable math is accurate to a few units in the last place") {
     CHECK_FUNCTION(float, exp, std::exp, -110, 110, ulps(2, 1.2e-38));

@@ -35,7 +35,8 @@ TEST_CASE("a capped pool throws, makes room from its cache, and recovers") {
     const ts::stream s;
     const memory_cap cap(s, 1 << 20);
     auto held = ts::zeros<char>(s, {600'000});
-    check_refused<ts::out_of_memory>([&] { ts::buffer<char>(s, 500'000); }, {"500224 bytes", "limit"});
+    check_refused<ts::out_of_memory>([&] { ts::buffer<char>(s, 500'000); },
+                                     {"500224 bytes", "limit"});
     held = {};
     const auto larger = ts::zeros<char>(s, {1'000'000});
     CHECK(ts::item(s, ts::at(larger, 0, 999'999)) == 0);

@@ -56,5 +56,6 @@ TEST_CASE("the timer measures until the work is complete") {
     const double seconds = clock.seconds();
     CHECK(elements[99'999] == 1);
     CHECK(seconds > 0);
-    CHECK(seconds <= std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    CHECK(seconds <=
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
 }

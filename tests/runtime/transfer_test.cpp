@@ -2,7 +2,8 @@
 
 namespace {
 
-template <class T> void check_random_copies(unsigned seed) {
+template <class T>
+void check_random_copies(unsigned seed) {
     const ts::stream s;
     dice d(seed);
     for (int round = 0; round < 20; ++round) {
@@ -17,10 +18,12 @@ template <class T> void check_random_copies(unsigned seed) {
         const random_layout spread(d, {shape[0], shape[1], shape[2]});
         std::vector<T> host(spread.backing_size);
         const ts::tensor_view<T, 3, ts::cpu> on_host(
-            host.data() + spread.start, shape, {spread.strides[0], spread.strides[1], spread.strides[2]});
+            host.data() + spread.start, shape,
+            {spread.strides[0], spread.strides[1], spread.strides[2]});
         ts::copy(s, on_host, to.view);
         std::vector<double> arrived;
-        for (const index_t offset : spread.offsets) arrived.push_back(static_cast<double>(host[offset]));
+        for (const index_t offset : spread.offsets)
+            arrived.push_back(static_cast<double>(host[offset]));
         check_close(arrived, from.values);
         const operand<T, 3> back(s, d, shape);
         ts::copy(s, back.view, on_host);

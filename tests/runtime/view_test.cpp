@@ -48,7 +48,8 @@ TEST_CASE("overlap agrees with a comparison of addresses") {
         std::set<const short*> in_a;
         bool shared = false;
         for (index_t i = 0; i < a.size(); ++i) in_a.insert(&a(i / a.extent(1), i % a.extent(1)));
-        for (index_t i = 0; i < b.size(); ++i) shared |= in_a.contains(&b(i / b.extent(1), i % b.extent(1)));
+        for (index_t i = 0; i < b.size(); ++i)
+            shared |= in_a.contains(&b(i / b.extent(1), i % b.extent(1)));
         REQUIRE(ts::detail::overlap(a, b) == shared);
         if (std::ssize(in_a) < a.size()) REQUIRE(ts::detail::overlaps_itself(a));
     }

@@ -30,13 +30,15 @@ inline constexpr double rounding = std::same_as<T, ts::bfloat16> ? 0x1p-8
                                    : std::same_as<T, float>      ? 0x1p-24
                                                                  : 0x1p-53;
 
-template <class T> std::vector<double> as_doubles(const std::vector<T>& values) {
+template <class T>
+std::vector<double> as_doubles(const std::vector<T>& values) {
     std::vector<double> result(values.size());
     for (std::size_t i = 0; i < values.size(); ++i) result[i] = static_cast<double>(values[i]);
     return result;
 }
 
-template <ts::viewable X> std::vector<double> fetch(const ts::stream& s, const X& x) {
+template <ts::viewable X>
+std::vector<double> fetch(const ts::stream& s, const X& x) {
     return as_doubles(ts::download(s, x));
 }
 
@@ -52,7 +54,8 @@ inline void check_close(const std::vector<double>& got, const std::vector<double
     while (i < got.size() && close(got[i], want[i])) ++i;
     const bool all_close = i == got.size();
     INFO("element " << i << " of " << got.size() << " is " << (all_close ? 0 : got[i]) << ", not "
-                    << (all_close ? 0 : want[i]) << "; off by " << (all_close ? 0 : got[i] - want[i]));
+                    << (all_close ? 0 : want[i]) << "; off by "
+                    << (all_close ? 0 : got[i] - want[i]));
     CHECK(all_close);
 }
 
@@ -82,20 +85,21 @@ inline constexpr mode both_modes[] = {mode::direct, mode::captured};
 inline mode mode_of(int round) { return both_modes[round % 2]; }
 
 /// Makes the calls, or captures and replays them, which exposes hidden waits.
-template <class Calls> void run(const ts::stream& s, mode how, const Calls& calls) {
+template <class Calls>
+void run(const ts::stream& s, mode how, const Calls& calls) {
     if (how == mode::direct) return calls();
     ts::capture(s, calls).replay();
 }
 
 /// Leaves the pool `headroom` bytes to grow by, for the length of a scope.
 class memory_cap {
-  public:
+public:
     memory_cap(const ts::stream& s, std::size_t headroom) : pool_(s) {
         pool_.trim();
         pool_.set_limit(pool_.statistics().reserved + headroom);
     }
     ~memory_cap() { pool_.set_limit(ts::no_limit); }
 
-  private:
+private:
     ts::memory_pool<> pool_;
 };

@@ -10,7 +10,7 @@
 
 /// A folder that lasts as long as a test.
 class scratch_folder {
-  public:
+public:
     scratch_folder() { std::filesystem::create_directories(path_); }
     ~scratch_folder() {
         std::error_code ignored;
@@ -25,7 +25,7 @@ class scratch_folder {
         return *this / name;
     }
 
-  private:
+private:
     std::filesystem::path path_ = std::filesystem::temp_directory_path() /
                                   ("tessel-test-" + std::to_string(std::random_device{}()));
 };

@@ -10,7 +10,7 @@
 #include <vector>
 
 class dice {
-  public:
+public:
     explicit dice(unsigned seed) : engine_(seed) {}
 
     index_t between(index_t low, index_t high) {
@@ -26,7 +26,7 @@ class dice {
         return values;
     }
 
-  private:
+private:
     std::mt19937_64 engine_;
 };
 
@@ -47,7 +47,8 @@ struct random_layout {
         index_t stride = !plain && d.one_in(4) ? 2 : 1;
         for (const std::size_t axis : order) {
             strides[axis] = stride;
-            stride = stride * std::max<index_t>(shape[axis], 1) + (plain ? 0 : d.between(0, 1) * d.between(1, 8));
+            stride = stride * std::max<index_t>(shape[axis], 1) +
+                     (plain ? 0 : d.between(0, 1) * d.between(1, 8));
         }
         start = plain ? 0 : d.between(0, 9);
         backing_size = start + stride + 64;
@@ -55,7 +56,8 @@ struct random_layout {
         for (std::size_t axis = 0; axis < shape.size(); ++axis) {
             std::vector<index_t> longer;
             for (const index_t base : offsets) {
-                for (index_t i = 0; i < shape[axis]; ++i) longer.push_back(base + i * strides[axis]);
+                for (index_t i = 0; i < shape[axis]; ++i)
+                    longer.push_back(base + i * strides[axis]);
             }
             offsets = std::move(longer);
         }
@@ -64,8 +66,9 @@ struct random_layout {
 
 /// An op's argument, with random strides and a random offset. Bytes that are not given a value are
 /// 0xFF, which is NaN or -1.
-template <class T, int Rank> class operand {
-  public:
+template <class T, int Rank>
+class operand {
+public:
     /// An input. `values` afterwards holds them as rounded to `T`.
     operand(const ts::stream& s, dice& d, const ts::dims<Rank>& shape, std::vector<double> initial)
         : values(std::move(initial)), stream_(s), layout_(d, {shape.values, shape.values + Rank}) {
@@ -106,7 +109,7 @@ template <class T, int Rank> class operand {
     std::vector<double> values;
     ts::tensor_view<T, Rank> view;
 
-  private:
+private:
     static T poison() {
         T value;
         std::memset(static_cast<void*>(&value), 0xff, sizeof value);

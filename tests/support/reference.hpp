@@ -16,14 +16,15 @@ inline std::string read_text(const std::string& path) {
 }
 
 class reference_case {
-  public:
+public:
     reference_case(const ts::stream& s, std::string name) : stream_(s), name_(std::move(name)) {}
 
     bool has(const std::string& tensor) const { return file().contains(name_ + "." + tensor); }
     ts::array read(const std::string& tensor) const { return file().read(name_ + "." + tensor); }
 
     /// An input with its leading axes folded, or added, to give `Rank`.
-    template <class T, int Rank> ts::tensor<T, Rank> input(const std::string& tensor) const {
+    template <class T, int Rank>
+    ts::tensor<T, Rank> input(const std::string& tensor) const {
         ts::array stored = read(tensor);
         auto& shape = stored.shape;
         while (shape.size() < Rank) shape.insert(shape.begin(), 1);
@@ -31,23 +32,26 @@ class reference_case {
         return ts::to_tensor<T, Rank>(stream_, stored);
     }
 
-    template <class T, int Rank> ts::tensor<T, Rank> poisoned(const ts::dims<Rank>& shape) const {
+    template <class T, int Rank>
+    ts::tensor<T, Rank> poisoned(const ts::dims<Rank>& shape) const {
         return ts::upload(stream_, std::vector<T>(shape.count(), T(not_a_number)), shape);
     }
 
     void check(const std::string& output, const std::vector<double>& got) const {
         INFO(name_ << "." << output);
-        check_close(got, read(output).values<double>(),
-                    {number_at({"outputs", output, "atol"}), number_at({"outputs", output, "rtol"})});
+        check_close(
+            got, read(output).values<double>(),
+            {number_at({"outputs", output, "atol"}), number_at({"outputs", output, "rtol"})});
     }
 
-    template <ts::viewable X> void check(const std::string& output, const X& got) const {
+    template <ts::viewable X>
+    void check(const std::string& output, const X& got) const {
         check(output, fetch(stream_, got));
     }
 
     double parameter(const std::string& key) const { return number_at({"params", key}); }
 
-  private:
+private:
     static const ts::safetensors_file& file() {
         static const ts::safetensors_file opened(data_path("ops.safetensors"));
         return opened;

@@ -38,7 +38,8 @@ TEST_CASE("CPU launches nest, from several threads at once", "[threads]") {
             const auto add_to_row = [&](index_t i) {
                 ts::for_each(s, columns, [=](index_t j) { ++mine(i, j); });
             };
-            for (int round = 0; round < 5; ++round) ts::for_each(s, rows, add_to_row, {.cost = columns});
+            for (int round = 0; round < 5; ++round)
+                ts::for_each(s, rows, add_to_row, {.cost = columns});
         });
     }
     for (std::thread& thread : threads) thread.join();

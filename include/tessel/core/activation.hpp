@@ -7,27 +7,47 @@
 namespace tessel {
 
 struct identity {
-    template <class T> TESSEL_INLINE T operator()(const T& x) const { return x; }
-    template <class T> TESSEL_INLINE T slope(T) const { return 1; }
+    template <class T>
+    TESSEL_INLINE T operator()(const T& x) const {
+        return x;
+    }
+    template <class T>
+    TESSEL_INLINE T slope(T) const {
+        return 1;
+    }
 };
 
 struct relu {
-    template <class T> TESSEL_INLINE T operator()(T x) const { return select(x < 0, T(0), x); }
-    template <class T> TESSEL_INLINE T slope(T x) const { return select(x <= 0, T(0), T(1)); }
+    template <class T>
+    TESSEL_INLINE T operator()(T x) const {
+        return select(x < 0, T(0), x);
+    }
+    template <class T>
+    TESSEL_INLINE T slope(T x) const {
+        return select(x <= 0, T(0), T(1));
+    }
 };
 
 struct leaky_relu {
     double negative_slope = 0.01;
 
-    template <class T> TESSEL_INLINE T operator()(T x) const { return x * slope(x); }
-    template <class T> TESSEL_INLINE T slope(T x) const {
+    template <class T>
+    TESSEL_INLINE T operator()(T x) const {
+        return x * slope(x);
+    }
+    template <class T>
+    TESSEL_INLINE T slope(T x) const {
         return select(x > 0, T(1), static_cast<T>(negative_slope));
     }
 };
 
 struct sigmoid {
-    template <class T> TESSEL_INLINE T operator()(T x) const { return 1 / (1 + exp(-x)); }
-    template <class T> TESSEL_INLINE T slope(T x) const {
+    template <class T>
+    TESSEL_INLINE T operator()(T x) const {
+        return 1 / (1 + exp(-x));
+    }
+    template <class T>
+    TESSEL_INLINE T slope(T x) const {
         const T e = exp(-abs(x));
         return e / ((1 + e) * (1 + e));
     }
@@ -35,14 +55,24 @@ struct sigmoid {
 
 /// The hyperbolic tangent. `tanh` is the function.
 struct tanh_activation {
-    template <class T> TESSEL_INLINE T operator()(T x) const { return tanh(x); }
-    template <class T> TESSEL_INLINE T slope(T x) const { return 4 * sigmoid{}.slope(2 * x); }
+    template <class T>
+    TESSEL_INLINE T operator()(T x) const {
+        return tanh(x);
+    }
+    template <class T>
+    TESSEL_INLINE T slope(T x) const {
+        return 4 * sigmoid{}.slope(2 * x);
+    }
 };
 
 /// x sigmoid(x), also called swish.
 struct silu {
-    template <class T> TESSEL_INLINE T operator()(T x) const { return x / (1 + exp(-x)); }
-    template <class T> TESSEL_INLINE T slope(T x) const {
+    template <class T>
+    TESSEL_INLINE T operator()(T x) const {
+        return x / (1 + exp(-x));
+    }
+    template <class T>
+    TESSEL_INLINE T slope(T x) const {
         const T gate = sigmoid{}(x);
         return gate * (1 + x * (1 - gate));
     }
@@ -50,38 +80,54 @@ struct silu {
 
 /// The exact GELU, which is PyTorch's default.
 struct gelu {
-    template <class T> TESSEL_INLINE T operator()(T x) const { return x * normal_cdf(x); }
-    template <class T> TESSEL_INLINE T slope(T x) const {
+    template <class T>
+    TESSEL_INLINE T operator()(T x) const {
+        return x * normal_cdf(x);
+    }
+    template <class T>
+    TESSEL_INLINE T slope(T x) const {
         return normal_cdf(x) + x * T(0.3989422804014327) * exp(T(-0.5) * x * x);
     }
 
-  private:
-    template <class T> TESSEL_INLINE static T normal_cdf(T x) {
+private:
+    template <class T>
+    TESSEL_INLINE static T normal_cdf(T x) {
         return T(0.5) * erfc(x * T(-0.7071067811865476));
     }
 };
 
 /// GELU's tanh approximation, computed as the equal x sigmoid(a x + b x^3).
 struct gelu_tanh {
-    template <class T> TESSEL_INLINE T operator()(T x) const { return x / (1 + exp(-cubic(x))); }
-    template <class T> TESSEL_INLINE T slope(T x) const {
+    template <class T>
+    TESSEL_INLINE T operator()(T x) const {
+        return x / (1 + exp(-cubic(x)));
+    }
+    template <class T>
+    TESSEL_INLINE T slope(T x) const {
         const T gate = sigmoid{}(cubic(x));
         return gate + gate * (1 - gate) * x * (T(a) + T(3 * b) * x * x);
     }
 
-  private:
+private:
     static constexpr double a = 1.5957691216057308; // 2 sqrt(2 / pi)
     static constexpr double b = a * 0.044715;
 
-    template <class T> TESSEL_INLINE static T cubic(T x) { return x * (T(a) + T(b) * x * x); }
+    template <class T>
+    TESSEL_INLINE static T cubic(T x) {
+        return x * (T(a) + T(b) * x * x);
+    }
 };
 
 /// log(1 + exp(x))
 struct softplus {
-    template <class T> TESSEL_INLINE T operator()(T x) const {
+    template <class T>
+    TESSEL_INLINE T operator()(T x) const {
         return relu{}(x) + log1p(exp(-abs(x)));
     }
-    template <class T> TESSEL_INLINE T slope(T x) const { return sigmoid{}(x); }
+    template <class T>
+    TESSEL_INLINE T slope(T x) const {
+        return sigmoid{}(x);
+    }
 };
 
 } // namespace tessel

@@ -9,13 +9,16 @@
 namespace tessel {
 namespace detail {
 
-template <class T> using bits_t = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+template <class T>
+using bits_t = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
 
-template <class T> TESSEL_INLINE constexpr bits_t<T> to_bits(T value) {
+template <class T>
+TESSEL_INLINE constexpr bits_t<T> to_bits(T value) {
     return __builtin_bit_cast(bits_t<T>, value);
 }
 
-template <class T = float> TESSEL_INLINE constexpr T from_bits(bits_t<T> bits) {
+template <class T = float>
+TESSEL_INLINE constexpr T from_bits(bits_t<T> bits) {
     return __builtin_bit_cast(T, bits);
 }
 

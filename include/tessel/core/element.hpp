@@ -22,20 +22,23 @@ using compute_t = std::conditional_t<narrow_float<std::remove_cv_t<T>>, float, s
 namespace detail {
 
 // Device code may read these constants, but may not call std::numeric_limits.
-template <class T> inline constexpr T infinity = std::numeric_limits<T>::infinity();
-template <class T> inline constexpr T not_a_number = std::numeric_limits<T>::quiet_NaN();
 template <class T>
-inline constexpr T highest =
-    std::numeric_limits<T>::has_infinity ? infinity<T> : (std::numeric_limits<T>::max)();
+inline constexpr T infinity = std::numeric_limits<T>::infinity();
 template <class T>
-inline constexpr T lowest =
-    std::numeric_limits<T>::has_infinity ? T(-infinity<T>) : std::numeric_limits<T>::lowest();
+inline constexpr T not_a_number = std::numeric_limits<T>::quiet_NaN();
+template <class T>
+inline constexpr T highest = std::numeric_limits<T>::has_infinity ? infinity<T>
+                                                                  : (std::numeric_limits<T>::max)();
+template <class T>
+inline constexpr T lowest = std::numeric_limits<T>::has_infinity ? T(-infinity<T>)
+                                                                 : std::numeric_limits<T>::lowest();
 
 } // namespace detail
 
 /// Converts as `static_cast` does, except that a float beyond an integer type's range saturates
 /// and NaN becomes 0, on every back end.
-template <class To, class From> TESSEL_INLINE To convert(const From& value) {
+template <class To, class From>
+TESSEL_INLINE To convert(const From& value) {
     if constexpr (std::same_as<To, From>) {
         return value;
     } else if constexpr (narrow_float<From>) {
@@ -55,7 +58,8 @@ template <class To, class From> TESSEL_INLINE To convert(const From& value) {
 namespace detail {
 
 /// `to = convert<To>(value)`, in a form that vectorises for 16-bit floats too.
-template <class To, class From> TESSEL_INLINE void put(To& to, const From& value) {
+template <class To, class From>
+TESSEL_INLINE void put(To& to, const From& value) {
     if constexpr (narrow_float<To>) {
         to.bits = convert<To>(value).bits;
     } else {

@@ -1,6 +1,8 @@
 // The exceptions that the library throws.
 #pragma once
 
+#include <tessel/core/text.hpp>
+
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -40,16 +42,20 @@ struct io_error : error {
 
 namespace detail {
 
-template <class Part> void append(std::string& text, const Part& part) {
+template <class Part>
+void append(std::string& text, const Part& part) {
     if constexpr (std::is_convertible_v<const Part&, std::string_view>) {
         text += part;
+    } else if constexpr (std::is_floating_point_v<Part>) {
+        text += formatted("%g", part);
     } else {
         using std::to_string;
         text += to_string(part);
     }
 }
 
-template <class... Parts> std::string concat(const Parts&... parts) {
+template <class... Parts>
+std::string concat(const Parts&... parts) {
     std::string text;
     (append(text, parts), ...);
     return text;

@@ -84,14 +84,14 @@ TESSEL_INLINE float round_to_odd(double value) {
 } // namespace detail
 
 /// A 16-bit float. Conversions round to nearest even, keep subnormals and overflow to infinity.
-template <class Format> struct basic_float16 {
+template <class Format>
+struct basic_float16 {
     std::uint16_t bits;
 
     basic_float16() = default;
 
     template <class Number>
-        requires std::is_arithmetic_v<Number>
-    TESSEL_INLINE basic_float16(Number value) {
+    requires std::is_arithmetic_v<Number> TESSEL_INLINE basic_float16(Number value) {
         if constexpr (std::same_as<Number, float>) {
             bits = Format::encode(value);
         } else {
@@ -112,7 +112,8 @@ template <class Format> struct basic_float16 {
     }
 
     /// To CUDA's `__half` or `__nv_bfloat16`.
-    template <std::same_as<typename Format::cuda_type> Cuda> TESSEL_INLINE operator Cuda() const {
+    template <std::same_as<typename Format::cuda_type> Cuda>
+    TESSEL_INLINE operator Cuda() const {
         Cuda value;
         __builtin_memcpy(static_cast<void*>(&value), &bits, sizeof bits);
         return value;

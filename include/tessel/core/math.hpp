@@ -10,11 +10,13 @@
 namespace tessel {
 
 // These three read the bits, so that they still work under -ffast-math.
-template <std::floating_point T> TESSEL_INLINE T abs(T x) {
+template <std::floating_point T>
+TESSEL_INLINE T abs(T x) {
     return detail::from_bits<T>(detail::to_bits(x) & (~detail::bits_t<T>{0} >> 1));
 }
 
-template <class T> TESSEL_INLINE bool is_nan([[maybe_unused]] T x) {
+template <class T>
+TESSEL_INLINE bool is_nan([[maybe_unused]] T x) {
     if constexpr (real<T>) {
         return detail::to_bits(abs(compute_t<T>(x))) >
                detail::to_bits(detail::infinity<compute_t<T>>);
@@ -23,17 +25,20 @@ template <class T> TESSEL_INLINE bool is_nan([[maybe_unused]] T x) {
     }
 }
 
-template <real T> TESSEL_INLINE bool is_finite(T x) {
+template <real T>
+TESSEL_INLINE bool is_finite(T x) {
     return detail::to_bits(abs(compute_t<T>(x))) < detail::to_bits(detail::infinity<compute_t<T>>);
 }
 
 /// The smaller of two values, or NaN if either is NaN.
-template <class T> TESSEL_INLINE T minimum(T a, std::type_identity_t<T> b) {
+template <class T>
+TESSEL_INLINE T minimum(T a, std::type_identity_t<T> b) {
     return select(static_cast<bool>((a < b) | is_nan(a)), a, b);
 }
 
 /// The larger of two values, or NaN if either is NaN.
-template <class T> TESSEL_INLINE T maximum(T a, std::type_identity_t<T> b) {
+template <class T>
+TESSEL_INLINE T maximum(T a, std::type_identity_t<T> b) {
     return select(static_cast<bool>((a > b) | is_nan(a)), a, b);
 }
 
@@ -45,7 +50,8 @@ TESSEL_INLINE T clamp(T x, std::type_identity_t<T> low, std::type_identity_t<T> 
 namespace detail {
 
 /// c0 + c1 x + c2 x^2 + ...
-template <class T, class... Higher> TESSEL_INLINE T polynomial(T x, T c0, Higher... higher) {
+template <class T, class... Higher>
+TESSEL_INLINE T polynomial(T x, T c0, Higher... higher) {
     if constexpr (sizeof...(Higher) == 0) {
         return c0;
     } else {
@@ -77,7 +83,8 @@ TESSEL_INLINE float shifted_sine(float x, std::uint32_t quarter_turns) {
     const auto r = static_cast<float>(x - static_cast<std::int32_t>(turns) * 1.5707963267948966);
     const float z = r * r;
     const float sine = r + r * z * polynomial(z, -0.166666552F, 8.33218236e-3F, -1.95170223e-4F);
-    const float cosine = polynomial(z, 1.0F, -0.5F, 4.16666517e-2F, -1.38875584e-3F, 2.44567402e-5F);
+    const float cosine =
+        polynomial(z, 1.0F, -0.5F, 4.16666517e-2F, -1.38875584e-3F, 2.44567402e-5F);
     const std::uint32_t quadrant = turns + quarter_turns;
     const std::uint32_t sign = (quadrant & 2U) << 30;
     const float result = from_bits(to_bits(select((quadrant & 1U) != 0, cosine, sine)) ^ sign);
@@ -85,7 +92,8 @@ TESSEL_INLINE float shifted_sine(float x, std::uint32_t quarter_turns) {
 }
 
 /// Multiplies subnormal numbers by an even power of two that makes them normal.
-template <class T> struct normalised {
+template <class T>
+struct normalised {
     static constexpr T root_of_scale = sizeof(T) == 4 ? T(0x1p12) : T(0x1p27);
     static constexpr T smallest_normal = (std::numeric_limits<T>::min)();
 
@@ -98,7 +106,8 @@ template <class T> struct normalised {
 };
 
 /// 1 / sqrt(x) for a positive normal x: an estimate from the exponent, then Newton's method.
-template <class T> TESSEL_INLINE T inverse_root(T x) {
+template <class T>
+TESSEL_INLINE T inverse_root(T x) {
     constexpr auto guess = static_cast<bits_t<T>>(sizeof(T) == 4 ? 0x5f375a86 : 0x5fe6eb50c7b537a9);
     const auto refine = [x](T y) { return y + T(0.5) * y * (1 - x * y * y); };
     const T y = refine(refine(refine(from_bits<T>(guess - (to_bits(x) >> 1)))));
@@ -133,9 +142,9 @@ TESSEL_INLINE float log(float x) {
     const std::uint32_t exponent = (to_bits(input.value) - 0x3f3504f3U) & 0xff800000U;
     const float m = from_bits(to_bits(input.value) - exponent) - 1.0F;
     const float n = signed_to_float(exponent) * 0x1p-23F - select(input.scaled, 24.0F, 0.0F);
-    const float curve = polynomial(m, -0.5F, 0.333333168F, -0.250007973F, 0.20002277F,
-                                   -0.166249368F, 0.141815356F, -0.131257768F, 0.128785205F,
-                                   -7.86315159e-2F);
+    const float curve =
+        polynomial(m, -0.5F, 0.333333168F, -0.250007973F, 0.20002277F, -0.166249368F, 0.141815356F,
+                   -0.131257768F, 0.128785205F, -7.86315159e-2F);
     const float result = m * m * curve + n * ln2_low + m + n * ln2_high;
     const float outside = select(x == 0, -infinity<float>, not_a_number<float>);
     return select(x > 0, select(x < infinity<float>, result, x), outside);
@@ -159,9 +168,10 @@ TESSEL_INLINE float tanh(float x) {
 #else
     const float a = abs(x);
     const float z = x * x;
-    const float near_zero = a + a * z *
-                                    detail::polynomial(z, -0.33333295F, 0.13331725F,
-                                                       -5.37598194e-2F, 2.06969e-2F, -5.76319036e-3F);
+    const float near_zero =
+        a + a * z *
+                detail::polynomial(z, -0.33333295F, 0.13331725F, -5.37598194e-2F, 2.06969e-2F,
+                                   -5.76319036e-3F);
     const float elsewhere = 1.0F - 2.0F / (exp(2.0F * a) + 1.0F);
     return detail::with_sign_of(select(a < 0.625F, near_zero, elsewhere), x);
 #endif
@@ -212,7 +222,8 @@ TESSEL_INLINE float cos(float x) {
 }
 
 /// 1 / sqrt(x). Vectorises in float and double.
-template <real T> TESSEL_INLINE compute_t<T> rsqrt(T value) {
+template <real T>
+TESSEL_INLINE compute_t<T> rsqrt(T value) {
     using C = compute_t<T>;
     const C x = value;
 #ifdef __CUDA_ARCH__
@@ -227,7 +238,8 @@ template <real T> TESSEL_INLINE compute_t<T> rsqrt(T value) {
 }
 
 /// Vectorises in float and double.
-template <real T> TESSEL_INLINE compute_t<T> sqrt(T value) {
+template <real T>
+TESSEL_INLINE compute_t<T> sqrt(T value) {
     using C = compute_t<T>;
     const C x = value;
 #ifdef __CUDA_ARCH__

@@ -6,25 +6,41 @@
 namespace tessel {
 
 struct plus {
-    template <class T> static constexpr T neutral = T(0);
-    template <class T> TESSEL_INLINE T operator()(const T& a, const T& b) const { return a + b; }
+    template <class T>
+    static constexpr T neutral = T(0);
+    template <class T>
+    TESSEL_INLINE T operator()(const T& a, const T& b) const {
+        return a + b;
+    }
 };
 
 struct multiplies {
-    template <class T> static constexpr T neutral = T(1);
-    template <class T> TESSEL_INLINE T operator()(const T& a, const T& b) const { return a * b; }
+    template <class T>
+    static constexpr T neutral = T(1);
+    template <class T>
+    TESSEL_INLINE T operator()(const T& a, const T& b) const {
+        return a * b;
+    }
 };
 
 /// Keeps NaN.
 struct smaller {
-    template <class T> static constexpr T neutral = detail::highest<T>;
-    template <class T> TESSEL_INLINE T operator()(T a, T b) const { return minimum(a, b); }
+    template <class T>
+    static constexpr T neutral = detail::highest<T>;
+    template <class T>
+    TESSEL_INLINE T operator()(T a, T b) const {
+        return minimum(a, b);
+    }
 };
 
 /// Keeps NaN.
 struct larger {
-    template <class T> static constexpr T neutral = detail::lowest<T>;
-    template <class T> TESSEL_INLINE T operator()(T a, T b) const { return maximum(a, b); }
+    template <class T>
+    static constexpr T neutral = detail::lowest<T>;
+    template <class T>
+    TESSEL_INLINE T operator()(T a, T b) const {
+        return maximum(a, b);
+    }
 };
 
 } // namespace tessel

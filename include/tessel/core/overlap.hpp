@@ -14,7 +14,8 @@ inline bool can_sum_to(std::span<const axis_layout> terms, index_t target, int& 
     if (terms.empty()) return target == 0;
     const auto [extent, stride] = terms.front();
     index_t reach_of_rest = 0;
-    for (const axis_layout& term : terms.subspan(1)) reach_of_rest += (term.extent - 1) * term.stride;
+    for (const axis_layout& term : terms.subspan(1))
+        reach_of_rest += (term.extent - 1) * term.stride;
     const index_t first = target > reach_of_rest ? ceil_div(target - reach_of_rest, stride) : 0;
     for (index_t i = first; i < extent && i * stride <= target; ++i) {
         if (--budget < 0 || can_sum_to(terms.subspan(1), target - i * stride, budget)) return true;
@@ -81,8 +82,8 @@ inline void check_output(const char* op, const region& output, std::span<const r
     }
 }
 
-inline void check_output(const char* op, const region& output,
-                         std::initializer_list<region> inputs, in_place rule) {
+inline void check_output(const char* op, const region& output, std::initializer_list<region> inputs,
+                         in_place rule) {
     check_output(op, output, std::span(inputs.begin(), inputs.size()), rule);
 }
 

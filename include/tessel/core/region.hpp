@@ -16,7 +16,8 @@ struct axis_layout {
 };
 
 /// A stable sort by falling stride, for the few axes of a tensor.
-template <class Axis> void sort_by_falling_stride(std::span<Axis> axes) {
+template <class Axis>
+void sort_by_falling_stride(std::span<Axis> axes) {
     for (std::size_t i = 1; i < axes.size(); ++i) {
         for (std::size_t j = i; j > 0 && axes[j - 1].stride < axes[j].stride; --j) {
             std::swap(axes[j - 1], axes[j]);

@@ -71,7 +71,8 @@ view_t<X> slice(X&& source, int axis, extent begin, extent end, extent step = 1)
 }
 
 /// The elements at one index of `axis`, without that axis: `at(m, 0, i)` is row i.
-template <borrowable X> auto at(X&& source, int axis, extent index) {
+template <borrowable X>
+auto at(X&& source, int axis, extent index) {
     const auto x = source.view();
     axis = detail::checked_axis("at", axis, x.rank);
     if (index.value < 0 || index.value >= x.extent(axis)) {
@@ -82,7 +83,8 @@ template <borrowable X> auto at(X&& source, int axis, extent index) {
 }
 
 /// Swaps two axes, by default the last two.
-template <borrowable X> view_t<X> transpose(X&& source, int first = -2, int second = -1) {
+template <borrowable X>
+view_t<X> transpose(X&& source, int first = -2, int second = -1) {
     const auto x = source.view();
     first = detail::checked_axis("transpose", first, x.rank);
     second = detail::checked_axis("transpose", second, x.rank);
@@ -95,7 +97,8 @@ template <borrowable X> view_t<X> transpose(X&& source, int first = -2, int seco
 
 /// The same elements under another shape, in which one extent may be -1 for "the rest".
 /// Throws if that needs a copy.
-template <borrowable X, int Rank> auto reshape(X&& source, dims<Rank> shape) {
+template <borrowable X, int Rank>
+auto reshape(X&& source, dims<Rank> shape) {
     const auto x = source.view();
     const dims<Rank> asked = shape;
     int open = 0;
@@ -114,20 +117,26 @@ template <borrowable X, int Rank> auto reshape(X&& source, dims<Rank> shape) {
     return *result;
 }
 
-template <borrowable X, int Rank> auto reshape(X&& source, const extent (&shape)[Rank]) {
+template <borrowable X, int Rank>
+auto reshape(X&& source, const extent (&shape)[Rank]) {
     return reshape(source, detail::to_dims(shape));
 }
 
 /// All elements along one axis.
-template <borrowable X> auto flatten(X&& source) { return reshape(source, dims<1>{-1}); }
+template <borrowable X>
+auto flatten(X&& source) {
+    return reshape(source, dims<1>{-1});
+}
 
 /// A read-only view that repeats `source` to fill `shape`, by NumPy's rules.
-template <borrowable X, int Rank> auto broadcast(X&& source, const dims<Rank>& shape) {
+template <borrowable X, int Rank>
+auto broadcast(X&& source, const dims<Rank>& shape) {
     return detail::broadcast_for("broadcast", detail::read_only(source),
                                  detail::checked_shape<value_t<X>>("broadcast", shape));
 }
 
-template <borrowable X, int Rank> auto broadcast(X&& source, const extent (&shape)[Rank]) {
+template <borrowable X, int Rank>
+auto broadcast(X&& source, const extent (&shape)[Rank]) {
     return broadcast(source, detail::to_dims(shape));
 }
 

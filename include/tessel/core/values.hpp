@@ -9,39 +9,43 @@
 namespace tessel {
 namespace detail {
 
-template <std::size_t Index, class T> struct slot {
+template <std::size_t Index, class T>
+struct slot {
     T value;
 };
 
-template <class Indices, class... T> struct slots;
+template <class Indices, class... T>
+struct slots;
 
 template <std::size_t... Index, class... T>
 struct slots<std::index_sequence<Index...>, T...> : slot<Index, T>... {
     slots() = default;
 
-    TESSEL_INLINE explicit slots(const T&... items)
-        requires(sizeof...(T) > 0)
+    TESSEL_INLINE explicit slots(const T&... items) requires(sizeof...(T) > 0)
         : slot<Index, T>{items}... {}
 };
 
-template <std::size_t Index, class T> TESSEL_INLINE T& get(slot<Index, T>& from) {
+template <std::size_t Index, class T>
+TESSEL_INLINE T& get(slot<Index, T>& from) {
     return from.value;
 }
 
-template <std::size_t Index, class T> TESSEL_INLINE const T& get(const slot<Index, T>& from) {
+template <std::size_t Index, class T>
+TESSEL_INLINE const T& get(const slot<Index, T>& from) {
     return from.value;
 }
 
-template <class... T> struct type_list {};
+template <class... T>
+struct type_list {};
 
 } // namespace detail
 
 /// Several results of one call: `return ts::values{sum, difference};`. Read them with `get<I>`.
-template <class... T> struct values : detail::slots<std::index_sequence_for<T...>, T...> {
+template <class... T>
+struct values : detail::slots<std::index_sequence_for<T...>, T...> {
     values() = default;
 
-    TESSEL_INLINE values(const T&... items)
-        requires(sizeof...(T) > 0)
+    TESSEL_INLINE values(const T&... items) requires(sizeof...(T) > 0)
         : detail::slots<std::index_sequence_for<T...>, T...>(items...) {}
 };
 

@@ -13,10 +13,11 @@ struct allocation;
 } // namespace detail
 
 /// Elements in `Backend`'s memory, which the view does not own. Copy it freely, into kernels too.
-template <class T, int Rank, class Backend = default_backend> class tensor_view {
+template <class T, int Rank, class Backend = default_backend>
+class tensor_view {
     static_assert(std::is_trivially_copyable_v<T>, "elements are moved as bytes");
 
-  public:
+public:
     using element_type = T;
     using value_type = std::remove_const_t<T>;
     using backend = Backend;
@@ -35,7 +36,7 @@ template <class T, int Rank, class Backend = default_backend> class tensor_view 
         for (int axis = 0; axis < Rank; ++axis) {
             if (strides[axis] < 0) detail::fail("tensor_view", "negative strides ", strides);
         }
-        if (data == nullptr && !empty()) {
+        if (data == nullptr && shape.count() > 0) {
             detail::fail("tensor_view", "a null pointer for the shape ", shape);
         }
     }
@@ -46,14 +47,13 @@ template <class T, int Rank, class Backend = default_backend> class tensor_view 
         : data_(data), shape_(shape), strides_(strides), owner_(owner) {}
 
     template <std::same_as<value_type> Mutable>
-        requires std::is_const_v<T>
-    TESSEL_INLINE tensor_view(const tensor_view<Mutable, Rank, Backend>& other)
+    requires std::is_const_v<T>
+        TESSEL_INLINE tensor_view(const tensor_view<Mutable, Rank, Backend>& other)
         : tensor_view(other.data(), other.shape(), other.strides(), other.owner()) {}
 
     /// The element at a position, unchecked. GPU memory can be read only inside a kernel.
     template <std::integral... Indices>
-        requires(sizeof...(Indices) == Rank)
-    TESSEL_INLINE T& operator()(Indices... indices) const {
+    requires(sizeof...(Indices) == Rank) TESSEL_INLINE T& operator()(Indices... indices) const {
         index_t offset = 0;
         [[maybe_unused]] int axis = 0;
         ((offset += static_cast<index_t>(indices) * strides_[axis++]), ...);
@@ -82,7 +82,7 @@ template <class T, int Rank, class Backend = default_backend> class tensor_view 
     /// The allocation's record, or null for your own memory.
     TESSEL_INLINE detail::allocation* owner() const { return owner_; }
 
-  private:
+private:
     T* data_ = nullptr;
     dims<Rank> shape_;
     dims<Rank> strides_;
@@ -90,11 +90,14 @@ template <class T, int Rank, class Backend = default_backend> class tensor_view 
 };
 
 /// The view that a tensor or view gives.
-template <class X> using view_t = decltype(std::declval<X&>().view());
+template <class X>
+using view_t = decltype(std::declval<X&>().view());
 
 /// A tensor or a view.
 template <class X>
-concept viewable = requires { view_t<X>::rank; };
+concept viewable = requires {
+    view_t<X>::rank;
+};
 
 /// A tensor or view whose elements may be written.
 template <class X>
@@ -102,16 +105,20 @@ concept writable = viewable<X> && !std::is_const_v<typename view_t<X>::element_t
 
 /// A view, or a tensor that is not a temporary, so that a view of it stays valid.
 template <class X>
-concept borrowable = viewable<X> && (std::is_lvalue_reference_v<X> ||
-                                     std::same_as<std::remove_cvref_t<X>, view_t<X>>);
+concept borrowable = viewable<X> &&
+    (std::is_lvalue_reference_v<X> || std::same_as<std::remove_cvref_t<X>, view_t<X>>);
 
-template <viewable X> using value_t = typename view_t<X>::value_type;
-template <viewable X> using backend_t = typename view_t<X>::backend;
-template <viewable X> inline constexpr int rank_v = view_t<X>::rank;
+template <viewable X>
+using value_t = typename view_t<X>::value_type;
+template <viewable X>
+using backend_t = typename view_t<X>::backend;
+template <viewable X>
+inline constexpr int rank_v = view_t<X>::rank;
 
 namespace detail {
 
-template <viewable X> tensor_view<const value_t<X>, rank_v<X>, backend_t<X>> read_only(const X& x) {
+template <viewable X>
+tensor_view<const value_t<X>, rank_v<X>, backend_t<X>> read_only(const X& x) {
     return x.view();
 }
 

@@ -34,7 +34,8 @@ struct array : array_info {
     std::string source;           ///< where it came from, for messages
 
     /// The elements, converted to `T` as `convert` does.
-    template <class T> std::vector<T> values() const {
+    template <class T>
+    std::vector<T> values() const {
         check_size();
         std::vector<T> result(size());
         detail::visit_dtype(type, [&](auto stored) {
@@ -47,7 +48,8 @@ struct array : array_info {
     }
 
     /// The elements in place. `T` and `Rank` must be the array's own.
-    template <class T, int Rank> tensor_view<const T, Rank, cpu> as() const {
+    template <class T, int Rank>
+    tensor_view<const T, Rank, cpu> as() const {
         check_size();
         if (type != dtype_of<T>) {
             detail::fail(label(), "expected ", dtype_of<T>, ", but found ", array_info(*this));
@@ -56,7 +58,8 @@ struct array : array_info {
     }
 
     /// The shape, which must have `Rank` axes.
-    template <int Rank> dims<Rank> extents() const {
+    template <int Rank>
+    dims<Rank> extents() const {
         if (shape.size() != Rank) {
             detail::fail(label(), "expected ", Rank, " axes, but found ", array_info(*this));
         }
@@ -72,7 +75,7 @@ struct array : array_info {
         }
     }
 
-  private:
+private:
     std::string label() const { return source.empty() ? "array" : source; }
 };
 
@@ -95,7 +98,8 @@ tensor<T, Rank, Backend> to_tensor(const basic_stream<Backend>& s, const array& 
 }
 
 /// Downloads a tensor or view.
-template <class Backend, viewable X> array to_array(const basic_stream<Backend>& s, const X& x) {
+template <class Backend, viewable X>
+array to_array(const basic_stream<Backend>& s, const X& x) {
     using T = value_t<const X>;
     constexpr int rank = rank_v<const X>;
     queue_of(s).refuse_in_capture("to_array");

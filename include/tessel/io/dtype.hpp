@@ -41,7 +41,8 @@ inline constexpr dtype_facts dtypes[] = {
 
 inline const dtype_facts& facts(dtype type) { return dtypes[static_cast<int>(type)]; }
 
-template <class T> constexpr dtype find_dtype() {
+template <class T>
+constexpr dtype find_dtype() {
     static_assert(real<T> || std::is_integral_v<T>, "files hold integers and floats");
     if (std::same_as<T, bool>) return dtype::boolean;
     if (std::same_as<T, half>) return dtype::f16;
@@ -56,7 +57,8 @@ template <class T> constexpr dtype find_dtype() {
 
 } // namespace detail
 
-template <class T> inline constexpr dtype dtype_of = detail::find_dtype<T>();
+template <class T>
+inline constexpr dtype dtype_of = detail::find_dtype<T>();
 
 inline std::size_t size_of(dtype type) { return detail::facts(type).size; }
 
@@ -66,7 +68,8 @@ inline std::string to_string(dtype type) { return detail::facts(type).name; }
 namespace detail {
 
 /// Calls `visit(T{})` with the C++ type that stores `type`.
-template <class Visit> void visit_dtype(dtype type, Visit visit) {
+template <class Visit>
+void visit_dtype(dtype type, Visit visit) {
     switch (type) {
     case dtype::boolean: // any byte may stand in a file, which a bool may not hold
     case dtype::u8: return visit(std::uint8_t{});

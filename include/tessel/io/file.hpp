@@ -14,7 +14,8 @@
 
 namespace tessel::detail {
 
-static_assert(std::endian::native == std::endian::little, "tessel's files need a little-endian host");
+static_assert(std::endian::native == std::endian::little,
+              "tessel's files need a little-endian host");
 
 inline std::string last_system_error() { return std::generic_category().message(errno); }
 
@@ -36,7 +37,7 @@ inline const char* known_impostor(std::string_view head) {
 }
 
 class input_file {
-  public:
+public:
     explicit input_file(const std::filesystem::path& path) : name_(path.string()) {
         std::error_code problem;
         size_ = std::filesystem::file_size(path, problem);
@@ -61,11 +62,12 @@ class input_file {
         return text;
     }
 
-    template <class... Parts> [[noreturn]] void refuse(const Parts&... parts) const {
+    template <class... Parts>
+    [[noreturn]] void refuse(const Parts&... parts) const {
         fail<io_error>(name_, parts...);
     }
 
-  private:
+private:
     std::string name_;
     std::uint64_t size_ = 0;
     std::ifstream stream_;

@@ -15,7 +15,7 @@ namespace detail {
 
 /// A file's contents, unpacked if they are gzipped.
 class gzip_reader {
-  public:
+public:
     explicit gzip_reader(const std::filesystem::path& path)
         : file_(path), handle_(gzopen(path.string().c_str(), "rb"), gzclose) {
         if (!handle_) file_.refuse("cannot be read: ", last_system_error());
@@ -38,7 +38,7 @@ class gzip_reader {
         if (read_some(to, bytes) != bytes) file_.refuse("the file is truncated");
     }
 
-  private:
+private:
     input_file file_;
     std::unique_ptr<gzFile_s, int (*)(gzFile)> handle_;
 };
@@ -89,8 +89,8 @@ inline array read_idx(const std::filesystem::path& path) {
         in.file().refuse("there is more data than its ", array_info(result));
     }
     const std::size_t size = size_of(result.type);
-    for (std::byte* element = result.bytes.data(); size > 1 && element != result.bytes.data() + total;
-         element += size) {
+    for (std::byte* element = result.bytes.data();
+         size > 1 && element != result.bytes.data() + total; element += size) {
         std::reverse(element, element + size);
     }
     return result;

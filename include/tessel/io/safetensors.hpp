@@ -3,7 +3,7 @@
 
 #include <tessel/io/array.hpp>
 #include <tessel/io/file.hpp>
-#include <tessel/io/json.hpp>
+#include <tessel/io/json_reader.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -22,7 +22,7 @@ using metadata_map = std::map<std::string, std::string>;
 /// An open safetensors file. Opening checks the whole header; arrays are read one at a time, from
 /// any thread. Failures are `io_error`s that name the file and the cause.
 class safetensors_file {
-  public:
+public:
     static constexpr std::uint64_t max_header_bytes = 100'000'000;
     static constexpr std::size_t max_axes = 64;
 
@@ -62,7 +62,7 @@ class safetensors_file {
         return result;
     }
 
-  private:
+private:
     struct entry : array_info {
         std::uint64_t begin = 0;
     };
@@ -80,14 +80,16 @@ class safetensors_file {
 
     std::string read_header() const {
         const std::string head = file_->read(0, std::min<std::uint64_t>(file_->size(), 32));
-        if (head.size() <= 8) file_->refuse("the file is truncated: it has ", head.size(), " bytes");
+        if (head.size() <= 8)
+            file_->refuse("the file is truncated: it has ", head.size(), " bytes");
         std::uint64_t length = 0;
         std::memcpy(&length, head.data(), 8);
         const bool opens_object = head[8] == '{' || head[8] == ' ';
         if (!opens_object || length > max_header_bytes) {
             if (const char* what = detail::known_impostor(head)) file_->refuse(what);
             if (!opens_object) file_->refuse("this is not a safetensors file");
-            file_->refuse("its header of ", length, " bytes is over the limit of ", max_header_bytes);
+            file_->refuse("its header of ", length, " bytes is over the limit of ",
+                          max_header_bytes);
         }
         if (length > file_->size() - 8) file_->refuse("the file is truncated within its header");
         return file_->read(8, length);
@@ -142,7 +144,8 @@ class safetensors_file {
             end += bytes;
         }
         const std::uint64_t present = file_->size() - data_start_;
-        if (end > present) file_->refuse("the file is truncated: ", end - present, " bytes are missing");
+        if (end > present)
+            file_->refuse("the file is truncated: ", end - present, " bytes are missing");
         if (end < present) file_->refuse(present - end, " bytes follow its last tensor");
     }
 

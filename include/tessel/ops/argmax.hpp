@@ -8,12 +8,14 @@
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-template <class Best, class Index, class In> struct arg_best_row {
+template <class Best, class Index, class In>
+struct arg_best_row {
     Index* index;
     row_pointers<const In> x;
 
     // Two passes over plain numbers vectorise, where one over (value, index) pairs would not.
-    template <class Team> TESSEL_INLINE void operator()(const Team& team, index_t row) const {
+    template <class Team>
+    TESSEL_INLINE void operator()(const Team& team, index_t row) const {
         using T = compute_t<In>;
         const In* const from = x[row];
         const T best =

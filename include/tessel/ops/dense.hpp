@@ -8,8 +8,14 @@
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-template <class T, class Backend> auto memory_of(const packed<T, Backend>& w) { return w.storage(); }
-template <viewable W> auto memory_of(const W& w) { return read_only(w); }
+template <class T, class Backend>
+auto memory_of(const packed<T, Backend>& w) {
+    return w.storage();
+}
+template <viewable W>
+auto memory_of(const W& w) {
+    return read_only(w);
+}
 
 /// `bias` is one view, or none.
 template <class Backend, class Y, class X, class W, class Activation, class... BiasView>
@@ -22,7 +28,8 @@ void checked_dense(const basic_stream<Backend>& s, const Y& y, const X& x, const
     check_product_types<typename Y::value_type, In, typename W::value_type>();
     static_assert(X::rank >= 1 && X::rank == Y::rank && ((BiasView::rank == 1) && ...),
                   "x and y have one rank, and the bias is a vector");
-    static_assert(std::is_void_v<Bias> || std::same_as<Bias, In> || std::same_as<Bias, compute_t<In>>,
+    static_assert(std::is_void_v<Bias> || std::same_as<Bias, In> ||
+                      std::same_as<Bias, compute_t<In>>,
                   "the bias has the weights' type, or is float for 16-bit weights");
 
     const dims<2> w_shape = w.shape();
@@ -35,7 +42,8 @@ void checked_dense(const basic_stream<Backend>& s, const Y& y, const X& x, const
     auto expected = x.shape();
     expected[X::rank - 1] = outputs;
     if (y.shape() != expected) {
-        fail("dense", "x ", x.shape(), " and w ", w_shape, " give ", expected, ", but y is ", y.shape());
+        fail("dense", "x ", x.shape(), " and w ", w_shape, " give ", expected, ", but y is ",
+             y.shape());
     }
     if (((bias.extent(0) != outputs) || ...)) {
         fail("dense", "w ", w_shape, " needs a bias of [", outputs, "], not ", bias.shape()...);
@@ -73,7 +81,8 @@ namespace tessel::inline TESSEL_BUILD {
 ///
 /// 16-bit x and w are summed in float and rounded once; y and the bias are each of their type or
 /// float. `activation` is any functor from and to that sum's type. y must not overlap an input.
-template <class Backend, writable Y, viewable X, class W, viewable Bias, class Activation = identity>
+template <class Backend, writable Y, viewable X, class W, viewable Bias,
+          class Activation = identity>
 void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const W& w, const Bias& bias,
            const Activation& activation = {}, const product_options& options = {}) {
     detail::checked_dense(s, y.view(), detail::read_only(x), w, activation, options,
@@ -82,9 +91,9 @@ void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const W& w, const 
 
 /// y = activation(x w)
 template <class Backend, writable Y, viewable X, class W, class Activation = identity>
-    requires(!viewable<Activation>)
-void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const W& w,
-           const Activation& activation = {}, const product_options& options = {}) {
+requires(!viewable<Activation>) void dense(const basic_stream<Backend>& s, Y&& y, const X& x,
+                                           const W& w, const Activation& activation = {},
+                                           const product_options& options = {}) {
     detail::checked_dense(s, y.view(), detail::read_only(x), w, activation, options);
 }
 

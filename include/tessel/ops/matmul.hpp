@@ -19,15 +19,18 @@ struct matmul_options {
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-template <class T, class Backend> matrix<T> matrix_of(const tensor_view<T, 3, Backend>& v) {
+template <class T, class Backend>
+matrix<T> matrix_of(const tensor_view<T, 3, Backend>& v) {
     return {v.data(), v.stride(1), v.stride(2), v.stride(0)};
 }
 
-template <class T, class Backend> matrix<T> matrix_of(const tensor_view<T, 2, Backend>& v) {
+template <class T, class Backend>
+matrix<T> matrix_of(const tensor_view<T, 2, Backend>& v) {
     return {v.data(), v.stride(0), v.stride(1), 0};
 }
 
-template <class Out, class A, class B> constexpr void check_product_types() {
+template <class Out, class A, class B>
+constexpr void check_product_types() {
     static_assert(real<A> && std::same_as<A, B>,
                   "the factors must be both double, float, half or bfloat16; see ts::cast");
     static_assert(std::same_as<Out, A> || std::same_as<Out, compute_t<A>>,
@@ -35,7 +38,8 @@ template <class Out, class A, class B> constexpr void check_product_types() {
 }
 
 /// `factor` with the batch axes of `result`.
-template <class View, int Rank> auto with_batch_of(const View& factor, dims<Rank> result) {
+template <class View, int Rank>
+auto with_batch_of(const View& factor, dims<Rank> result) {
     result[Rank - 2] = factor.extent(-2);
     result[Rank - 1] = factor.extent(-1);
     return broadcast_for("matmul", factor, result);
@@ -57,7 +61,8 @@ void matmul(const basic_stream<Backend>& s, C&& c, const A& a, const B& b,
     static_assert(rank_v<C> >= 2 && rank_v<const A> >= 2 && rank_v<const B> >= 2,
                   "matmul takes matrices; reshape a vector, or use dense");
     if (a.extent(-1) != b.extent(-2)) {
-        fail("matmul", "a's columns must equal b's rows, but a is ", a.shape(), " and b is ", b.shape());
+        fail("matmul", "a's columns must equal b's rows, but a is ", a.shape(), " and b is ",
+             b.shape());
     }
     if (c.extent(-2) != a.extent(-2) || c.extent(-1) != b.extent(-1)) {
         fail("matmul", a.shape(), " times ", b.shape(), " does not give the output's ", c.shape());

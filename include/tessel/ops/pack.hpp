@@ -8,8 +8,9 @@
 namespace tessel {
 
 /// A copy of an [in, out] weight matrix in the back end's own layout, for `dense`.
-template <class T, class Backend = default_backend> class packed {
-  public:
+template <class T, class Backend = default_backend>
+class packed {
+public:
     using value_type = T;
 
     packed() = default;
@@ -31,7 +32,7 @@ template <class T, class Backend = default_backend> class packed {
     /// The elements in their private order.
     tensor_view<const T, 1, Backend> storage() const { return storage_.view(); }
 
-  private:
+private:
     buffer<T, Backend> storage_;
     dims<2> shape_;
 };

@@ -7,22 +7,26 @@
 namespace tessel::detail::inline TESSEL_BUILD {
 
 /// What turns a row of logits into probabilities: exp(x - peak) / total.
-template <class T> struct normaliser {
+template <class T>
+struct normaliser {
     T peak;
     T total;
 
-    template <class Team, class In> TESSEL_INLINE normaliser(const Team& team, const In* x) {
+    template <class Team, class In>
+    TESSEL_INLINE normaliser(const Team& team, const In* x) {
         const T top = team.reduce(lowest<T>, larger{}, [=](index_t j) { return T(x[j]); });
         peak = top;
         total = team.reduce(T(0), plus{}, [=](index_t j) { return exp(T(x[j]) - top); });
     }
 };
 
-template <bool Logarithm, class Out, class In> struct softmax_row {
+template <bool Logarithm, class Out, class In>
+struct softmax_row {
     row_pointers<Out> y;
     row_pointers<const In> x;
 
-    template <class Team> TESSEL_INLINE void operator()(const Team& team, index_t row) const {
+    template <class Team>
+    TESSEL_INLINE void operator()(const Team& team, index_t row) const {
         using T = compute_t<In>;
         const In* const from = x[row];
         Out* const to = y[row];
@@ -39,7 +43,8 @@ template <bool Logarithm, class Out, class In> struct softmax_row {
 };
 
 template <bool Logarithm, class Backend, class Y, class X>
-void checked_softmax(const basic_stream<Backend>& s, const char* op, const Y& y, const X& x, int axis) {
+void checked_softmax(const basic_stream<Backend>& s, const char* op, const Y& y, const X& x,
+                     int axis) {
     require_kernels<Backend>();
     static_assert(real<value_t<Y>> && real<value_t<X>>, "softmax takes floating-point types");
     if (y.shape() != x.shape()) fail(op, "y is ", y.shape(), " but x is ", x.shape());

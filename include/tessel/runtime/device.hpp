@@ -6,13 +6,15 @@
 namespace tessel {
 
 /// A back end's devices. With no GPU or no driver the list is empty, and `why_empty` says which.
-template <class Backend = default_backend> device_list devices() {
+template <class Backend = default_backend>
+device_list devices() {
     return detail::queue_t<Backend>::devices();
 }
 
 /// The pool that serves one kind of memory on a stream's device. All streams there share it.
-template <class Backend = default_backend> class memory_pool {
-  public:
+template <class Backend = default_backend>
+class memory_pool {
+public:
     explicit memory_pool(const basic_stream<Backend>& s, memory kind = memory::device)
         : pool_(&queue_of(s).pool(kind)) {}
 
@@ -25,7 +27,7 @@ template <class Backend = default_backend> class memory_pool {
     /// Gives the blocks that nothing uses back to the system. On a GPU this waits.
     void trim() const { pool_->trim(); }
 
-  private:
+private:
     decltype(&std::declval<detail::queue_t<Backend>&>().pool()) pool_;
 };
 

@@ -9,10 +9,11 @@
 namespace tessel {
 
 /// Recorded calls, from `capture`. A graph keeps the tensors and the scratch that they use.
-template <class Backend> class basic_graph {
+template <class Backend>
+class basic_graph {
     using recording = typename detail::queue_t<Backend>::graph_type;
 
-  public:
+public:
     basic_graph(const basic_stream<Backend>& s, recording recorded)
         : stream_(s), recorded_(std::make_shared<recording>(std::move(recorded))) {}
 
@@ -28,7 +29,7 @@ template <class Backend> class basic_graph {
         scope.queue().replay(*recorded_);
     }
 
-  private:
+private:
     basic_stream<Backend> stream_;
     std::shared_ptr<const recording> recorded_;
 };

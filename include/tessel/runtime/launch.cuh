@@ -43,14 +43,16 @@ Parameter kernel_argument(const op_scope<cuda>& scope, Argument& argument) {
 namespace tessel::inline TESSEL_BUILD {
 
 /// `kernel<<<grid, block, shared_bytes, s>>>(args...)`, throwing if the device cannot run it.
-/// A tensor or view passes as the pointer or view that the kernel takes. An empty grid does nothing.
+/// A tensor or view passes as the pointer or view that the kernel takes. An empty grid does
+/// nothing.
 template <class... Parameters, class... Args>
 void launch(const basic_stream<cuda>& s, const launch_shape& shape, void (*kernel)(Parameters...),
             Args&&... args) {
     static_assert(sizeof...(Parameters) == sizeof...(Args), "wrong number of kernel arguments");
     const auto [grid, block, shared_bytes] = shape;
     if (grid.x > INT_MAX || grid.y > 65535 || grid.z > 65535 || block.z > 64) {
-        detail::fail("launch", "a grid stops at [2^31 - 1, 65535, 65535] and a block's z at 64, not ",
+        detail::fail("launch",
+                     "a grid stops at [2^31 - 1, 65535, 65535] and a block's z at 64, not ",
                      dims{grid.x, grid.y, grid.z}, " and ", block.z);
     }
     if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;

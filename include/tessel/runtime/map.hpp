@@ -13,7 +13,8 @@
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-template <class... Views> struct output_list : values<Views...> {};
+template <class... Views>
+struct output_list : values<Views...> {};
 
 template <class Backend, class... Out, std::size_t... O, class F, class... In>
 void checked_map(const basic_stream<Backend>& s, const char* op, const values<Out...>& out,
@@ -39,11 +40,14 @@ void checked_map(const basic_stream<Backend>& s, const char* op, const values<Ou
 
 /// `map` under another op's name.
 template <class Backend, writable Out, class F, viewable... In>
-void map_as(const basic_stream<Backend>& s, const char* op, Out&& out, const F& f, const In&... in) {
-    checked_map(s, op, values<view_t<Out>>(out.view()), std::index_sequence<0>{}, f, read_only(in)...);
+void map_as(const basic_stream<Backend>& s, const char* op, Out&& out, const F& f,
+            const In&... in) {
+    checked_map(s, op, values<view_t<Out>>(out.view()), std::index_sequence<0>{}, f,
+                read_only(in)...);
 }
 
-template <class T> struct constant {
+template <class T>
+struct constant {
     T value;
 
     TESSEL_INLINE T operator()() const { return value; }
@@ -62,7 +66,8 @@ void map(const basic_stream<Backend>& s, Out&& out, const F& f, const In&... in)
 }
 
 /// Several outputs of one shape, for a functor that returns `values`.
-template <writable... Out> detail::output_list<view_t<Out>...> outputs(Out&&... out) {
+template <writable... Out>
+detail::output_list<view_t<Out>...> outputs(Out&&... out) {
     return {{out.view()...}};
 }
 
@@ -70,7 +75,8 @@ template <writable... Out> detail::output_list<view_t<Out>...> outputs(Out&&... 
 template <class Backend, class... Out, class F, viewable... In>
 void map(const basic_stream<Backend>& s, const detail::output_list<Out...>& out, const F& f,
          const In&... in) {
-    detail::checked_map(s, "map", out, std::index_sequence_for<Out...>{}, f, detail::read_only(in)...);
+    detail::checked_map(s, "map", out, std::index_sequence_for<Out...>{}, f,
+                        detail::read_only(in)...);
 }
 
 /// Sets every element to `value`.

@@ -9,12 +9,14 @@
 namespace tessel::detail::inline TESSEL_BUILD {
 
 /// Stops the compilation, with the cure, where `Backend` cannot run `Functors`.
-template <class Backend, class... Functors> constexpr void require_kernels() {
+template <class Backend, class... Functors>
+constexpr void require_kernels() {
 #ifdef TESSEL_CUDA_KERNELS
-    static_assert(!std::same_as<Backend, cpu> ||
-                      !(__nv_is_extended_host_device_lambda_closure_type(Functors) || ...),
-                  "nvcc calls a TESSEL_HD lambda on the host through a pointer, which is very slow: "
-                  "give ts::cpu a plain lambda, or a struct with a TESSEL_HD operator()");
+    static_assert(
+        !std::same_as<Backend, cpu> ||
+            !(__nv_is_extended_host_device_lambda_closure_type(Functors) || ...),
+        "nvcc calls a TESSEL_HD lambda on the host through a pointer, which is very slow: "
+        "give ts::cpu a plain lambda, or a struct with a TESSEL_HD operator()");
 #else
     static_assert(std::same_as<Backend, cpu>,
                   "this call launches a GPU kernel: move it to a .cu file compiled by nvcc, or "
@@ -22,7 +24,8 @@ template <class Backend, class... Functors> constexpr void require_kernels() {
 #endif
 }
 
-template <class... Views> index_t bytes_of(const Views&... views) {
+template <class... Views>
+index_t bytes_of(const Views&... views) {
     return ((views.size() * index_t{sizeof(typename Views::value_type)}) + ... + 0);
 }
 
@@ -33,8 +36,9 @@ struct transfer {
 
 /// For the length of an op: makes the stream's device current, and tells the op's memory and the
 /// stream's profile about it.
-template <class Backend> class op_scope {
-  public:
+template <class Backend>
+class op_scope {
+public:
     template <class... Views>
     op_scope(const basic_stream<Backend>& s, const char* op, const Views&... views)
         : op_scope(s, op, bytes_of(views...), transfer{}) {
@@ -61,14 +65,17 @@ template <class Backend> class op_scope {
         if (block != nullptr) queue_.use(*block);
     }
 
-    bool reaches(const allocation* block) const { return block == nullptr || queue_.reaches(*block); }
+    bool reaches(const allocation* block) const {
+        return block == nullptr || queue_.reaches(*block);
+    }
 
     void use_in_kernel(const char* op, allocation* block) const {
-        if (!reaches(block)) fail(op, "a tensor is not on the stream's GPU, number ", queue_.device());
+        if (!reaches(block))
+            fail(op, "a tensor is not on the stream's GPU, number ", queue_.device());
         use(block);
     }
 
-  private:
+private:
     queue_t<Backend>& queue_;
     decltype(std::declval<queue_t<Backend>&>().activate()) current_device_;
 };

@@ -1,7 +1,8 @@
 // The launch that row-wise ops are written on, and the staging that lets them take any layout.
 //
 // A row kernel is a functor `f(team, row)`. All members of the team run it; they share the row's
-// columns in `team.each(body)` and `team.reduce(neutral, op, term)`, and one runs `team.once(body)`.
+// columns in `team.each(body)` and `team.reduce(neutral, op, term)`, and one runs
+// `team.once(body)`.
 #pragma once
 
 #include <tessel/backend/cpu/rows.hpp>
@@ -15,7 +16,8 @@
 namespace tessel::detail::inline TESSEL_BUILD {
 
 /// Rows of contiguous elements.
-template <class T> struct row_pointers {
+template <class T>
+struct row_pointers {
     T* data;
     index_t stride;
 
@@ -23,7 +25,8 @@ template <class T> struct row_pointers {
 };
 
 /// The last `Rank - 1` extents of `shape`, after the product of the others.
-template <int Rank, int From> dims<Rank> fold_leading(const dims<From>& shape) {
+template <int Rank, int From>
+dims<Rank> fold_leading(const dims<From>& shape) {
     static_assert(From >= Rank - 1);
     dims<Rank> folded;
     folded[0] = 1;
@@ -36,27 +39,29 @@ template <int Rank, int From> dims<Rank> fold_leading(const dims<From>& shape) {
 
 template <class T, int Rank, class Backend>
 tensor_view<T, Rank, Backend> axis_last(const char* op, tensor_view<T, Rank, Backend> x, int axis) {
-    for (axis = checked_axis(op, axis, Rank); axis + 1 < Rank; ++axis) x = transpose(x, axis, axis + 1);
+    for (axis = checked_axis(op, axis, Rank); axis + 1 < Rank; ++axis)
+        x = transpose(x, axis, axis + 1);
     return x;
 }
 
 enum class last_axis : bool { any_stride, contiguous };
 
-/// `source` with its leading axes folded into one, for a rank of `Rank`. If its strides do not allow
-/// that, this is a contiguous copy, and for an output `commit` copies it back.
-template <int Rank, class View> class folded {
+/// `source` with its leading axes folded into one, for a rank of `Rank`. If its strides do not
+/// allow that, this is a contiguous copy, and for an output `commit` copies it back.
+template <int Rank, class View>
+class folded {
     using T = typename View::element_type;
     using Backend = typename View::backend;
 
-  public:
+public:
     /// `is_read` says whether an output's present contents matter.
     folded(const basic_stream<Backend>& s, const View& source, last_axis rule,
            bool is_read = std::is_const_v<T>)
         : source_(source) {
         const dims<Rank> shape = fold_leading<Rank>(source.shape());
         const auto direct = try_reshape(source, shape);
-        if (direct && (rule == last_axis::any_stride || direct->empty() || direct->extent(-1) == 1 ||
-                       direct->stride(-1) == 1)) {
+        if (direct && (rule == last_axis::any_stride || direct->empty() ||
+                       direct->extent(-1) == 1 || direct->stride(-1) == 1)) {
             view_ = *direct;
             return;
         }
@@ -72,7 +77,7 @@ template <int Rank, class View> class folded {
         if (!staged_.empty()) copy(s, source_, staged_);
     }
 
-  private:
+private:
     View source_;
     tensor<std::remove_const_t<T>, View::rank, Backend> staged_;
     tensor_view<T, Rank, Backend> view_;

@@ -12,11 +12,13 @@
 
 namespace tessel {
 
-template <class Backend> class basic_stream;
+template <class Backend>
+class basic_stream;
 
 /// A point in a stream's work, from `record()`. A default-made event has already happened.
-template <class Backend> class basic_event {
-  public:
+template <class Backend>
+class basic_event {
+public:
     basic_event() = default;
 
     /// Whether all work before the event has finished.
@@ -27,7 +29,7 @@ template <class Backend> class basic_event {
         if (point_) point_->synchronize();
     }
 
-  private:
+private:
     friend class basic_stream<Backend>;
     using point = typename detail::queue_t<Backend>::event_type;
 
@@ -39,10 +41,11 @@ template <class Backend> class basic_event {
 /// Work on one stream runs in order. On a GPU a call returns once its work is queued; on the CPU,
 /// once it is done. Copies of a stream are the same stream, and threads may share it, except
 /// while it is captured or profiled.
-template <class Backend> class basic_stream {
+template <class Backend>
+class basic_stream {
     using queue_type = detail::queue_t<Backend>;
 
-  public:
+public:
     using backend = Backend;
 
     /// Throws `device_error`, with the reason, if there is no such device.
@@ -54,9 +57,8 @@ template <class Backend> class basic_stream {
     basic_stream& operator=(const basic_stream&) = default;
 
     /// Queues work on your own `cudaStream_t`, which must outlive the result and its tensors.
-    static basic_stream wrap(typename queue_type::native_type native, int device = 0)
-        requires std::same_as<Backend, cuda>
-    {
+    static basic_stream wrap(typename queue_type::native_type native,
+                             int device = 0) requires std::same_as<Backend, cuda> {
         return basic_stream(std::make_shared<queue_type>(device, native));
     }
 
@@ -65,7 +67,8 @@ template <class Backend> class basic_stream {
     /// The `cudaStream_t`, for your own CUDA calls.
     auto native() const { return queue_->native(); }
 
-    /// Blocks this thread until all queued work has finished.
+    /// Blocks this thread until all queued work has finished. This, and every other wait, throws
+    /// `invalid_argument` if a kernel has met an index out of range since the last one.
     void synchronize() const {
         queue_->refuse_in_capture("synchronize");
         queue_->synchronize();
@@ -89,8 +92,9 @@ template <class Backend> class basic_stream {
 
     /// The back end's side of the stream, for the library's own use.
     friend queue_type& queue_of(const basic_stream& s) { return *s.queue_; }
+    friend std::shared_ptr<queue_type> share_queue_of(const basic_stream& s) { return s.queue_; }
 
-  private:
+private:
     explicit basic_stream(std::shared_ptr<queue_type> queue) : queue_(std::move(queue)) {}
 
     std::shared_ptr<queue_type> queue_;

@@ -5,17 +5,17 @@
 #include <tessel/runtime/stream.hpp>
 
 #include <memory>
-#include <optional>
 #include <utility>
 
 namespace tessel {
 
 /// Row-major elements from the pool of a stream's device, not initialised. A tensor moves; `clone`
 /// copies it. It may be dropped at any time: its memory is not reused while queued work needs it.
-template <class T, int Rank, class Backend = default_backend> class tensor {
+template <class T, int Rank, class Backend = default_backend>
+class tensor {
     static_assert(!std::is_const_v<T> && alignof(T) <= 256);
 
-  public:
+public:
     using value_type = T;
     using backend = Backend;
     static constexpr int rank = Rank;
@@ -24,7 +24,7 @@ template <class T, int Rank, class Backend = default_backend> class tensor {
     tensor() = default;
 
     tensor(const basic_stream<Backend>& s, const dims<Rank>& shape, memory kind = memory::device)
-        : stream_(s) {
+        : queue_(share_queue_of(s)) {
         const index_t count = detail::checked_shape<T>("tensor", shape).count();
         if (count > 0) memory_ = queue_of(s).allocate(count * sizeof(T), kind);
         view_ = {memory_ ? static_cast<T*>(memory_->data) : nullptr, shape,
@@ -56,33 +56,34 @@ template <class T, int Rank, class Backend = default_backend> class tensor {
     tensor_view<const T, Rank, cpu> host() const& { return wait_for_host(); }
     void host() const&& = delete;
 
-  private:
+private:
     void swap(tensor& other) noexcept {
-        std::swap(stream_, other.stream_);
+        std::swap(queue_, other.queue_);
         std::swap(memory_, other.memory_);
         std::swap(view_, other.view_);
     }
 
     tensor_view<T, Rank, cpu> wait_for_host() const {
         constexpr bool on_cpu = std::same_as<Backend, cpu>;
-        if (memory_ && stream_) {
+        if (memory_) {
             if (!on_cpu && memory_->kind == memory::device) {
                 detail::fail("host", "the host cannot read device memory; download the tensor, or "
                                      "make it with memory::pinned or memory::managed");
             }
-            queue_of(*stream_).refuse_in_capture("host");
-            queue_of(*stream_).wait_for_users(*memory_);
-            stream_->synchronize();
+            queue_->refuse_in_capture("host");
+            queue_->wait_for_users(*memory_);
+            queue_->synchronize();
         }
         return {view_.data(), shape(), view_.strides(), on_cpu ? memory_.get() : nullptr};
     }
 
-    std::optional<basic_stream<Backend>> stream_;
+    std::shared_ptr<detail::queue_t<Backend>> queue_;
     std::shared_ptr<detail::allocation> memory_;
     tensor_view<T, Rank, Backend> view_;
 };
 
 /// A run of elements: `ts::buffer<float> b(s, 1024)`.
-template <class T, class Backend = default_backend> using buffer = tensor<T, 1, Backend>;
+template <class T, class Backend = default_backend>
+using buffer = tensor<T, 1, Backend>;
 
 } // namespace tessel

@@ -6,8 +6,9 @@
 namespace tessel {
 
 /// Measures how long a stream takes to finish work, not how long the work takes to queue.
-template <class Backend = default_backend> class timer {
-  public:
+template <class Backend = default_backend>
+class timer {
+public:
     explicit timer(const basic_stream<Backend>& s) : stream_(s) { restart(); }
 
     void restart() { start_ = mark(); }
@@ -19,7 +20,7 @@ template <class Backend = default_backend> class timer {
         return now->seconds_since(*start_);
     }
 
-  private:
+private:
     using point = std::shared_ptr<typename detail::queue_t<Backend>::event_type>;
 
     point mark() const {

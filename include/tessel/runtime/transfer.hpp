@@ -22,7 +22,7 @@ namespace tessel::detail::inline TESSEL_BUILD {
 
 /// A container of elements side by side, such as a vector, array or span.
 template <class Range>
-concept host_range = !viewable<Range> && requires(Range& range) {
+concept host_range = !viewable<Range> && requires(Range & range) {
     std::data(range);
     std::size(range);
 };
@@ -44,7 +44,8 @@ void copy_view(const op_scope<Backend>& scope, const tensor_view<T, Rank, Backen
 
 #ifdef TESSEL_WITH_CUDA
 /// Room for a contiguous copy of `like`, on the host or on the stream's GPU.
-template <class T, int Rank, class Backend> struct bounce_buffer {
+template <class T, int Rank, class Backend>
+struct bounce_buffer {
     std::shared_ptr<allocation> memory;
     tensor_view<T, Rank, Backend> view;
 
@@ -100,9 +101,11 @@ void copy_view(const op_scope<cuda>& scope, const tensor_view<T, Rank, cpu>& to,
 #endif
 
 template <class Backend, class T, int Rank, class To, class From>
-void checked_copy(const basic_stream<Backend>& s, const char* op, const tensor_view<T, Rank, To>& to,
-                  const tensor_view<const T, Rank, From>& from, bool crosses) {
-    static_assert(std::same_as<Backend, cuda> == (std::same_as<To, cuda> || std::same_as<From, cuda>),
+void checked_copy(const basic_stream<Backend>& s, const char* op,
+                  const tensor_view<T, Rank, To>& to, const tensor_view<const T, Rank, From>& from,
+                  bool crosses) {
+    static_assert(std::same_as<Backend, cuda> ==
+                      (std::same_as<To, cuda> || std::same_as<From, cuda>),
                   "a copy that touches GPU memory needs a CUDA stream, and any other a CPU stream");
     if (to.shape() != from.shape() || to.size() != from.size()) {
         fail(op, "the target is ", to.shape(), " but the source is ", from.shape());
@@ -122,7 +125,8 @@ void checked_copy(const basic_stream<Backend>& s, const char* op, const tensor_v
 namespace tessel::inline TESSEL_BUILD {
 
 /// A container's elements as a view of the given shape.
-template <detail::host_range Range, int Rank> auto host_view(Range& range, const dims<Rank>& shape) {
+template <detail::host_range Range, int Rank>
+auto host_view(Range& range, const dims<Rank>& shape) {
     using T = std::remove_pointer_t<decltype(std::data(range))>;
     const auto size = static_cast<index_t>(std::size(range));
     if (detail::checked_shape<T>("host_view", shape).count() != size) {
@@ -136,7 +140,8 @@ auto host_view(Range& range, const extent (&shape)[Rank]) {
     return host_view(range, detail::to_dims(shape));
 }
 
-template <detail::host_range Range> auto host_view(Range& range) {
+template <detail::host_range Range>
+auto host_view(Range& range) {
     return host_view(range, dims<1>{std::size(range)});
 }
 
@@ -149,14 +154,16 @@ void copy(const basic_stream<Backend>& s, To&& to, const From& from) {
 }
 
 /// A contiguous copy on the stream's device.
-template <class Backend, viewable X> auto clone(const basic_stream<Backend>& s, const X& x) {
+template <class Backend, viewable X>
+auto clone(const basic_stream<Backend>& s, const X& x) {
     tensor<value_t<const X>, rank_v<const X>, Backend> result(s, x.shape());
     copy(s, result, x);
     return result;
 }
 
 /// A tensor on the stream's device with the elements of a host view.
-template <class Backend, viewable X> auto upload(const basic_stream<Backend>& s, const X& x) {
+template <class Backend, viewable X>
+auto upload(const basic_stream<Backend>& s, const X& x) {
     static_assert(std::same_as<backend_t<const X>, cpu>, "upload reads host memory; see ts::clone");
     queue_of(s).refuse_in_capture("upload");
     tensor<value_t<const X>, rank_v<const X>, Backend> result(s, x.shape());
@@ -187,8 +194,10 @@ std::vector<value_t<const X>> download(const basic_stream<Backend>& s, const X& 
     queue_of(s).refuse_in_capture("download");
     // A vector<bool> has no array to copy into.
     std::vector<std::conditional_t<std::same_as<T, bool>, unsigned char, T>> result(x.size());
-    const tensor_view<T, rank_v<const X>, cpu> target(reinterpret_cast<T*>(result.data()), x.shape());
+    const tensor_view<T, rank_v<const X>, cpu> target(reinterpret_cast<T*>(result.data()),
+                                                      x.shape());
     detail::checked_copy(s, "download", target, detail::read_only(x), true);
+    if constexpr (std::same_as<Backend, cpu>) s.synchronize(); // reports bad indices, as on a GPU
     if constexpr (std::same_as<T, bool>) {
         return {result.begin(), result.end()};
     } else {
@@ -197,13 +206,15 @@ std::vector<value_t<const X>> download(const basic_stream<Backend>& s, const X& 
 }
 
 /// Downloads the only element of `x`.
-template <class Backend, viewable X> value_t<const X> item(const basic_stream<Backend>& s, const X& x) {
+template <class Backend, viewable X>
+value_t<const X> item(const basic_stream<Backend>& s, const X& x) {
     if (x.size() != 1) detail::fail("item", "the shape ", x.shape(), " is not one element");
     return download(s, x)[0];
 }
 
 /// Sets every byte of the elements to 0. Unlike `fill`, it needs no kernel.
-template <class Backend, writable X> void zero(const basic_stream<Backend>& s, X&& x) {
+template <class Backend, writable X>
+void zero(const basic_stream<Backend>& s, X&& x) {
     detail::check_output("zero", x.view(), {}, detail::in_place::allowed);
     const detail::op_scope scope(s, "zero", x.view());
     if (!x.empty()) zero_elements(scope.queue(), x.view());

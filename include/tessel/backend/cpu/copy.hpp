@@ -11,7 +11,8 @@
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
 /// Copies matrices whose rows are contiguous in `to` and whose columns are in `from`, in tiles.
-template <class T> void copy_transposed(const region& to, const region& from) {
+template <class T>
+void copy_transposed(const region& to, const region& from) {
     constexpr index_t tile = 64;
     const auto copy = compiled<copy_block_kernel<T, T>>();
     const index_t rows = to.axes[to.rank - 2].extent;
@@ -49,10 +50,12 @@ inline void copy_rows(const region& to, const region& from) {
 }
 
 /// Copies between equally shaped, non-empty regions of `T`.
-template <class T> void copy_elements(queue& q, std::array<region, 2> pair) {
+template <class T>
+void copy_elements(queue& q, std::array<region, 2> pair) {
     simplify(pair);
     if constexpr (std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8)) {
-        if (arrange_as_transpose(pair)) return q.submit([=] { copy_transposed<T>(pair[0], pair[1]); });
+        if (arrange_as_transpose(pair))
+            return q.submit([=] { copy_transposed<T>(pair[0], pair[1]); });
     }
     q.submit([=] { copy_rows(pair[0], pair[1]); });
 }

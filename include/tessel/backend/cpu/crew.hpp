@@ -50,7 +50,7 @@ struct job {
 /// Each thread starts on its own share of the tasks, which keeps its cache warm from one call to
 /// the next, and then takes what others have left. The caller never waits for a worker to wake.
 class crew {
-  public:
+public:
     explicit crew(int threads) : seats_(std::make_unique<seat[]>(threads)) {
         try {
             for (; size_ < threads; ++size_) {
@@ -87,7 +87,7 @@ class crew {
         }
     }
 
-  private:
+private:
     enum status { idle, offered, working, dismissed };
 
     // What a hand-over touches shares one cache line.

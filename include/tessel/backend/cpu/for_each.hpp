@@ -10,7 +10,8 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-template <class F, int Rank> struct for_each_kernel {
+template <class F, int Rank>
+struct for_each_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const F* functor, const dims<Rank>* space, index_t begin,
                                        index_t end) {

@@ -15,7 +15,8 @@
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
 /// `Count` elements to read in their compute type.
-template <class Isa, int Count, class T> struct input_block {
+template <class Isa, int Count, class T>
+struct input_block {
     const T* from;
 
     TESSEL_HOST_INLINE explicit input_block(const T* source) : from(source) {}
@@ -23,7 +24,8 @@ template <class Isa, int Count, class T> struct input_block {
 };
 
 // Compilers do not find the instructions that convert halves, so these two go through floats.
-template <class Isa, int Count> struct input_block<Isa, Count, half> {
+template <class Isa, int Count>
+struct input_block<Isa, Count, half> {
     float wide[Count];
 
     TESSEL_HOST_INLINE explicit input_block(const half* source) {
@@ -36,20 +38,24 @@ template <class Isa, int Count> struct input_block<Isa, Count, half> {
     TESSEL_HOST_INLINE float operator[](int i) const { return wide[i]; }
 };
 
-template <class Isa, int Count, class T> struct output_block {
+template <class Isa, int Count, class T>
+struct output_block {
     T* to;
 
-    template <class Value> TESSEL_HOST_INLINE void set(int i, const Value& value) {
+    template <class Value>
+    TESSEL_HOST_INLINE void set(int i, const Value& value) {
         put(to[i], value);
     }
     TESSEL_HOST_INLINE void finish() {}
 };
 
-template <class Isa, int Count> struct output_block<Isa, Count, half> {
+template <class Isa, int Count>
+struct output_block<Isa, Count, half> {
     half* to;
     float wide[Count];
 
-    template <class Value> TESSEL_HOST_INLINE void set(int i, const Value& value) {
+    template <class Value>
+    TESSEL_HOST_INLINE void set(int i, const Value& value) {
         if constexpr (std::same_as<compute_t<Value>, float>) {
             wide[i] = value;
         } else {
@@ -65,7 +71,8 @@ template <class Isa, int Count> struct output_block<Isa, Count, half> {
     }
 };
 
-template <class F, class Outputs, class Inputs> struct map_kernel;
+template <class F, class Outputs, class Inputs>
+struct map_kernel;
 
 template <class F, class... Out, class... In>
 struct map_kernel<F, type_list<Out...>, type_list<In...>> {
@@ -84,14 +91,13 @@ struct map_kernel<F, type_list<Out...>, type_list<In...>> {
     }
 
     template <class Isa, std::size_t... O, std::size_t... I>
-    TESSEL_HOST_INLINE static void sweep(const F& f, std::index_sequence<O...> outputs,
-                                         std::index_sequence<I...>,
-                                         const std::array<std::byte*, sizeof...(O) + sizeof...(I)> at,
-                                         index_t count) {
+    TESSEL_HOST_INLINE static void
+    sweep(const F& f, std::index_sequence<O...> outputs, std::index_sequence<I...>,
+          const std::array<std::byte*, sizeof...(O) + sizeof...(I)> at, index_t count) {
         for (index_t i = 0; i < count; i += 64) {
-            apply<Isa, 64>(f, outputs, reinterpret_cast<Out*>(at[O]) + i...,
-                           input_block<Isa, 64, In>(
-                               reinterpret_cast<const In*>(at[sizeof...(O) + I]) + i)...);
+            apply<Isa, 64>(
+                f, outputs, reinterpret_cast<Out*>(at[O]) + i...,
+                input_block<Isa, 64, In>(reinterpret_cast<const In*>(at[sizeof...(O) + I]) + i)...);
         }
     }
 
@@ -111,7 +117,8 @@ struct map_kernel<F, type_list<Out...>, type_list<In...>> {
 inline void copy_strided(std::byte* to, index_t to_step, const std::byte* from, index_t from_step,
                          index_t count, index_t size) {
     const auto copy_as = [&](auto bytes) {
-        for (index_t i = 0; i < count; ++i) std::memcpy(to + i * to_step, from + i * from_step, bytes);
+        for (index_t i = 0; i < count; ++i)
+            std::memcpy(to + i * to_step, from + i * from_step, bytes);
     };
     if (to_step == size && from_step == size) {
         std::memcpy(to, from, count * size);
@@ -173,7 +180,7 @@ struct map_plan {
         });
     }
 
-  private:
+private:
     /// How many elements from `position` on lie side by side.
     static index_t run_length(const region& r, index_t position) {
         return r.inner().stride == 1 ? r.inner().extent - position % r.inner().extent : 0;

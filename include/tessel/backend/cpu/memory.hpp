@@ -31,7 +31,7 @@ struct memory_source {
         ::operator delete(data, alignment(bytes));
     }
 
-  private:
+private:
     static constexpr std::size_t huge_page = std::size_t{2} << 20;
 
     static std::align_val_t alignment(std::size_t bytes) {

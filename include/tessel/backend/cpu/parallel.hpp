@@ -17,7 +17,7 @@ namespace tessel::detail::host {
 /// Starts at first use, stops when its module unloads, and starts afresh after `fork`. Its state
 /// has no destructor, so ops in late static destructors still run, on the calling thread.
 class thread_pool {
-  public:
+public:
     static int threads() {
         int count = wanted_.load(std::memory_order_relaxed);
         if (count == 0) wanted_ = count = choose_threads(std::getenv("TESSEL_NUM_THREADS"));
@@ -39,7 +39,7 @@ class thread_pool {
         crew_->run(work);
     }
 
-  private:
+private:
     struct module_lifetime {
         module_lifetime() {
 #ifndef _WIN32
@@ -72,7 +72,8 @@ class thread_pool {
 
 /// Calls `task(index, seat)` for each index below `tasks`, on at most `seats` threads. No two
 /// tasks that run at once have the same seat.
-template <class Task> void parallel_tasks(index_t tasks, int seats, const Task& task) {
+template <class Task>
+void parallel_tasks(index_t tasks, int seats, const Task& task) {
     const auto run = [](const void* context, index_t index, int seat) {
         (*static_cast<const Task*>(context))(index, seat);
     };
@@ -82,16 +83,24 @@ template <class Task> void parallel_tasks(index_t tasks, int seats, const Task& 
 /// Elements of simple work that are worth a task: a few times the cost of handing one over.
 inline constexpr index_t task_elements = 8192;
 
-/// Calls `body(begin, end)` on ranges that cover [0, count), each a multiple of `grain` but for
-/// the last. The ranges do not depend on the number of threads.
-template <class Body> void parallel_ranges(index_t count, index_t grain, const Body& body) {
+/// Calls `body(begin, end, seat)` on ranges that cover [0, count), each a multiple of `grain` but
+/// for the last. The ranges do not depend on the number of threads.
+template <class Body>
+void parallel_ranges(index_t count, index_t grain, int seats, const Body& body) {
     // Long ranges keep the hardware prefetcher going; this many still balance the load.
     constexpr index_t most_tasks = 512;
     const index_t length = grain * std::max<index_t>(1, count / grain / most_tasks);
-    parallel_tasks(ceil_div(count, length), count < 2 * grain ? 1 : thread_pool::threads(),
-                   [&](index_t task, int) {
-                       body(task * length, task * length + std::min(length, count - task * length));
-                   });
+    parallel_tasks(
+        ceil_div(count, length), count < 2 * grain ? 1 : seats, [&](index_t task, int seat) {
+            body(task * length, task * length + std::min(length, count - task * length), seat);
+        });
+}
+
+/// The same on all threads, for `body(begin, end)`.
+template <class Body>
+void parallel_ranges(index_t count, index_t grain, const Body& body) {
+    parallel_ranges(count, grain, thread_pool::threads(),
+                    [&](index_t begin, index_t end, int) { body(begin, end); });
 }
 
 } // namespace tessel::detail::host

@@ -10,7 +10,8 @@
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
 /// Applies the activation to a strip of sums that is still in L1, and stores it.
-template <class T, class Out, class Activation> struct finish_kernel {
+template <class T, class Out, class Activation>
+struct finish_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const void* functor, const matrix<std::byte>& c,
                                        const block_source& sums) {
@@ -42,7 +43,8 @@ template <class T, class Out, class Activation> struct finish_kernel {
     }
 };
 
-template <class Byte, class T> matrix<Byte> in_bytes(const matrix<T>& m) {
+template <class Byte, class T>
+matrix<Byte> in_bytes(const matrix<T>& m) {
     constexpr index_t size = sizeof(T);
     return {reinterpret_cast<Byte*>(m.data), m.row_stride * size, m.column_stride * size,
             m.batch_stride * size};
@@ -56,18 +58,18 @@ void multiply(queue& q, const product<In, Out, Bias>& p, const Activation& activ
     using remaining = std::conditional_t<is_relu, identity, Activation>;
     using B = std::conditional_t<std::is_void_v<Bias>, T, Bias>;
     const matrix<const B> bias{static_cast<const B*>(p.bias.data), 0, p.bias.column_stride, 0};
-    const product_driver<In> driver(
-        p, {.c = in_bytes<std::byte>(p.c),
-            .c_size = sizeof(Out),
-            .beta = static_cast<T>(p.beta),
-            .read_c = compiled<copy_block_kernel<T, Out>>(),
-            .bias = in_bytes<const std::byte>(bias),
-            .bias_size = sizeof(B),
-            .read_bias = compiled<copy_block_kernel<T, B>>(),
-            .relu = is_relu,
-            .tiles_finish = std::same_as<remaining, identity> && std::same_as<Out, T> &&
-                            p.c.column_stride == 1,
-            .finish = compiled<finish_kernel<T, Out, remaining>>()});
+    const product_driver<In> driver(p,
+                                    {.c = in_bytes<std::byte>(p.c),
+                                     .c_size = sizeof(Out),
+                                     .beta = static_cast<T>(p.beta),
+                                     .read_c = compiled<copy_block_kernel<T, Out>>(),
+                                     .bias = in_bytes<const std::byte>(bias),
+                                     .bias_size = sizeof(B),
+                                     .read_bias = compiled<copy_block_kernel<T, B>>(),
+                                     .relu = is_relu,
+                                     .tiles_finish = std::same_as<remaining, identity> &&
+                                                     std::same_as<Out, T> && p.c.column_stride == 1,
+                                     .finish = compiled<finish_kernel<T, Out, remaining>>()});
     const auto scratch = driver.scratch_bytes() > 0 ? q.allocate(driver.scratch_bytes()) : nullptr;
     void* const memory = scratch ? scratch->data : nullptr;
     const remaining rest = [&] {

@@ -25,7 +25,8 @@ inline index_t even_part(index_t total, index_t most, index_t unit) {
     return round_up(ceil_div(total, ceil_div(total, std::max(most, unit))), unit);
 }
 
-template <class In> blocking choose_blocking(const factors<In>& p, const panel_format& format) {
+template <class In>
+blocking choose_blocking(const factors<In>& p, const panel_format& format) {
     constexpr index_t size = sizeof(compute_t<In>);
     constexpr index_t few_rows = 8; // too few to repay a copy of b
     const index_t k = std::max<index_t>(p.k, 1);
@@ -43,7 +44,7 @@ template <class In> blocking choose_blocking(const factors<In>& p, const panel_f
         plan.columns = std::max(p.m == 1 ? wide_vectors * format.lanes : format.width,
                                 task_elements / plan.depth);
     } else {
-        plan.depth = even_part(k, 2048 / size, steps_per_fetch);
+        plan.depth = even_part(k, 4096 / size, steps_per_fetch);
         plan.columns = std::min<index_t>(l2_cache_bytes() / 2 / size / plan.depth, 1024);
     }
     plan.columns = even_part(p.n, plan.columns / format.width * format.width, format.width);

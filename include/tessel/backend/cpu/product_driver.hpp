@@ -12,7 +12,8 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 /// Sums are finished in runs of this many columns.
 inline constexpr int finish_width = 16;
 
-template <class T> struct epilogue {
+template <class T>
+struct epilogue {
     matrix<std::byte> c; // strides in bytes
     index_t c_size;
     T beta;
@@ -28,10 +29,11 @@ template <class T> struct epilogue {
     void (*finish)(const void* activation, const matrix<std::byte>& to, const block_source& sums);
 };
 
-template <class In> class product_driver {
+template <class In>
+class product_driver {
     using T = compute_t<In>;
 
-  public:
+public:
     product_driver(const factors<In>& inputs, const epilogue<T>& output)
         : p_(inputs), out_(output), format_(panel_format::of<In>()),
           plan_(choose_blocking(inputs, format_)) {
@@ -65,7 +67,7 @@ template <class In> class product_driver {
         });
     }
 
-  private:
+private:
     static constexpr index_t size = sizeof(T);
 
     struct task {
@@ -134,11 +136,10 @@ template <class In> class product_driver {
     /// Multiplies a strip of a, from the task's `row` on, by the block of b. Gives its height.
     int run_strip(const task& job, index_t row, index_t k, tile<T> t) const {
         const index_t rows_left = job.rows - row;
-        const int height = tile_height(narrow_float<In> && plan_.reads_b_in_place
-                                           ? std::min<index_t>(rows_left, 4)
-                                           : rows_left);
+        const int height =
+            tile_height(narrow_float<In> && plan_.reads_b_in_place ? std::min<index_t>(rows_left, 4)
+                                                                   : rows_left);
         aim_at_a(t, job, row, height, k);
-        aim_ahead_in_b(t, job, row, k);
 
         matrix<std::byte> c = out_.c;
         c.data = c.at(job.batch, job.row + row, job.column);
@@ -174,23 +175,8 @@ template <class In> class product_driver {
             t.a = reinterpret_cast<const T*>(a);
             t.a_row_stride = p_.a.row_stride;
             t.a_step = p_.a.column_stride;
-            t.a_ahead = height * t.a_row_stride * size;
+            t.fetches_ahead = t.depth <= 128 && t.a_step == 1 && job.rows >= 256;
         }
-    }
-
-    /// The last strips over a block of packed b share out the fetching of the next block.
-    void aim_ahead_in_b(tile<T>& t, const task& job, index_t row, index_t k) const {
-        if (!p_.b_is_packed || !plan_.reads_b_in_place) return;
-        constexpr index_t most_sharers = 16;
-        const index_t sharers = std::min(ceil_div(job.rows, most_tile_rows), most_sharers);
-        const index_t turn = ceil_div(job.rows - row, most_tile_rows) - 1;
-        if (turn >= sharers || sharers == 1) return;
-        const index_t lines = steps_per_fetch * format_.width * index_t{sizeof(In)} / cache_line;
-        t.b_ahead_lines = static_cast<int>(ceil_div(lines, sharers));
-        const index_t share = t.b_ahead_lines * cache_line * ceil_div(t.depth, steps_per_fetch);
-        const index_t next_block = k + t.depth < p_.k ? t.depth * format_.width
-                                                      : plan_.columns * p_.k - k * format_.width;
-        t.b_ahead = next_block * index_t{sizeof(In)} + (sharers - 1 - turn) * share;
     }
 
     void run_tiles(const task& job, int height, index_t k, tile<T> t) const {
@@ -198,7 +184,8 @@ template <class In> class product_driver {
         const index_t wide = wide_vectors * format_.lanes;
         for (index_t j = 0, width = 0; j < job.columns; j += width) {
             width = format_.stored_width(job.columns - j);
-            const index_t last_vector = width == format_.width ? vectors_ - 1 : width / format_.lanes - 1;
+            const index_t last_vector =
+                width == format_.width ? vectors_ - 1 : width / format_.lanes - 1;
             tile_fn<T> kernel = nullptr;
             if (j >= first_copied) {
                 t.b = job.scratch + b_at_ + (j - first_copied) * t.depth;

@@ -15,7 +15,8 @@ struct panel_format {
     index_t lanes;
     index_t width;
 
-    template <class T> static panel_format of() {
+    template <class T>
+    static panel_format of() {
         return for_active_isa([]<class Isa>(Isa) {
             constexpr index_t n = Isa::vector_bytes / sizeof(compute_t<T>);
             return panel_format{n, n * panel_vectors<Isa>};
@@ -35,11 +36,13 @@ void fill_panel(copy_block_fn<To> copy, To* panel, index_t width, const block_so
     copy(panel, width, source);
 }
 
-template <class T> index_t packed_size(const queue&, index_t k, index_t n) {
+template <class T>
+index_t packed_size(const queue&, index_t k, index_t n) {
     return k * round_up(n, panel_format::of<T>().lanes);
 }
 
-template <class T> void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
+template <class T>
+void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
     const auto format = panel_format::of<T>();
     const auto copy = compiled<copy_block_kernel<T, T>>();
     q.submit([=] {

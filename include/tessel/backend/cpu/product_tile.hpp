@@ -9,7 +9,8 @@
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
 /// c = relu?(alpha a b + beta c + bias) for one tile. Strides are in elements.
-template <class T> struct tile {
+template <class T>
+struct tile {
     const T* a;
     index_t a_row_stride;
     index_t a_step; // along k
@@ -23,23 +24,25 @@ template <class T> struct tile {
     T alpha;
     T beta;
     bool relu;
-    // Memory that later tiles need, fetched while this one computes.
-    index_t a_ahead; // bytes from `a` to the next tile's rows
-    index_t b_ahead; // bytes from `b`
-    int b_ahead_lines; // for each `steps_per_fetch` steps
+    /// A shallow tile waits for memory, unless it fetches its c and the next tile's a as it goes.
+    /// A deep one is up to 20% slower for doing so.
+    bool fetches_ahead;
 };
 
 inline constexpr int steps_per_fetch = 16;
 
 // The largest tile leaves registers for one row of b and one element of a.
 inline constexpr int most_tile_rows = 6;
-template <class Isa> inline constexpr int panel_vectors = Isa::registers / 8;
+template <class Isa>
+inline constexpr int panel_vectors = Isa::registers / 8;
 /// A lone row takes this many vectors, to have enough sums and memory streams in flight.
 inline constexpr int wide_vectors = 8;
 
 /// `W` is how b is stored: as `T`, or in 16 bits.
-template <class T, class W, int Rows, int Vectors> struct tile_kernel {
-    template <class Isa> TESSEL_HOST_INLINE static void run(const tile<T>& t) {
+template <class T, class W, int Rows, int Vectors>
+struct tile_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(const tile<T>& t) {
         vec<Isa, T> sums[Rows][Vectors];
         TESSEL_UNROLL
         for (int r = 0; r < Rows; ++r) {
@@ -50,35 +53,37 @@ template <class T, class W, int Rows, int Vectors> struct tile_kernel {
         write<Isa>(sums, t);
     }
 
-  private:
+private:
     template <class Isa>
-    TESSEL_HOST_INLINE static void accumulate(vec<Isa, T> (&sums)[Rows][Vectors], const tile<T>& t) {
-        constexpr index_t size = sizeof(T);
+    TESSEL_HOST_INLINE static void accumulate(vec<Isa, T> (&sums)[Rows][Vectors],
+                                              const tile<T>& t) {
         const T* a = t.a;
         const auto* b = static_cast<const W*>(t.b);
         const index_t a_row_stride = t.a_row_stride;
         const index_t a_step = t.a_step;
         const index_t b_step = t.b_step;
         const index_t b_panel_stride = t.b_panel_stride;
-        index_t fetched = t.b_ahead;
-        for (index_t left = t.depth, round = 0; left > 0; left -= steps_per_fetch, ++round) {
-            if constexpr (Rows > 2) {
-                TESSEL_UNROLL
-                for (int r = 0; r < Rows; ++r) prefetch<cache::l2>(a, t.a_ahead + r * a_row_stride * size);
-                for (int i = 0; i < t.b_ahead_lines; ++i, fetched += cache_line) {
-                    prefetch<cache::l2>(t.b, fetched);
-                }
-                for (index_t r = 2 * round; r < 2 * round + 2 && r < Rows; ++r) {
-                    TESSEL_UNROLL
-                    for (int byte = 0; byte < Vectors * Isa::vector_bytes; byte += cache_line) {
-                        prefetch<cache::l2>(t.c, r * t.c_row_stride * size + byte);
-                    }
-                }
+        for (index_t done = 0; done < t.depth;) {
+            index_t steps = t.depth - done;
+            if (Rows == most_tile_rows && t.fetches_ahead) {
+                fetch_ahead<Isa>(t, a, done / steps_per_fetch);
+                steps = std::min<index_t>(steps, steps_per_fetch);
             }
-            for (index_t steps = std::min<index_t>(left, steps_per_fetch); steps > 0; --steps) {
+            for (done += steps; steps > 0; --steps, a += a_step, b += b_step) {
                 step<Isa>(sums, a, a_row_stride, b, b_step, b_panel_stride);
-                a += a_step;
-                b += b_step;
+            }
+        }
+    }
+
+    template <class Isa>
+    TESSEL_HOST_INLINE static void fetch_ahead(const tile<T>& t, const T* a, index_t round) {
+        constexpr index_t size = sizeof(T);
+        TESSEL_UNROLL
+        for (int r = Rows; r < 2 * Rows; ++r) prefetch<cache::l2>(a, r * t.a_row_stride * size);
+        for (index_t r = 2 * round; r < 2 * round + 2 && r < Rows; ++r) {
+            TESSEL_UNROLL
+            for (int byte = 0; byte < Vectors * Isa::vector_bytes; byte += cache_line) {
+                prefetch<cache::l2>(t.c, r * t.c_row_stride * size + byte);
             }
         }
     }
@@ -95,7 +100,7 @@ template <class T, class W, int Rows, int Vectors> struct tile_kernel {
             const int column = v % panel_vectors<Isa> * n;
             const W* const from = b + v / panel_vectors<Isa> * b_panel_stride + column;
             load<Isa>(weights[v], from);
-            if (column * sizeof(W) % cache_line == 0) {
+            if (Rows == 1 && column * sizeof(W) % cache_line == 0) { // bound by memory
                 prefetch<cache::l1>(from, steps_ahead * b_step * index_t{sizeof(W)});
             }
         }
@@ -145,10 +150,12 @@ template <class T, class W, int Rows, int Vectors> struct tile_kernel {
     }
 };
 
-template <class T> using tile_fn = void (*)(const tile<T>&);
+template <class T>
+using tile_fn = void (*)(const tile<T>&);
 
 /// The tile kernels of the instruction set in use, for sums in `T` and b stored as `W`.
-template <class T, class W> struct tile_table {
+template <class T, class W>
+struct tile_table {
     /// Tiles are 1, 2, 4 or 6 rows tall: [rows / 2][vectors - 1]. For 16-bit b there are only
     /// those of full width and up to 4 rows, as taller blocks of it are widened once instead.
     tile_fn<T> by_size[4][4] = {};
@@ -159,13 +166,15 @@ template <class T, class W> struct tile_table {
         return table;
     }
 
-  private:
-    template <class Isa> explicit tile_table(Isa) {
+private:
+    template <class Isa>
+    explicit tile_table(Isa) {
         wide_row = compiled_for<tile_kernel<T, W, 1, wide_vectors>, Isa>();
         add_width<Isa, panel_vectors<Isa>>();
     }
 
-    template <class Isa, int Vectors> void add_width() {
+    template <class Isa, int Vectors>
+    void add_width() {
         by_size[0][Vectors - 1] = compiled_for<tile_kernel<T, W, 1, Vectors>, Isa>();
         by_size[1][Vectors - 1] = compiled_for<tile_kernel<T, W, 2, Vectors>, Isa>();
         by_size[2][Vectors - 1] = compiled_for<tile_kernel<T, W, 4, Vectors>, Isa>();

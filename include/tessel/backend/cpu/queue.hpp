@@ -13,12 +13,11 @@
 
 namespace tessel::detail::host {
 
-// A CPU block could be larger; these are what programs written for a GPU can count on.
-inline constexpr int max_block_threads = 1024;
+// A little more than any GPU gives, so that whatever runs there runs here.
 inline constexpr std::size_t max_shared_bytes = std::size_t{256} << 10;
 
 class event {
-  public:
+public:
     void synchronize() const {}
     bool ready() const { return true; } // NOLINT(readability-convert-member-functions-to-static)
 
@@ -26,7 +25,7 @@ class event {
         return std::chrono::duration<double>(time_ - start.time_).count();
     }
 
-  private:
+private:
     std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
 };
 
@@ -43,7 +42,7 @@ struct graph {
 // The interface is that of the CUDA queue, whose functions all need their object.
 // NOLINTBEGIN(readability-convert-member-functions-to-static)
 class queue : public queue_base {
-  public:
+public:
     using event_type = event;
     using graph_type = graph;
     using native_type = std::nullptr_t;
@@ -52,7 +51,7 @@ class queue : public queue_base {
     static device_list devices() {
         device_list list;
         list.push_back({0, processor_name(), name_of(active_isa()), physical_memory_bytes(),
-                        thread_pool::threads(), max_block_threads, max_shared_bytes});
+                        thread_pool::threads(), max_shared_bytes});
         return list;
     }
 
@@ -64,16 +63,19 @@ class queue : public queue_base {
     }
 
     int device() const { return 0; }
+    std::size_t memory_bytes() const { return no_limit; }
     native_type native() const { return nullptr; }
     activation activate() const { return {}; }
     memory_pool& pool(memory = memory::device) const { return immortal<memory_pool>::get(); }
 
     std::shared_ptr<allocation> allocate(std::size_t bytes, memory kind = memory::device) {
+        if (auto block = recycled(bytes, kind)) return block;
         auto record = std::make_shared<leased>();
         record->block = pool().acquire(bytes, [](memory_source::ticket) { return true; });
         record->data = record->block.mapped().data;
         record->kind = kind;
-        keep_for_graph(*record);
+        record->bytes = bytes;
+        keep_new_for_graph(*record);
         return record;
     }
 
@@ -81,12 +83,14 @@ class queue : public queue_base {
     void use(allocation& block) { keep_for_graph(block); }
     void wait_for_users(allocation&) const {}
 
-    void synchronize() const {}
+    index_fault& fault() { return fault_; }
+    void synchronize() { fault_.throw_if_raised(); }
     std::shared_ptr<event> record(bool /*timed*/) const { return std::make_shared<event>(); }
     void wait(const std::shared_ptr<event>&) const {}
 
     /// Runs `work`, or adds a copy of it to the graph being captured.
-    template <class Work> void submit(const Work& work) {
+    template <class Work>
+    void submit(const Work& work) {
         if (!capturing()) return work();
         steps_.push_back({std::make_shared<Work>(work),
                           [](const void* closure) { (*static_cast<const Work*>(closure))(); }});
@@ -99,7 +103,7 @@ class queue : public queue_base {
         for (const graph::step& step : recorded.steps) step.run(step.closure.get());
     }
 
-  private:
+private:
     struct leased : allocation {
         memory_pool::lease block;
 
@@ -109,11 +113,13 @@ class queue : public queue_base {
     };
 
     std::vector<graph::step> steps_;
+    index_fault fault_;
 };
 // NOLINTEND(readability-convert-member-functions-to-static)
 
 } // namespace tessel::detail::host
 
-template <> struct tessel::detail::backend_queue<tessel::cpu> {
+template <>
+struct tessel::detail::backend_queue<tessel::cpu> {
     using type = host::queue;
 };

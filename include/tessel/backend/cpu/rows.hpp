@@ -8,14 +8,18 @@
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
 class row_team {
-  public:
+public:
     explicit row_team(index_t columns) : columns_(columns) {}
 
-    template <class Body> TESSEL_HOST_INLINE void each(const Body& body) const {
+    template <class Body>
+    TESSEL_HOST_INLINE void each(const Body& body) const {
         each_in_lanes(index_t{0}, columns_, body);
     }
 
-    template <class Body> TESSEL_HOST_INLINE void once(const Body& body) const { body(); }
+    template <class Body>
+    TESSEL_HOST_INLINE void once(const Body& body) const {
+        body();
+    }
 
     /// Combines `term(column)` over the row, in any order. `neutral` changes nothing under `op`.
     template <class T, class Op, class Term>
@@ -33,7 +37,8 @@ class row_team {
                 const index_t last = std::min(column + stretch, columns_) - lane_count;
                 for (; column <= last; column += lane_count) {
                     TESSEL_INDEPENDENT
-                    for (int i = 0; i < lane_count; ++i) recent[i] = op(recent[i], term(column + i));
+                    for (int i = 0; i < lane_count; ++i)
+                        recent[i] = op(recent[i], term(column + i));
                 }
                 for (int i = 0; i < lane_count; ++i) lanes[i] = op(lanes[i], recent[i]);
             }
@@ -45,11 +50,12 @@ class row_team {
         return total;
     }
 
-  private:
+private:
     index_t columns_;
 };
 
-template <class F> struct rows_kernel {
+template <class F>
+struct rows_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const F* functor, index_t columns, index_t begin,
                                        index_t end) {
@@ -59,7 +65,8 @@ template <class F> struct rows_kernel {
 };
 
 /// Calls `f(team, row)` for each row.
-template <class F> void for_each_row(queue& q, index_t rows, index_t columns, const F& f) {
+template <class F>
+void for_each_row(queue& q, index_t rows, index_t columns, const F& f) {
     const auto kernel = compiled<rows_kernel<F>>();
     constexpr index_t row_overhead = 128;
     q.submit([=] {

@@ -1,4 +1,5 @@
-// Compiles a kernel once for each instruction set, with no compiler flag, and picks one at run time.
+// Compiles a kernel once for each instruction set, with no compiler flag, and picks one at run
+// time.
 //
 // A kernel is a struct with an always-inlined `template <class Isa> static void run(...)`.
 // `Isa::entry` inlines it, and all that it calls, into a function built for that set. Vectors are
@@ -22,7 +23,8 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-template <class T, int Lanes> struct vector_of {
+template <class T, int Lanes>
+struct vector_of {
     typedef T type __attribute__((vector_size(Lanes * sizeof(T)))); // NOLINT(modernize-use-using)
     // The same in memory, at any alignment.
     struct __attribute__((packed, may_alias)) stored {
@@ -30,9 +32,12 @@ template <class T, int Lanes> struct vector_of {
     };
 };
 
-template <class Isa, class T> inline constexpr int lanes = Isa::vector_bytes / sizeof(T);
-template <class Isa, class T> using vec = typename vector_of<T, lanes<Isa, T>>::type;
-template <class Isa, class T> using stored_vec = typename vector_of<T, lanes<Isa, T>>::stored;
+template <class Isa, class T>
+inline constexpr int lanes = Isa::vector_bytes / sizeof(T);
+template <class Isa, class T>
+using vec = typename vector_of<T, lanes<Isa, T>>::type;
+template <class Isa, class T>
+using stored_vec = typename vector_of<T, lanes<Isa, T>>::stored;
 
 /// What every processor of the architecture has: SSE2 on x86-64, NEON on Arm.
 struct baseline {
@@ -43,14 +48,19 @@ struct baseline {
     static constexpr int registers = 16;
 #endif
 
-    template <class Kernel, class... Args> __attribute__((flatten)) static void entry(Args... args) {
+    template <class Kernel, class... Args>
+    __attribute__((flatten)) static void entry(Args... args) {
         Kernel::template run<baseline>(args...);
     }
 
     /// x = max(x, floor), keeping a NaN in x.
-    template <class V> static void raise_to(V& x, const V& floor) { x = floor > x ? floor : x; }
+    template <class V>
+    static void raise_to(V& x, const V& floor) {
+        x = floor > x ? floor : x;
+    }
 
-    template <narrow_float T> static void widen(vector_of<float, 4>::type& to, const T* from) {
+    template <narrow_float T>
+    static void widen(vector_of<float, 4>::type& to, const T* from) {
         float wide[4];
         for (int i = 0; i < 4; ++i) wide[i] = from[i];
         std::memcpy(&to, wide, sizeof to);
@@ -103,7 +113,8 @@ TESSEL_X86_ISA(avx512, 64, 32, "avx512f,avx512bw,avx512dq,avx512vl,fma,f16c");
 #endif
 
 /// `choose(set)` for the instruction set in use.
-template <class Choose> auto for_active_isa(Choose choose) {
+template <class Choose>
+auto for_active_isa(Choose choose) {
     [[maybe_unused]] const isa set = active_isa();
 #ifdef __x86_64__
     if (set == isa::avx512) return choose(avx512{});
@@ -112,22 +123,26 @@ template <class Choose> auto for_active_isa(Choose choose) {
     return choose(baseline{});
 }
 
-template <class Kernel, class Isa, class... Args> auto entry_of(void (*)(Args...)) {
+template <class Kernel, class Isa, class... Args>
+auto entry_of(void (*)(Args...)) {
     return &Isa::template entry<Kernel, Args...>;
 }
 
 /// A pointer to `Kernel` as compiled for `Isa`.
-template <class Kernel, class Isa> auto compiled_for() {
+template <class Kernel, class Isa>
+auto compiled_for() {
     return entry_of<Kernel, Isa>(decltype(&Kernel::template run<Isa>){});
 }
 
 /// A pointer to `Kernel` as compiled for the instruction set in use.
-template <class Kernel> auto compiled() {
+template <class Kernel>
+auto compiled() {
     return for_active_isa([]<class Isa>(Isa) { return compiled_for<Kernel, Isa>(); });
 }
 
 /// Loads a vector from any alignment, widening 16-bit floats.
-template <class Isa, class T> TESSEL_HOST_INLINE void load(vec<Isa, compute_t<T>>& to, const T* from) {
+template <class Isa, class T>
+TESSEL_HOST_INLINE void load(vec<Isa, compute_t<T>>& to, const T* from) {
     if constexpr (narrow_float<T>) {
         Isa::widen(to, from);
     } else {
@@ -135,7 +150,8 @@ template <class Isa, class T> TESSEL_HOST_INLINE void load(vec<Isa, compute_t<T>
     }
 }
 
-template <class Isa, class T> TESSEL_HOST_INLINE void store(T* to, const vec<Isa, T>& from) {
+template <class Isa, class T>
+TESSEL_HOST_INLINE void store(T* to, const vec<Isa, T>& from) {
     reinterpret_cast<stored_vec<Isa, T>*>(to)->value = from;
 }
 
@@ -144,7 +160,8 @@ inline constexpr int cache_line = 64;
 enum class cache { l2 = 2, l1 = 3 };
 
 /// A hint, so the address may lie outside any object.
-template <cache Level> TESSEL_HOST_INLINE void prefetch(const void* base, index_t byte_offset) {
+template <cache Level>
+TESSEL_HOST_INLINE void prefetch(const void* base, index_t byte_offset) {
     const auto address = reinterpret_cast<std::uintptr_t>(base) + byte_offset;
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(Level));

@@ -9,7 +9,8 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 
 /// Interleaves the lanes of `a` and `b`. The indices are spelt out because nvcc mistranslates a
 /// parameter pack here.
-template <int Lanes, class V> TESSEL_HOST_INLINE void zip(V& low, V& high, const V& a, const V& b) {
+template <int Lanes, class V>
+TESSEL_HOST_INLINE void zip(V& low, V& high, const V& a, const V& b) {
     // clang-format off
     if constexpr (Lanes == 2) {
         low = __builtin_shufflevector(a, b, 0, 2);
@@ -40,7 +41,8 @@ TESSEL_HOST_INLINE void transpose_square(compute_t<From>* to, index_t to_stride,
     for (int round = 0; round < __builtin_ctz(n); ++round) {
         vec<Isa, T> mixed[n];
         TESSEL_UNROLL
-        for (int i = 0; i < n / 2; ++i) zip<n>(mixed[2 * i], mixed[2 * i + 1], rows[i], rows[i + n / 2]);
+        for (int i = 0; i < n / 2; ++i)
+            zip<n>(mixed[2 * i], mixed[2 * i + 1], rows[i], rows[i + n / 2]);
         TESSEL_UNROLL
         for (int i = 0; i < n; ++i) rows[i] = mixed[i];
     }
@@ -58,7 +60,8 @@ struct block_source {
 };
 
 /// Copies a block in any layout to rows that start `to_stride` apart.
-template <class To, class From> struct copy_block_kernel {
+template <class To, class From>
+struct copy_block_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(To* to, index_t to_stride, const block_source& source) {
         const auto [data, row_stride, column_stride, rows, columns] = source;
@@ -95,6 +98,7 @@ template <class To, class From> struct copy_block_kernel {
     }
 };
 
-template <class To> using copy_block_fn = void (*)(To*, index_t, const block_source&);
+template <class To>
+using copy_block_fn = void (*)(To*, index_t, const block_source&);
 
 } // namespace tessel::detail::host::inline TESSEL_BUILD

@@ -21,7 +21,8 @@ inline void check(const char* op, cublasStatus_t status) {
 
 /// Whether cuBLAS did the call. "No algorithm" comes under two codes; others are thrown.
 inline bool accepted(cublasStatus_t status) {
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return false;
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE)
+        return false;
     check("product", status);
     return true;
 }
@@ -65,14 +66,14 @@ struct blas_call {
 
 /// Alpha or beta in the type that the call computes in.
 class blas_scalar {
-  public:
+public:
     blas_scalar(const blas_shape& shape, double value)
         : wide_(value), narrow_(static_cast<float>(value)),
           is_wide_(shape.compute == CUBLAS_COMPUTE_64F) {}
 
     const void* address() const { return is_wide_ ? static_cast<const void*>(&wide_) : &narrow_; }
 
-  private:
+private:
     double wide_;
     float narrow_;
     bool is_wide_;

@@ -8,21 +8,25 @@
 
 namespace tessel::detail::gpu {
 
-template <auto Destroy> struct destroy_with {
-    template <class Handle> void operator()(Handle* handle) const { Destroy(handle); }
+template <auto Destroy>
+struct destroy_with {
+    template <class Handle>
+    void operator()(Handle* handle) const {
+        Destroy(handle);
+    }
 };
 
 template <class Handle, auto Destroy>
 using owned = std::unique_ptr<std::remove_pointer_t<Handle>, destroy_with<Destroy>>;
 
 class blas_plan {
-  public:
+public:
     blas_plan(cublasLtHandle_t library, const blas_call& call, std::size_t workspace_limit) {
         const blas_shape& s = call.shape;
         cublasLtMatmulDesc_t operation = nullptr;
-        check("product", cublasLtMatmulDescCreate(&operation, s.compute,
-                                                  s.compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F
-                                                                                  : CUDA_R_32F));
+        check("product",
+              cublasLtMatmulDescCreate(&operation, s.compute,
+                                       s.compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F));
         operation_.reset(operation);
         set(CUBLASLT_MATMUL_DESC_TRANSA, s.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
         set(CUBLASLT_MATMUL_DESC_TRANSB, s.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -44,7 +48,8 @@ class blas_plan {
     std::size_t workspace_bytes() const { return choice_.workspaceSize; }
 
     /// False if cuBLASLt refuses after all, having queued nothing.
-    bool run(cublasLtHandle_t library, const blas_call& call, void* workspace, cudaStream_t stream) {
+    bool run(cublasLtHandle_t library, const blas_call& call, void* workspace,
+             cudaStream_t stream) {
         if (call.bias != nullptr) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
         return accepted(cublasLtMatmul(
             library, operation_.get(), blas_scalar(call.shape, call.alpha).address(), call.a,
@@ -52,11 +57,12 @@ class blas_plan {
             d_.get(), call.d, d_.get(), &choice_.algo, workspace, workspace_bytes(), stream));
     }
 
-  private:
+private:
     using layout = owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
     using preferences = owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
-    template <class T> void set(cublasLtMatmulDescAttributes_t attribute, const T& value) {
+    template <class T>
+    void set(cublasLtMatmulDescAttributes_t attribute, const T& value) {
         check("product",
               cublasLtMatmulDescSetAttribute(operation_.get(), attribute, &value, sizeof(T)));
     }

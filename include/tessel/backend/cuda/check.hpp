@@ -22,7 +22,8 @@ inline bool succeeded(cudaError_t status) noexcept {
 inline void check(const char* op, cudaError_t status) {
     if (succeeded(status)) return;
     if (status == cudaErrorMemoryAllocation) fail<out_of_memory>(op, describe(status));
-    if (status == cudaErrorStreamCaptureUnsupported || status == cudaErrorStreamCaptureInvalidated) {
+    if (status == cudaErrorStreamCaptureUnsupported ||
+        status == cudaErrorStreamCaptureInvalidated) {
         fail<capture_error>(op, describe(status));
     }
     fail<device_error>(op, describe(status));
@@ -30,7 +31,7 @@ inline void check(const char* op, cudaError_t status) {
 
 /// Makes a device current, and restores the caller's. A failure shows in the next CUDA call.
 class device_guard {
-  public:
+public:
     explicit device_guard(int device) noexcept {
         switched_ = succeeded(cudaGetDevice(&previous_)) && previous_ != device &&
                     succeeded(cudaSetDevice(device));
@@ -43,7 +44,7 @@ class device_guard {
         if (switched_) succeeded(cudaSetDevice(previous_));
     }
 
-  private:
+private:
     int previous_ = 0;
     bool switched_;
 };

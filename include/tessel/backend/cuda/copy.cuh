@@ -9,7 +9,8 @@
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
 /// Copies between equally shaped, non-empty regions of `T` that this device's kernels can reach.
-template <class T> void copy_elements(queue& q, std::array<region, 2> pair) {
+template <class T>
+void copy_elements(queue& q, std::array<region, 2> pair) {
     const rectangles whole(pair);
     if (whole.count() == 1 && whole.height == 1) return copy_rectangles(q, whole);
     // Types of one size share their kernels.

@@ -27,7 +27,7 @@ struct rectangles {
 
     index_t count() const { return corners[0].count; }
 
-  private:
+private:
     index_t take_axis() {
         const index_t extent = corners[0].inner().extent;
         for (region& r : corners) r = outer_part(r, 1);
@@ -66,7 +66,8 @@ inline bool is_pageable(const void* host_memory) {
 
 #ifndef TESSEL_CUDA_KERNELS
 /// Without nvcc, a layout that is not pitched takes many calls. `copy.cuh` has the kernels.
-template <class T> void copy_elements(queue& q, const std::array<region, 2>& pair) {
+template <class T>
+void copy_elements(queue& q, const std::array<region, 2>& pair) {
     copy_rectangles(q, rectangles(pair));
 }
 #endif

@@ -24,21 +24,22 @@ inline device_list list_devices() {
         cudaDeviceProp p{};
         check("devices", cudaGetDeviceProperties(&p, index));
         list.push_back({index, p.name, concat("sm_", p.major, p.minor), p.totalGlobalMem,
-                        p.multiProcessorCount, p.maxThreadsPerBlock, p.sharedMemPerBlockOptin});
+                        p.multiProcessorCount, p.sharedMemPerBlockOptin});
     }
     return list;
 }
 
 /// A library's state, made at first use, without this header knowing its type.
 class lazy_slot {
-  public:
-    template <class State> State& get() {
+public:
+    template <class State>
+    State& get() {
         const std::lock_guard lock(mutex_);
         if (!state_) state_ = std::make_shared<State>();
         return *static_cast<State*>(state_.get());
     }
 
-  private:
+private:
     std::mutex mutex_;
     std::shared_ptr<void> state_;
 };
@@ -60,7 +61,7 @@ struct device_context {
 
 /// Never destroyed: cuBLAS handles must not be closed after the runtime has gone.
 class device_registry {
-  public:
+public:
     device_registry() {
         const device_list list = list_devices();
         why_empty_ = list.why_empty;
@@ -70,7 +71,8 @@ class device_registry {
     device_context& at(int index) {
         if (contexts_.empty()) fail<device_error>("stream", "there is no GPU: ", why_empty_);
         if (index < 0 || index >= static_cast<int>(contexts_.size())) {
-            fail<device_error>("stream", "there is no GPU ", index, "; there are ", contexts_.size());
+            fail<device_error>("stream", "there is no GPU ", index, "; there are ",
+                               contexts_.size());
         }
         return contexts_[index];
     }
@@ -81,7 +83,7 @@ class device_registry {
         }
     }
 
-  private:
+private:
     std::deque<device_context> contexts_;
     std::string why_empty_;
 };

@@ -6,7 +6,8 @@
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-template <class F, int Rank> __global__ void for_each_kernel(const dims<Rank> space, const F f) {
+template <class F, int Rank>
+__global__ void for_each_kernel(const dims<Rank> space, const F f) {
     const index_t count = space.count();
 #pragma unroll 1
     for (index_t i = global_thread(); i < count; i += grid_threads()) {

@@ -32,7 +32,8 @@ inline void admit_block(queue& q, const char* op, const void* kernel, index_t th
     const device_info& device = q.context().info;
     if (threads < 1 || threads > needs.maxThreadsPerBlock) {
         fail(op, "a block of ", threads, " threads was asked for, but ", device.name, " runs 1 to ",
-             needs.maxThreadsPerBlock, " of this kernel, which takes ", needs.numRegs, " registers");
+             needs.maxThreadsPerBlock, " of this kernel, which takes ", needs.numRegs,
+             " registers");
     }
     const std::size_t available = device.max_shared_bytes - needs.sharedSizeBytes;
     if (shared_bytes > available) {
@@ -54,7 +55,8 @@ inline unsigned grid_size(const queue& q, index_t pieces) {
 }
 
 /// Launches a grid-stride kernel over `items`, in the blocks that occupy the device best.
-template <auto Kernel, class... Args> void launch_over(queue& q, index_t items, const Args&... args) {
+template <auto Kernel, class... Args>
+void launch_over(queue& q, index_t items, const Args&... args) {
     // Larger blocks gain nothing, and leave multiprocessors idle when there is little work.
     constexpr int most_threads = 256;
     constexpr int cached_devices = 16;
@@ -63,7 +65,8 @@ template <auto Kernel, class... Args> void launch_over(queue& q, index_t items, 
     int threads = cached ? best_for_device[q.device()].load(std::memory_order_relaxed) : 0;
     if (threads == 0) {
         int blocks = 0;
-        check("launch", cudaOccupancyMaxPotentialBlockSize(&blocks, &threads, Kernel, 0, most_threads));
+        check("launch",
+              cudaOccupancyMaxPotentialBlockSize(&blocks, &threads, Kernel, 0, most_threads));
         if (cached) best_for_device[q.device()] = threads;
     }
     launch_kernel(q, Kernel, grid_size(q, ceil_div(items, threads)), threads, 0, args...);

@@ -12,7 +12,8 @@
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-template <std::size_t Operands> struct map_layout {
+template <std::size_t Operands>
+struct map_layout {
     index_t count;
     index_t packed_count; // elements before this position are moved in packs
     int rank;
@@ -20,20 +21,24 @@ template <std::size_t Operands> struct map_layout {
     index_t strides[max_rank][Operands];
     void* data[Operands];
 
+    /// Adds each operand's offset for the element at `position`.
     __device__ void locate(index_t position, index_t (&offsets)[Operands]) const {
-        for (index_t& offset : offsets) offset = 0;
-#pragma unroll 1
-        for (int axis = 0; axis < rank; ++axis) {
-            const index_t outer = axis + 1 < rank ? position / extents[axis] : 0;
-            const index_t index = position - outer * extents[axis];
+        const auto advance = [&](int axis, index_t index) {
 #pragma unroll
             for (std::size_t i = 0; i < Operands; ++i) offsets[i] += index * strides[axis][i];
-            position = outer;
+        };
+        if (rank == 1) return advance(0, position);
+#pragma unroll 1
+        for (int axis = 0; axis + 1 < rank; ++axis) {
+            advance(axis, position % extents[axis]);
+            position /= extents[axis];
         }
+        advance(rank - 1, position);
     }
 };
 
-template <class T, int Width> struct alignas(Width > 1 ? Width * sizeof(T) : alignof(T)) pack {
+template <class T, int Width>
+struct alignas(Width > 1 ? Width * sizeof(T) : alignof(T)) pack {
     T items[Width];
 };
 
@@ -41,11 +46,13 @@ template <class T, int Width> struct alignas(Width > 1 ? Width * sizeof(T) : ali
 template <std::size_t Bytes>
 using word_t = std::conditional_t<
     Bytes == 16, uint4,
-    std::conditional_t<Bytes == 8, uint2,
-                       std::conditional_t<Bytes == 4, std::uint32_t,
-                                          std::conditional_t<Bytes == 2, std::uint16_t, std::uint8_t>>>>;
+    std::conditional_t<
+        Bytes == 8, uint2,
+        std::conditional_t<Bytes == 4, std::uint32_t,
+                           std::conditional_t<Bytes == 2, std::uint16_t, std::uint8_t>>>>;
 
-template <int Width, class T> __device__ pack<T, Width> load_pack(const T* from, index_t stride) {
+template <int Width, class T>
+__device__ pack<T, Width> load_pack(const T* from, index_t stride) {
     pack<T, Width> loaded;
     if constexpr (Width > 1) {
         if (stride != 0) {
@@ -60,7 +67,8 @@ template <int Width, class T> __device__ pack<T, Width> load_pack(const T* from,
     return loaded;
 }
 
-template <class T, int Width> __device__ void store_pack(T* to, const pack<T, Width>& items) {
+template <class T, int Width>
+__device__ void store_pack(T* to, const pack<T, Width>& items) {
     if constexpr (Width > 1) {
         word_t<sizeof items> word;
         memcpy(&word, &items, sizeof word);
@@ -70,9 +78,11 @@ template <class T, int Width> __device__ void store_pack(T* to, const pack<T, Wi
     }
 }
 
-template <class F, class Outputs, class Inputs> struct map_body;
+template <class F, class Outputs, class Inputs>
+struct map_body;
 
-template <class F, class... Out, class... In> struct map_body<F, type_list<Out...>, type_list<In...>> {
+template <class F, class... Out, class... In>
+struct map_body<F, type_list<Out...>, type_list<In...>> {
     static constexpr std::size_t outputs = sizeof...(Out);
     static constexpr std::size_t widest = std::max({sizeof(Out)..., sizeof(In)...});
     static constexpr bool packs = widest <= 16 && (std::has_single_bit(sizeof(Out)) && ...) &&
@@ -85,7 +95,7 @@ template <class F, class... Out, class... In> struct map_body<F, type_list<Out..
     template <int Width, std::size_t... O, std::size_t... I>
     __device__ static void apply(const F& f, const layout& l, index_t position,
                                  std::index_sequence<O...>, std::index_sequence<I...>) {
-        index_t offsets[outputs + sizeof...(In)];
+        index_t offsets[outputs + sizeof...(In)] = {};
         l.locate(position, offsets);
         [[maybe_unused]] const values<pack<In, Width>...> in{
             load_pack<Width>(static_cast<const In*>(l.data[outputs + I]) + offsets[outputs + I],

@@ -35,10 +35,10 @@ struct memory_source {
     void* allocate(std::size_t bytes) const {
         const device_guard guard(device);
         void* data = nullptr;
-        const cudaError_t status =
-            kind == memory::device   ? cudaMalloc(&data, bytes)
-            : kind == memory::pinned ? cudaHostAlloc(&data, bytes, cudaHostAllocPortable)
-                                     : cudaMallocManaged(&data, bytes, cudaMemAttachGlobal);
+        const cudaError_t status = kind == memory::device ? cudaMalloc(&data, bytes)
+                                   : kind == memory::pinned
+                                       ? cudaHostAlloc(&data, bytes, cudaHostAllocPortable)
+                                       : cudaMallocManaged(&data, bytes, cudaMemAttachGlobal);
         if (status != cudaErrorMemoryAllocation) check("allocate", status);
         return succeeded(status) ? data : nullptr;
     }
@@ -46,7 +46,8 @@ struct memory_source {
     void free(void* data, std::size_t, const ticket& last_use) const noexcept {
         const device_guard guard(device);
         if (last_use.owner) last_use.owner->drain();
-        for (const auto& done : last_use.guests_done) succeeded(cudaEventSynchronize(done->native()));
+        for (const auto& done : last_use.guests_done)
+            succeeded(cudaEventSynchronize(done->native()));
         succeeded(kind == memory::pinned ? cudaFreeHost(data) : cudaFree(data));
     }
 };

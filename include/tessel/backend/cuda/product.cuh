@@ -19,16 +19,24 @@ region region_of(const matrix<T>& m, index_t batches, index_t rows, index_t colu
 }
 
 /// Tensor Core kernels want each row to start on 16 bytes.
-template <class T> index_t padded(index_t length) { return round_up(length, 16 / sizeof(T)); }
+template <class T>
+index_t padded(index_t length) {
+    return round_up(length, 16 / sizeof(T));
+}
 
 /// Packed weights are stored by columns, which makes k contiguous in both factors.
-template <class T> matrix<T> packed_matrix(T* data, index_t k) { return {data, 1, padded<T>(k), 0}; }
+template <class T>
+matrix<T> packed_matrix(T* data, index_t k) {
+    return {data, 1, padded<T>(k), 0};
+}
 
-template <class T> index_t packed_size(const queue&, index_t k, index_t n) {
+template <class T>
+index_t packed_size(const queue&, index_t k, index_t n) {
     return padded<T>(k) * n;
 }
 
-template <class T> void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
+template <class T>
+void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
     copy_elements<T>(q, {region_of(packed_matrix(packed, k), 1, k, n), region_of(b, 1, k, n)});
 }
 
@@ -52,14 +60,15 @@ std::optional<blas_layout> blas_layout_of(const matrix<T>& m, index_t batches, i
 }
 
 /// Row-major scratch matrices from the pool.
-template <class T> struct scratch_matrix : matrix<T> {
+template <class T>
+struct scratch_matrix : matrix<T> {
     std::shared_ptr<allocation> memory;
 
     scratch_matrix() = default;
     scratch_matrix(queue& q, index_t batches, index_t rows, index_t columns)
         : memory(q.allocate(batches * rows * padded<T>(columns) * sizeof(T))) {
-        matrix<T>::operator=(
-            {static_cast<T*>(memory->data), padded<T>(columns), 1, rows * padded<T>(columns)});
+        matrix<T>::operator=
+            ({static_cast<T*>(memory->data), padded<T>(columns), 1, rows * padded<T>(columns)});
     }
 };
 
@@ -70,8 +79,10 @@ struct blas_factor {
     std::shared_ptr<allocation> copy;
 
     template <class As, class T>
-    static blas_factor of(queue& q, matrix<const T> m, index_t batches, index_t rows, index_t columns) {
-        if (const auto layout = blas_layout_of(m, batches, rows, columns); layout && std::same_as<As, T>) {
+    static blas_factor of(queue& q, matrix<const T> m, index_t batches, index_t rows,
+                          index_t columns) {
+        if (const auto layout = blas_layout_of(m, batches, rows, columns);
+            layout && std::same_as<As, T>) {
             return {m.data, *layout, nullptr};
         }
         const index_t distinct = m.batch_stride == 0 ? 1 : batches;
@@ -88,11 +99,13 @@ struct blas_factor {
 };
 
 /// The factors of one product, ready to be multiplied into any output.
-template <class In> class blas_product {
-  public:
+template <class In>
+class blas_product {
+public:
     blas_product(queue& q, const factors<In>& p, bool tf32) : shape_(p), alpha_(p.alpha) {
         if (std::max({p.batches, p.m, padded<In>(p.n), padded<In>(p.k)}) > INT_MAX) {
-            fail("product", "cuBLAS takes extents below 2^31, not ", dims{p.batches, p.m, p.k, p.n});
+            fail("product", "cuBLAS takes extents below 2^31, not ",
+                 dims{p.batches, p.m, p.k, p.n});
         }
         if constexpr (std::same_as<In, bfloat16>) {
             if (q.context().major_version < 8) { // no bfloat16 arithmetic
@@ -112,7 +125,12 @@ template <class In> class blas_product {
         // Row-major c = a b is column-major c' = b' a'.
         blas_call result{{type_, data_type<Out>, compute_, epilogue, shape_.batches, shape_.n,
                           shape_.m, shape_.k, b_.layout, a_.layout, *d},
-                         b_.data, a_.data, c.data, bias, alpha_, beta};
+                         b_.data,
+                         a_.data,
+                         c.data,
+                         bias,
+                         alpha_,
+                         beta};
         if (!d->transposed) return result;
         if (bias != nullptr) return std::nullopt; // it would run along the wrong axis
         blas_shape& s = result.shape;
@@ -123,8 +141,9 @@ template <class In> class blas_product {
         return result;
     }
 
-  private:
-    template <class As> void prepare(queue& q, const factors<In>& p, bool tf32) {
+private:
+    template <class As>
+    void prepare(queue& q, const factors<In>& p, bool tf32) {
         a_ = blas_factor::of<As>(q, p.a, p.batches, p.m, p.k);
         b_ = blas_factor::of<As>(q, p.b_is_packed ? packed_matrix(p.b.data, p.k) : p.b, p.batches,
                                  p.k, p.n);
@@ -160,7 +179,8 @@ std::optional<cublasLtEpilogue_t> fused_epilogue(const product<In, Out, Bias>& p
     return std::nullopt;
 }
 
-template <class T, class Activation> struct add_and_activate {
+template <class T, class Activation>
+struct add_and_activate {
     T weight;
     Activation activation;
 
@@ -207,7 +227,8 @@ void multiply(queue& q, const product<In, Out, Bias>& p, const Activation& activ
     }
     scratch_matrix<T> sums;
     if constexpr (std::same_as<Out, T>) {
-        if (p.beta == 0 && blas_layout_of(p.c, p.batches, p.m, p.n)) static_cast<matrix<T>&>(sums) = p.c;
+        if (p.beta == 0 && blas_layout_of(p.c, p.batches, p.m, p.n))
+            static_cast<matrix<T>&>(sums) = p.c;
     }
     if (sums.data == nullptr) sums = scratch_matrix<T>(q, p.batches, p.m, p.n);
     const blas_call plain = *prepared.call(sums, 0, CUBLASLT_EPILOGUE_DEFAULT, nullptr);

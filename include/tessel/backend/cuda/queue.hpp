@@ -4,7 +4,9 @@
 #include <tessel/backend/cuda/device.hpp>
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -20,7 +22,7 @@ struct graph {
 };
 
 class queue : public queue_base {
-  public:
+public:
     using event_type = event;
     using graph_type = graph;
     using native_type = cudaStream_t;
@@ -45,6 +47,7 @@ class queue : public queue_base {
 
     int device() const { return context_.info.index; }
     device_context& context() const { return context_; }
+    std::size_t memory_bytes() const { return context_.info.memory_bytes; }
     cudaStream_t native() const { return stream_; }
     device_guard activate() const { return device_guard(device()); }
 
@@ -56,19 +59,10 @@ class queue : public queue_base {
     lazy_slot blas;
 
     std::shared_ptr<allocation> allocate(std::size_t bytes, memory kind = memory::device) {
-        auto record = std::make_shared<leased>();
-        record->home = &pool(kind);
-        record->block = record->home->acquire(bytes, [this](const memory_source::ticket& last_use) {
+        if (auto block = recycled(bytes, kind)) return block;
+        return lease(bytes, kind, [this](const memory_source::ticket& last_use) {
             return last_use.owner == timeline_ || last_use.owner->closed();
         });
-        record->data = record->block.mapped().data;
-        record->kind = kind;
-        record->device = device();
-        record->ticket().owner = timeline_;
-        for (const auto& done : record->ticket().guests_done) wait(done);
-        record->ticket().guests_done.clear();
-        keep_for_graph(*record);
-        return record;
     }
 
     /// Whether this stream's kernels can touch `block`.
@@ -103,6 +97,19 @@ class queue : public queue_base {
     void synchronize() const {
         const device_guard guard(device());
         check("synchronize", cudaStreamSynchronize(stream_));
+        if (index_fault* const noted = fault_) noted->throw_if_raised();
+    }
+
+    /// Where kernels note a bad index. It is pinned, so that a wait can read it without a copy.
+    index_fault& fault() {
+        std::call_once(fault_made_, [this] {
+            // The host writes it now, so it takes no block that queued work may still use.
+            fault_memory_ = lease(sizeof(index_fault), memory::pinned, [](const auto& last_use) {
+                return last_use.owner->closed() && last_use.guests_done.empty();
+            });
+            fault_ = new (fault_memory_->data) index_fault;
+        });
+        return *fault_;
     }
 
     std::shared_ptr<event> record(bool timed) const {
@@ -147,20 +154,40 @@ class queue : public queue_base {
         check("replay", cudaGraphLaunch(recorded.executable.get(), stream_));
     }
 
-  private:
+private:
     struct destroy {
         void operator()(cudaStream_t handle) const { succeeded(cudaStreamDestroy(handle)); }
     };
+
+    template <class Usable>
+    std::shared_ptr<allocation> lease(std::size_t bytes, memory kind, Usable usable) {
+        auto record = std::make_shared<leased>();
+        record->home = &pool(kind);
+        record->block = record->home->acquire(bytes, usable);
+        record->data = record->block.mapped().data;
+        record->kind = kind;
+        record->device = device();
+        record->ticket().owner = timeline_;
+        for (const auto& done : record->ticket().guests_done) wait(done);
+        record->ticket().guests_done.clear();
+        record->bytes = bytes;
+        keep_new_for_graph(*record);
+        return record;
+    }
 
     device_context& context_;
     cudaStream_t stream_ = nullptr;
     std::unique_ptr<CUstream_st, destroy> owned_;
     std::shared_ptr<timeline> timeline_;
     std::vector<std::shared_ptr<event>> waits_after_capture_;
+    std::once_flag fault_made_;
+    std::shared_ptr<allocation> fault_memory_;
+    std::atomic<index_fault*> fault_{nullptr};
 };
 
 } // namespace tessel::detail::gpu
 
-template <> struct tessel::detail::backend_queue<tessel::cuda> {
+template <>
+struct tessel::detail::backend_queue<tessel::cuda> {
     using type = gpu::queue;
 };

@@ -11,7 +11,8 @@ namespace tessel::detail::gpu::inline TESSEL_BUILD {
 inline constexpr int row_block_threads = 256;
 
 /// `value` from the lane whose number differs by the bits of `distance`.
-template <class T> __device__ T exchange_lanes(unsigned members, T value, int distance) {
+template <class T>
+__device__ T exchange_lanes(unsigned members, T value, int distance) {
     unsigned words[(sizeof(T) + 3) / 4] = {};
     memcpy(words, &value, sizeof value);
 #pragma unroll
@@ -21,15 +22,17 @@ template <class T> __device__ T exchange_lanes(unsigned members, T value, int di
 }
 
 class row_team {
-  public:
+public:
     __device__ row_team(index_t columns, int size)
         : columns_(columns), size_(size), member_(threadIdx.x & (size - 1)) {}
 
-    template <class Body> __device__ void each(const Body& body) const {
+    template <class Body>
+    __device__ void each(const Body& body) const {
         for (index_t column = member_; column < columns_; column += size_) body(column);
     }
 
-    template <class Body> __device__ void once(const Body& body) const {
+    template <class Body>
+    __device__ void once(const Body& body) const {
         if (member_ == 0) body();
     }
 
@@ -54,8 +57,9 @@ class row_team {
         return size_ > warp_size ? across_warps(total, op) : total;
     }
 
-  private:
-    template <class T, class Op> __device__ static T across_warps(T total, const Op& op) {
+private:
+    template <class T, class Op>
+    __device__ static T across_warps(T total, const Op& op) {
         constexpr int warps = row_block_threads / warp_size;
         __shared__ alignas(T) unsigned char storage[warps * sizeof(T)];
         T* const of_warp = reinterpret_cast<T*>(storage);
@@ -84,7 +88,8 @@ __global__ void __launch_bounds__(row_block_threads)
 }
 
 /// Calls `f(team, row)` for each row.
-template <class F> void for_each_row(queue& q, index_t rows, index_t columns, const F& f) {
+template <class F>
+void for_each_row(queue& q, index_t rows, index_t columns, const F& f) {
     const auto lanes = static_cast<unsigned>(std::clamp<index_t>(columns, 1, warp_size));
     const unsigned team_size = columns >= 1024 ? row_block_threads : std::bit_ceil(lanes);
     launch_kernel(q, rows_kernel<F>, grid_size(q, ceil_div(rows, row_block_threads / team_size)),

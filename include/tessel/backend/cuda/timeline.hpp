@@ -10,7 +10,7 @@
 namespace tessel::detail::gpu {
 
 class event {
-  public:
+public:
     event(int device, cudaStream_t stream, bool timed) {
         const device_guard guard(device);
         cudaEvent_t created = nullptr;
@@ -34,7 +34,7 @@ class event {
         return milliseconds * 1e-3;
     }
 
-  private:
+private:
     struct destroy {
         void operator()(cudaEvent_t handle) const { succeeded(cudaEventDestroy(handle)); }
     };
@@ -44,7 +44,7 @@ class event {
 /// What memory remembers of a stream that used it. It may outlive the stream, and any thread may
 /// call it.
 class timeline {
-  public:
+public:
     timeline(int device, cudaStream_t stream) : device_(device), stream_(stream) {}
 
     /// An event after all the work so far, or null if the stream has finished for good.
@@ -69,7 +69,8 @@ class timeline {
     void drain() noexcept {
         const std::lock_guard lock(mutex_);
         if (closed_) return;
-        succeeded(frozen_ ? cudaEventSynchronize(frozen_->native()) : cudaStreamSynchronize(stream_));
+        succeeded(frozen_ ? cudaEventSynchronize(frozen_->native())
+                          : cudaStreamSynchronize(stream_));
     }
 
     void close() noexcept {
@@ -80,7 +81,7 @@ class timeline {
 
     bool closed() const { return closed_; }
 
-  private:
+private:
     int device_;
     cudaStream_t stream_;
     std::mutex mutex_;

@@ -10,13 +10,14 @@
 
 namespace tessel {
 
+inline constexpr int max_block_threads = 1024;
+
 struct device_info {
     int index = 0;
     std::string name;
     std::string architecture; ///< such as "sm_90" or "avx2"
     std::size_t memory_bytes = 0;
-    int processors = 0; ///< multiprocessors, or CPU threads
-    int max_block_threads = 0;
+    int processors = 0;               ///< multiprocessors, or CPU threads
     std::size_t max_shared_bytes = 0; ///< for one block
 };
 

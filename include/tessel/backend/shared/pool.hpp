@@ -13,8 +13,9 @@ namespace tessel::detail {
 
 /// `Source` gives `allocate` (null on failure), `free`, `can_free`, `name`, and the `ticket` that
 /// says which work a released block still waits for.
-template <class Source> class pool {
-  public:
+template <class Source>
+class pool {
+public:
     struct block {
         void* data = nullptr;
         std::size_t used = 0;
@@ -26,7 +27,8 @@ template <class Source> class pool {
     explicit pool(Source source = {}) : source_(std::move(source)) {}
 
     /// A block of at least `bytes`: an idle one whose ticket is `usable`, or a new one.
-    template <class Usable> lease acquire(std::size_t bytes, Usable usable) {
+    template <class Usable>
+    lease acquire(std::size_t bytes, Usable usable) {
         bytes = (bytes + granule - 1) / granule * granule;
         const std::lock_guard lock(mutex_);
         auto fit = idle_.lower_bound(bytes);
@@ -66,7 +68,7 @@ template <class Source> class pool {
         if (statistics_.reserved > bytes) free_idle();
     }
 
-  private:
+private:
     static constexpr std::size_t granule = 256;
     static constexpr std::size_t idle_allowance = std::size_t{256} << 20;
 
@@ -82,7 +84,8 @@ template <class Source> class pool {
         if (data == nullptr) {
             fail<out_of_memory>(
                 source_.name(), "out of memory for ", bytes, " bytes, with ", statistics_.used,
-                " in use", within_limit(bytes) ? "" : concat(" and a limit of ", statistics_.limit));
+                " in use",
+                within_limit(bytes) ? "" : concat(" and a limit of ", statistics_.limit));
         }
         fresh.mapped().data = data;
         statistics_.reserved += bytes;
@@ -115,8 +118,9 @@ template <class Source> class pool {
 
 /// Pools are never destroyed, as global tensors may outlive any other static object. This gives
 /// back what they cache when the module unloads.
-template <class Owner> class immortal {
-  public:
+template <class Owner>
+class immortal {
+public:
     immortal() = default;
     immortal(const immortal&) = delete;
     immortal& operator=(const immortal&) = delete;
@@ -128,7 +132,7 @@ template <class Owner> class immortal {
         return owner;
     }
 
-  private:
+private:
     static Owner& instance() {
         static auto* const owner = new Owner;
         return *owner;

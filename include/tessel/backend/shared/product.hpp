@@ -15,7 +15,8 @@ struct product_options {
 namespace detail {
 
 /// A batch of matrices. Strides are in elements.
-template <class T> struct matrix {
+template <class T>
+struct matrix {
     T* data = nullptr;
     index_t row_stride = 0;
     index_t column_stride = 0;
@@ -34,7 +35,8 @@ struct product_shape {
 };
 
 /// alpha a b, with a as [m, k] and b as [k, n].
-template <class In> struct factors : product_shape {
+template <class In>
+struct factors : product_shape {
     matrix<const In> a;
     matrix<const In> b;
     bool b_is_packed = false; // then only b.data counts, in the back end's own layout
@@ -42,7 +44,8 @@ template <class In> struct factors : product_shape {
 };
 
 /// c = activation(alpha a b + beta c + bias). With beta 0, c is not read.
-template <class In, class Out, class Bias> struct product : factors<In> {
+template <class In, class Out, class Bias>
+struct product : factors<In> {
     matrix<Out> c;
     double beta = 0;
     matrix<const Bias> bias; // one row; `Bias` is void if there is none

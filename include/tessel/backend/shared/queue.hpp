@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/backend/shared/device.hpp>
+#include <tessel/backend/shared/index_guard.hpp>
 #include <tessel/core/error.hpp>
 
 #include <memory>
@@ -14,20 +15,23 @@ namespace tessel::detail {
 struct allocation : std::enable_shared_from_this<allocation> {
     void* data = nullptr;
     memory kind = memory::device;
+    std::size_t bytes = 0;
 };
 
 using allocations = std::vector<std::shared_ptr<allocation>>;
 
-/// Is told of each op on a stream.
+/// Is told of each op and each named range on a stream.
 class observer {
-  public:
+public:
     virtual ~observer() = default;
     virtual void begin(const char* name, index_t bytes, index_t transferred) = 0;
     virtual void end() noexcept = 0;
+    virtual void begin_range(const char* name) = 0;
+    virtual void end_range() noexcept = 0;
 };
 
 class queue_base {
-  public:
+public:
     queue_base() = default;
     queue_base(const queue_base&) = delete;
     queue_base& operator=(const queue_base&) = delete;
@@ -42,7 +46,7 @@ class queue_base {
                                 "call it outside capture");
     }
 
-  protected:
+protected:
     ~queue_base() = default;
 
     /// Makes the graph being captured, if any, an owner of `memory`.
@@ -54,24 +58,46 @@ class queue_base {
         kept_.push_back(memory.shared_from_this());
     }
 
+    /// The same for a block allocated during the capture, whose contents no replay depends on.
+    void keep_new_for_graph(allocation& memory) {
+        if (!capturing_) return;
+        kept_.push_back(memory.shared_from_this());
+        made_.push_back(kept_.size() - 1);
+    }
+
+    /// A block that was allocated and dropped within this capture, so that a graph's temporaries
+    /// take no more memory than the calls would.
+    std::shared_ptr<allocation> recycled(std::size_t bytes, memory kind) const {
+        for (const std::size_t index : made_) {
+            const auto& block = kept_[index];
+            if (block.use_count() == 1 && block->kind == kind && block->bytes == bytes)
+                return block;
+        }
+        return nullptr;
+    }
+
     void start_keeping() { capturing_ = true; }
 
     allocations stop_keeping() {
         capturing_ = false;
+        made_.clear();
         return std::exchange(kept_, {});
     }
 
-  private:
+private:
     bool capturing_ = false;
     allocations kept_;
+    std::vector<std::size_t> made_; // indices into `kept_`
 };
 
-template <class Backend> struct backend_queue {
+template <class Backend>
+struct backend_queue {
     static_assert(sizeof(Backend) == 0, "to use ts::cuda, link tessel::cuda, or define "
                                         "TESSEL_BACKEND_CUDA or TESSEL_WITH_CUDA");
 };
 
 /// A back end's queue. Its kernels are free functions that take it first, found through it.
-template <class Backend> using queue_t = typename backend_queue<Backend>::type;
+template <class Backend>
+using queue_t = typename backend_queue<Backend>::type;
 
 } // namespace tessel::detail

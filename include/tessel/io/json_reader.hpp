@@ -13,14 +13,16 @@
 namespace tessel::detail {
 
 class json_reader {
-  public:
+public:
     static constexpr int max_depth = 64;
 
     /// Failures are `io_error`s that name `source`.
-    json_reader(std::string_view text, std::string source) : text_(text), source_(std::move(source)) {}
+    json_reader(std::string_view text, std::string source)
+        : text_(text), source_(std::move(source)) {}
 
     /// Calls `member(key)`, which must read the value, for each member of an object.
-    template <class Member> void object(const Member& member) {
+    template <class Member>
+    void object(const Member& member) {
         sequence('{', '}', [&] {
             const std::string key = string();
             expect(':');
@@ -28,7 +30,10 @@ class json_reader {
         });
     }
 
-    template <class Element> void list(const Element& element) { sequence('[', ']', element); }
+    template <class Element>
+    void list(const Element& element) {
+        sequence('[', ']', element);
+    }
 
     std::string string() {
         expect('"');
@@ -70,9 +75,10 @@ class json_reader {
         if (position_ != text_.size()) refuse("text after the end");
     }
 
-  private:
+private:
     [[noreturn]] void refuse(const std::string& what) const {
-        fail<io_error>(source_, "the header is not valid: ", what, " at byte ", position_, " of it");
+        fail<io_error>(source_, "the header is not valid: ", what, " at byte ", position_,
+                       " of it");
     }
 
     const char* here() const { return text_.data() + position_; }
@@ -100,7 +106,8 @@ class json_reader {
         if (!word({&c, 1})) refuse(concat("expected '", std::string(1, c), "'"));
     }
 
-    template <class Item> void sequence(char open, char close, const Item& item) {
+    template <class Item>
+    void sequence(char open, char close, const Item& item) {
         expect(open);
         if (++depth_ > max_depth) refuse(concat("nesting deeper than ", max_depth));
         if (peek() != close) {
@@ -126,13 +133,15 @@ class json_reader {
         const int following = code < 0x80 ? 0 : (code < 0x800 ? 1 : (code < 0x10000 ? 2 : 3));
         constexpr std::uint32_t lead[] = {0x00, 0xc0, 0xe0, 0xf0};
         to += static_cast<char>(lead[following] | code >> (6 * following));
-        for (int i = following - 1; i >= 0; --i) to += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
+        for (int i = following - 1; i >= 0; --i)
+            to += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
     }
 
     std::uint32_t four_hex_digits() {
         const char digits[] = {take(), take(), take(), take()};
         std::uint32_t code = 0;
-        if (std::from_chars(digits, digits + 4, code, 16).ptr != digits + 4) refuse("a bad \\u escape");
+        if (std::from_chars(digits, digits + 4, code, 16).ptr != digits + 4)
+            refuse("a bad \\u escape");
         return code;
     }
 
@@ -141,18 +150,5 @@ class json_reader {
     std::size_t position_ = 0;
     int depth_ = 0;
 };
-
-inline std::string json_quoted(std::string_view text) {
-    std::string result = "\"";
-    for (const char c : text) {
-        if (static_cast<unsigned char>(c) < 0x20) {
-            result += {'\\', 'u', '0', '0', "01"[c >> 4], "0123456789abcdef"[c & 15]};
-        } else {
-            if (c == '"' || c == '\\') result += '\\';
-            result += c;
-        }
-    }
-    return result + '"';
-}
 
 } // namespace tessel::detail

@@ -1,0 +1,9 @@
+# Hidden cases that need a simulator: for its trace, or for a device with little memory.
+
+foreach(group cuda)
+    tessel_add_test(${group}/trace BACKEND cuda SIMULATOR_ONLY COMMAND test_${group}_cuda "[trace]"
+        ENVIRONMENT "GPUSIM_TRACE=${CMAKE_CURRENT_BINARY_DIR}/${group}.trace")
+endforeach()
+
+tessel_add_test(runtime/small-device BACKEND cuda SIMULATOR_ONLY
+    COMMAND test_runtime_cuda "[small-device]" ENVIRONMENT GPUSIM_MEMORY_MB=4)

@@ -1,0 +1,87 @@
+#include "support/operand.hpp"
+
+#include <map>
+
+TEST_CASE("the generator is Philox4x32-10, on every back end") {
+    // The known answers published with Random123.
+    const auto pi = ts::detail::philox({{0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344}},
+                                       0xa4093822, 0x299f31d0);
+    CHECK(std::vector(pi.word, pi.word + 4) ==
+          std::vector<std::uint32_t>{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1});
+    const ts::stream s;
+    ts::buffer<std::uint32_t> first(s, 4);
+    ts::random_bits(s, first, {});
+    CHECK(ts::download(s, first) ==
+          std::vector<std::uint32_t>{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});
+}
+
+TEST_CASE("a tensor's random element i is the key's number i, in any layout") {
+    const ts::stream s;
+    dice d(101);
+    for (int round = 0; round < 12; ++round) {
+        const ts::random_key key{0x123456789abcULL * round, 77};
+        const ts::dims shape{d.between(0, 5), d.between(1, 300)};
+        const operand<std::uint32_t, 2> bits(s, d, shape);
+        const operand<float, 2> uniform(s, d, shape);
+        const operand<float, 2> normal(s, d, shape);
+        const operand<int, 1> order(s, d, {shape[1]});
+        run(s, mode_of(round), [&] {
+            ts::random_bits(s, bits.view, key);
+            ts::random_uniform(s, uniform.view, key);
+            ts::random_normal(s, normal.view, key);
+            ts::random_permutation(s, order.view, key);
+        });
+        const auto on_host = [](index_t count, auto number) {
+            std::vector<double> values(count);
+            for (index_t i = 0; i < count; ++i) values[i] = static_cast<double>(number(i));
+            return values;
+        };
+        check_close(bits.result(), on_host(shape.count(), [&](index_t i) { return key.bits(i); }));
+        check_close(uniform.result(),
+                    on_host(shape.count(), [&](index_t i) { return key.uniform(i); }));
+        check_close(normal.result(),
+                    on_host(shape.count(), [&](index_t i) { return key.normal(i); }), {4e-6});
+        std::vector<double> permutation = order.result();
+        check_close(permutation,
+                    on_host(shape[1], [&](index_t i) { return key.permuted(i, shape[1]); }));
+        std::sort(permutation.begin(), permutation.end());
+        check_close(permutation, on_host(shape[1], [](index_t i) { return i; }));
+    }
+}
+
+TEST_CASE("random numbers follow their distributions") {
+    const ts::stream s;
+    constexpr int count = 40'000;
+    // Kolmogorov-Smirnov: a true sample is this far off once in a thousand seeds.
+    const auto check_follows = [&](std::vector<double> sample, auto cdf) {
+        std::sort(sample.begin(), sample.end());
+        double worst = 0;
+        for (int i = 0; i < count; ++i)
+            worst = std::max(worst, std::abs(cdf(sample[i]) - (i + 0.5) / count));
+        CHECK(worst < 1.95 / std::sqrt(count));
+    };
+    ts::buffer<float> x(s, count);
+    ts::random_uniform(s, x, {1}, -2, 6);
+    check_follows(fetch(s, x), [](double v) { return (v + 2) / 8; });
+    ts::random_normal(s, x, {2}, 3, 0.5);
+    check_follows(fetch(s, x), [](double v) { return 0.5 * std::erfc((3 - v) * std::sqrt(2)); });
+
+    ts::buffer<ts::bfloat16> coarse(s, 2000);
+    ts::random_uniform(s, coarse, {3});
+    const std::vector<double> rounded = fetch(s, coarse);
+    CHECK(*std::max_element(rounded.begin(), rounded.end()) == 1 - 0x1p-8);
+    check_refused([&] { ts::random_uniform(s, x, {}, 1, 1); }, {"[1, 1)"});
+    check_refused([&] { ts::random_normal(s, x, {}, 0, -1); }, {"-1"});
+}
+
+TEST_CASE("each order of four things is equally likely") {
+    std::map<std::vector<index_t>, int> seen;
+    for (std::uint64_t sequence = 0; sequence < 4800; ++sequence) {
+        const ts::random_key key{5, sequence};
+        ++seen[{key.permuted(0, 4), key.permuted(1, 4), key.permuted(2, 4)}];
+    }
+    REQUIRE(seen.size() == 24);
+    double chi_squared = 0;
+    for (const auto& [order, times] : seen) chi_squared += (times - 200.0) * (times - 200.0) / 200;
+    CHECK(chi_squared < 49.7); // the 0.1% point for 23 degrees of freedom
+}
