@@ -82,6 +82,17 @@ if(TARGET peer::openmp AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)
     add_loop_peer(avx512 -march=skylake-avx512 -mprefer-vector-width=512)
 endif()
 
+# Thrust's OpenMP back end needs only its headers, which come with the CUDA toolkit.
+find_path(thrust_dir thrust/sort.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS /usr/local/cuda/include
+    PATH_SUFFIXES cccl NO_CACHE)
+if(TARGET peer_openmp AND thrust_dir)
+    target_include_directories(peer_openmp SYSTEM PRIVATE "${thrust_dir}")
+    target_compile_definitions(peer_openmp PRIVATE
+        BENCH_WITH_THRUST THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_OMP)
+else()
+    message(NOTICE "tessel: benchmarks without Thrust: it or OpenMP was not found")
+endif()
+
 if(TARGET peer_eigen AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # GCC 12 warns, wrongly, about its own AVX-512 intrinsics once Eigen has inlined them.
     target_compile_options(peer_eigen PRIVATE -Wno-maybe-uninitialized -Wno-uninitialized)
