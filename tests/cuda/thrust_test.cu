@@ -27,6 +27,9 @@ TEST_CASE("Thrust runs on our tensors, stream and pool, without waiting") {
 }
 
 TEST_CASE("Thrust is refused a stream of another GPU than the current one") {
-    if (ts::devices().size() < 2) return WARN("skipped: this needs two GPUs");
+    if (ts::devices().size() < 2) {
+        WARN("skipped: this needs two GPUs");
+        return;
+    }
     check_refused([] { ts::thrust_policy(ts::stream(1)); }, {"GPU 1", "cudaSetDevice"});
 }
