@@ -21,6 +21,13 @@ public:
 
     explicit thrust_allocator(const basic_stream<cuda>& s) : stream_(s) {}
 
+    // Thrust copies allocators in functions that it also declares for the device.
+    TESSEL_FORWARDS_CALL
+    TESSEL_HD thrust_allocator(const thrust_allocator& other)
+        : stream_(other.stream_), loans_(other.loans_) {}
+    TESSEL_FORWARDS_CALL
+    TESSEL_HD ~thrust_allocator() {}
+
     char* allocate(std::size_t bytes) {
         loans_->push_back(queue_of(stream_).allocate(bytes > 0 ? bytes : 1));
         return static_cast<char*>(loans_->back()->data);
