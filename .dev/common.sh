@@ -35,6 +35,8 @@ build() { cmake --build "$root/build/$1" --parallel "$jobs" "${@:2}" >&2; }
 
 builds_cuda() { grep -q '^TESSEL_BACKENDS:.*cuda' "$root/build/$1/CMakeCache.txt"; }
 
+data_folder() { sed -n 's/^TESSEL_DEFAULT_DATA:PATH=//p' "$root/build/$1/CMakeCache.txt"; }
+
 has_gpu() {
     builds_cuda "$1" || return 1
     build "$1" --target gpu_probe || fail "the program that looks for a GPU did not build"

@@ -78,7 +78,7 @@ if(TESSEL_BUILD_EXAMPLES)
         PATHS /usr "${TESSEL_DEPS}/usr" NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH
         DOC "The folder of the four Fashion-MNIST files")
     if(NOT TESSEL_DEFAULT_DATA)
-        set(TESSEL_DEFAULT_DATA "${TESSEL_DEPS}/fashion-mnist")
+        set(TESSEL_DEFAULT_DATA "${TESSEL_DEPS}/fashion-mnist" CACHE PATH "Fashion-MNIST" FORCE)
         if(TESSEL_DOWNLOAD)
             tessel_download_data()
         endif()

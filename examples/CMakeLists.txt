@@ -8,7 +8,9 @@ list(REMOVE_ITEM examples common)
 add_library(example_support INTERFACE)
 target_include_directories(example_support INTERFACE .)
 target_include_directories(example_support SYSTEM INTERFACE "${TESSEL_STB_INCLUDE}")
-target_compile_definitions(example_support INTERFACE TESSEL_DEFAULT_DATA="${TESSEL_DEFAULT_DATA}")
+target_compile_definitions(example_support INTERFACE
+    TESSEL_DEFAULT_DATA="${TESSEL_DEFAULT_DATA}"
+    TESSEL_DEFAULT_MODEL="${PROJECT_SOURCE_DIR}/tests/data/fashion-mlp.safetensors")
 target_link_libraries(example_support INTERFACE tessel::zlib)
 
 foreach(example IN LISTS examples)

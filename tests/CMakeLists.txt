@@ -19,7 +19,9 @@ foreach(backend IN LISTS TESSEL_BACKENDS)
     set(main test_main_${backend})
     add_library(${main} OBJECT support/main.cpp)
     target_include_directories(${main} PUBLIC .)
-    target_compile_definitions(${main} PUBLIC TESSEL_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+    target_compile_definitions(${main} PUBLIC
+        TESSEL_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
+        TESSEL_DEFAULT_DATA="${TESSEL_DEFAULT_DATA}")
     target_link_libraries(${main} PUBLIC
         catch_session tessel::${backend} tessel::zlib tessel_warnings)
 endforeach()
@@ -59,16 +61,16 @@ endfunction()
 
 function(add_cpu_runs group)
     foreach(isa IN LISTS instruction_sets)
-        tessel_add_test(${group}/${isa} BACKEND cpu COMMAND test_${group}_cpu "~[large]"
+        tessel_add_test(${group}/${isa} BACKEND cpu COMMAND test_${group}_cpu "~[large]~[.]"
             ENVIRONMENT TESSEL_CPU_ISA=${isa})
     endforeach()
 endfunction()
 
 function(add_cuda_runs group tags)
-    tessel_add_test(${group}/default BACKEND cuda COMMAND test_${group}_cuda "~[large]")
+    tessel_add_test(${group}/default BACKEND cuda COMMAND test_${group}_cuda "~[large]~[.]")
 
     set(simulated BACKEND cuda SIMULATOR_ONLY COMMAND test_${group}_cuda)
-    tessel_add_test(${group}/eager-reversed ${simulated} "~[large]"
+    tessel_add_test(${group}/eager-reversed ${simulated} "~[large]~[.]"
         ENVIRONMENT GPUSIM_SCHEDULE=eager GPUSIM_WARP_ORDER=reverse GPUSIM_BLOCK_ORDER=reverse)
     if(product IN_LIST tags)
         list(APPEND simulated "[product]~[large]")

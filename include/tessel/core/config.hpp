@@ -22,8 +22,13 @@
 #endif
 
 // Code is vectorised for the processor only once it is inlined into a kernel's entry point.
-#define TESSEL_INLINE TESSEL_HD __attribute__((always_inline)) inline
+// Clang's `flatten` reaches only one call deep. GCC's reaches all, but may stop at `always_inline`.
+#if defined(__clang__) || defined(__CUDA_ARCH__)
 #define TESSEL_HOST_INLINE __attribute__((always_inline)) inline
+#else
+#define TESSEL_HOST_INLINE inline
+#endif
+#define TESSEL_INLINE TESSEL_HD TESSEL_HOST_INLINE
 
 // Kernels and ops live in an inline namespace named after the build, so that the linker never
 // swaps in the copy from a file compiled with other flags. Types stay outside, to cross files.

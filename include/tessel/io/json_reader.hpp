@@ -58,6 +58,21 @@ public:
         return value;
     }
 
+    double number() {
+        peek();
+        double value = 0;
+        const auto [end, problem] = std::from_chars(here(), text_.data() + text_.size(), value);
+        if (problem != std::errc{}) refuse("expected a number");
+        position_ += end - here();
+        return value;
+    }
+
+    bool boolean() {
+        const bool value = word("true");
+        if (!value && !word("false")) refuse("expected true or false");
+        return value;
+    }
+
     bool null() { return word("null"); }
 
     void skip_value() {
@@ -77,8 +92,7 @@ public:
 
 private:
     [[noreturn]] void refuse(const std::string& what) const {
-        fail<io_error>(source_, "the header is not valid: ", what, " at byte ", position_,
-                       " of it");
+        fail<io_error>(source_, "invalid JSON: ", what, " at its byte ", position_);
     }
 
     const char* here() const { return text_.data() + position_; }

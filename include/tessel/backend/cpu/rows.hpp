@@ -5,11 +5,16 @@
 #include <tessel/backend/cpu/simd.hpp>
 #include <tessel/backend/shared/lanes.hpp>
 
+#include <algorithm>
+
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
 class row_team {
 public:
     explicit row_team(index_t columns) : columns_(columns) {}
+
+    /// The same team on the row's first `columns` only.
+    row_team first(index_t columns) const { return row_team(std::min(columns, columns_)); }
 
     template <class Body>
     TESSEL_HOST_INLINE void each(const Body& body) const {

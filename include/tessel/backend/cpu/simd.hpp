@@ -1,7 +1,7 @@
 // Compiles a kernel once for each instruction set, with no compiler flag, and picks one at run
 // time.
 //
-// A kernel is a struct with an always-inlined `template <class Isa> static void run(...)`.
+// A kernel is a struct with an inline `template <class Isa> static void run(...)`.
 // `Isa::entry` inlines it, and all that it calls, into a function built for that set. Vectors are
 // passed by reference, as by value their ABI would depend on the set.
 #pragma once

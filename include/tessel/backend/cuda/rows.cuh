@@ -26,6 +26,11 @@ public:
     __device__ row_team(index_t columns, int size)
         : columns_(columns), size_(size), member_(threadIdx.x & (size - 1)) {}
 
+    /// The same team on the row's first `columns` only.
+    __device__ row_team first(index_t columns) const {
+        return {columns < columns_ ? columns : columns_, size_};
+    }
+
     template <class Body>
     __device__ void each(const Body& body) const {
         for (index_t column = member_; column < columns_; column += size_) body(column);

@@ -86,9 +86,15 @@ public:
     TESSEL_FORWARDS_CALL
     template <class Op, class Term>
     TESSEL_INLINE auto reduce(const Op& op, const Term& term) const {
-        per_thread<decltype(term(0))> terms;
-        locally([&](int t) { terms[t] = term(t); });
-        return inclusive_scan(terms, op);
+#ifdef __CUDA_ARCH__
+        auto mine = term(static_cast<int>(threadIdx.x));
+        decltype(mine) unused;
+        return scan(mine, unused, op);
+#else
+        auto total = term(0);
+        for (int t = 1; t < threads_; ++t) total = op(total, term(t));
+        return total;
+#endif
     }
 
     /// Replaces each thread's value by the combination of those up to it, and gives that of all.

@@ -1,0 +1,88 @@
+// Writing a file so that its path holds either the old contents or the new, whatever happens.
+#pragma once
+
+#include <tessel/io/file.hpp>
+
+#include <cstdio>
+#include <filesystem>
+#include <random>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#ifdef _WIN32
+#include <io.h>
+#else
+#include <fcntl.h>
+#include <unistd.h>
+#endif
+
+namespace tessel::detail {
+
+/// Writes beside the target, and takes its place in `commit`. Until then nothing is lost.
+class atomic_file {
+public:
+    explicit atomic_file(const std::filesystem::path& path) : name_(path.string()) {
+        std::error_code problem;
+        target_ =
+            std::filesystem::weakly_canonical(std::filesystem::absolute(path, problem), problem);
+        if (problem) refuse(problem.message());
+        const auto found = std::filesystem::status(target_, problem);
+        if (exists(found) && !is_regular_file(found)) refuse("it is not a regular file");
+        draft_ = target_;
+        draft_ += concat(".", std::random_device{}(), ".partial");
+        file_ = std::fopen(draft_.string().c_str(), "wbx");
+        if (file_ == nullptr) refuse(last_system_error());
+        if (exists(found)) std::filesystem::permissions(draft_, found.permissions(), problem);
+    }
+
+    atomic_file(const atomic_file&) = delete;
+    atomic_file& operator=(const atomic_file&) = delete;
+
+    ~atomic_file() {
+        if (file_ != nullptr) std::fclose(file_);
+        std::error_code ignored;
+        std::filesystem::remove(draft_, ignored);
+    }
+
+    void write(const void* data, std::size_t bytes) {
+        if (bytes > 0 && std::fwrite(data, 1, bytes, file_) != bytes) refuse(last_system_error());
+    }
+
+    void write(std::string_view text) { write(text.data(), text.size()); }
+
+    void commit() {
+        if (std::fflush(file_) != 0 || !reaches_disk()) refuse(last_system_error());
+        if (std::fclose(std::exchange(file_, nullptr)) != 0) refuse(last_system_error());
+        std::error_code problem;
+        std::filesystem::rename(draft_, target_, problem);
+        if (problem) refuse(problem.message());
+#ifndef _WIN32
+        // The new name lasts through a power cut only once the folder is on disk too.
+        if (const int folder = open(target_.parent_path().c_str(), O_RDONLY); folder >= 0) {
+            fsync(folder);
+            close(folder);
+        }
+#endif
+    }
+
+private:
+    bool reaches_disk() const {
+#ifdef _WIN32
+        return _commit(_fileno(file_)) == 0;
+#else
+        return fsync(fileno(file_)) == 0;
+#endif
+    }
+
+    [[noreturn]] void refuse(const std::string& why) const {
+        fail<io_error>(name_, "cannot be written: ", why);
+    }
+
+    std::string name_;
+    std::filesystem::path target_;
+    std::filesystem::path draft_;
+    std::FILE* file_ = nullptr;
+};
+
+} // namespace tessel::detail

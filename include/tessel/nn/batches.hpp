@@ -1,0 +1,236 @@
+// Shuffled mini-batches. Samples come in one endless order, epoch after epoch, each epoch a new
+// permutation. It is a function of the seed and the position, and the same for both classes here.
+#pragma once
+
+#include <tessel/nn/layer.hpp>
+#include <tessel/runtime/for_each.hpp>
+
+#include <algorithm>
+#include <array>
+
+namespace tessel::nn {
+
+struct batch_order {
+    std::uint64_t seed = 0;
+    bool shuffle = true;
+};
+
+/// Inputs [count, in] in the compute type, and their targets.
+template <class T, class Target, int TargetRank, class Backend>
+struct batch {
+    tensor<T, 2, Backend> inputs;
+    tensor<Target, TargetRank, Backend> targets;
+};
+
+} // namespace tessel::nn
+
+namespace tessel::detail {
+
+/// Where a source stands: in the sequence of samples, and among the seeds.
+struct batch_cursor {
+    index_t position;
+    std::uint64_t seed;
+};
+
+/// Copies the samples from the cursor on into a batch, a row at a time.
+template <class T, class In, class Target, class Transform>
+struct gather_samples {
+    row_pointers<T> inputs;
+    row_pointers<Target> targets;
+    row_pointers<const In> all_inputs;
+    row_pointers<const Target> all_targets;
+    index_t samples, input_width, target_width;
+    const batch_cursor* cursor;
+    bool shuffle;
+    Transform transform;
+
+    TESSEL_FORWARDS_CALL
+    template <class Team>
+    TESSEL_INLINE void operator()(const Team& team, index_t row) const {
+        const index_t position = cursor->position + row;
+        const random_key epoch{cursor->seed, static_cast<std::uint64_t>(position / samples)};
+        const index_t sample =
+            shuffle ? epoch.permuted(position % samples, samples) : position % samples;
+        T* const to = inputs[row];
+        const In* const from = all_inputs[sample];
+        team.first(input_width).each([&](index_t j) {
+            put(to[j], transform(compute_t<In>(from[j])));
+        });
+        team.first(target_width).each([&](index_t j) { targets[row][j] = all_targets[sample][j]; });
+    }
+};
+
+struct advance_cursor {
+    index_t count;
+
+    TESSEL_INLINE batch_cursor operator()(batch_cursor c) const {
+        return {c.position + count, c.seed};
+    }
+};
+
+/// A vector as one column, or a matrix as it is. Its rows must be contiguous.
+template <class T, int Rank, class Backend>
+nn::rows<T, Backend> sample_rows(const tensor_view<T, Rank, Backend>& x) {
+    static_assert(Rank == 1 || Rank == 2,
+                  "samples are the elements of a vector or the rows of a matrix");
+    const auto matrix = reshape(x, {x.extent(0), Rank == 1 ? 1 : x.extent(-1)});
+    if (matrix.extent(1) > 1 && matrix.stride(1) != 1) {
+        fail("batches", "each sample must be contiguous, but the strides are ", x.strides(),
+             "; clone the data");
+    }
+    return matrix;
+}
+
+} // namespace tessel::detail
+
+namespace tessel::nn {
+
+/// Batches from data that is on the device. The position is there too, so `next` can be captured,
+/// and each replay takes new samples. It shares the ownership of tensors that it is given.
+template <class In, class Target, int TargetRank, class Backend = default_backend>
+class batches {
+public:
+    /// `targets` has an element or a row for each row of `inputs`.
+    template <viewable Inputs, viewable Targets>
+    batches(const basic_stream<Backend>& s, const Inputs& inputs, const Targets& targets,
+            batch_order order = {})
+        : stream_(s), inputs_(detail::sample_rows(detail::read_only(inputs))),
+          targets_(detail::sample_rows(detail::read_only(targets))), shuffle_(order.shuffle),
+          cursor_(upload(s, std::array{detail::batch_cursor{0, order.seed}})) {
+        if (inputs_.extent(0) == 0 || inputs_.extent(0) != targets_.extent(0)) {
+            detail::fail("batches", "the inputs ", inputs.shape(), " and the targets ",
+                         targets.shape(), " must hold the same samples, and at least one");
+        }
+    }
+
+    /// The samples in an epoch.
+    index_t size() const { return inputs_.extent(0); }
+
+    /// Waits, and gives the number of samples taken so far, over all epochs.
+    index_t position() const { return item(stream_, cursor_).position; }
+
+    /// The next `count` samples, with `transform` applied to each input element. Past an epoch's
+    /// end they come from the next, so for PyTorch's short last batch ask for what is left.
+    template <class T = float, class Transform = identity>
+    batch<T, Target, TargetRank, Backend> next(index_t count, const Transform& transform = {}) {
+        auto taken = make_batch<T>(stream_, count);
+        peek(taken.inputs.view(), taken.targets.view(), transform);
+        skip(count);
+        return taken;
+    }
+
+    /// Fills contiguous views with the next samples, without moving on.
+    template <class T, class Transform>
+    void peek(const tensor_view<T, 2, Backend>& inputs,
+              const tensor_view<Target, TargetRank, Backend>& targets,
+              const Transform& transform) const {
+        detail::require_kernels<Backend, Transform>();
+        const index_t in = inputs_.extent(1);
+        const index_t out = targets_.extent(1);
+        const detail::op_scope scope(stream_, "batch", inputs, targets, cursor_.view());
+        keep_alive(stream_, inputs_, targets_);
+        for_each_row(
+            scope.queue(), inputs.extent(0), std::max(in, out),
+            detail::gather_samples<T, In, Target, Transform>{{inputs.data(), in},
+                                                             {targets.data(), out},
+                                                             {inputs_.data(), inputs_.stride(0)},
+                                                             {targets_.data(), targets_.stride(0)},
+                                                             size(),
+                                                             in,
+                                                             out,
+                                                             cursor_.data(),
+                                                             shuffle_,
+                                                             transform});
+    }
+
+    void skip(index_t count) { map(stream_, cursor_, detail::advance_cursor{count}, cursor_); }
+
+    /// Room for `count` samples.
+    template <class T, class On>
+    batch<T, Target, TargetRank, On> make_batch(const basic_stream<On>& s, index_t count,
+                                                memory kind = memory::device) const {
+        if (count < 1) detail::fail("batches", "a batch cannot have ", count, " samples");
+        dims<TargetRank> target_shape;
+        target_shape[TargetRank - 1] = targets_.extent(1);
+        target_shape[0] = count;
+        return {{s, {count, inputs_.extent(1)}, kind}, {s, target_shape, kind}};
+    }
+
+    /// This source's part of a checkpoint.
+    state_list state() {
+        const auto field = [this]<class Field>(Field* address) {
+            return tensor_view<Field, 0, Backend>(address, {}, {}, cursor_.view().owner());
+        };
+        return {state_of(stream_, "batches.position", field(&cursor_.data()->position)),
+                state_of(stream_, "batches.seed", field(&cursor_.data()->seed))};
+    }
+
+private:
+    basic_stream<Backend> stream_;
+    rows<const In, Backend> inputs_;
+    rows<const Target, Backend> targets_;
+    bool shuffle_;
+    buffer<detail::batch_cursor, Backend> cursor_;
+};
+
+template <class Backend, viewable Inputs, viewable Targets>
+batches(const basic_stream<Backend>&, const Inputs&, const Targets&, batch_order = {})
+    -> batches<value_t<const Inputs>, value_t<const Targets>, rank_v<const Targets>, Backend>;
+
+/// Batches from data that stays on the host, which must outlive this. Each is gathered into pinned
+/// memory and uploaded on a stream of its own while the device still works on those before it.
+template <class In, class Target, int TargetRank, class Backend = default_backend>
+class host_batches {
+public:
+    template <viewable Inputs, viewable Targets>
+    host_batches(const basic_stream<Backend>& s, const Inputs& inputs, const Targets& targets,
+                 batch_order order = {})
+        : stream_(s), uploads_(s.device()), source_(basic_stream<cpu>(), inputs, targets, order) {}
+
+    index_t size() const { return source_.size(); }
+    index_t position() const { return source_.position(); }
+    state_list state() { return source_.state(); }
+
+    /// As `batches::next`. It uses the host, so it cannot be captured.
+    template <class T = float, class Transform = identity>
+    batch<T, Target, TargetRank, Backend> next(index_t count, const Transform& transform = {}) {
+        queue_of(stream_).refuse_in_capture("host_batches");
+        auto taken = source_.template make_batch<T>(stream_, count);
+        slot& mine = slots_[turn_++ % slots_.size()];
+        mine.consumed.synchronize(); // the host runs at most this many batches ahead
+        if (mine.pinned.inputs.extent(0) < count) {
+            mine = {source_.template make_batch<In>(uploads_, count, memory::pinned),
+                    source_.template make_batch<In>(uploads_, count),
+                    {}};
+        }
+        const auto part = [count](auto&& whole) { return slice(whole.view(), 0, 0, count); };
+        source_.peek(part(mine.pinned.inputs.host()), part(mine.pinned.targets.host()), identity{});
+        copy(uploads_, part(mine.arrived.inputs), part(mine.pinned.inputs));
+        copy(uploads_, part(mine.arrived.targets), part(mine.pinned.targets));
+        stream_.wait(uploads_);
+        map(stream_, taken.inputs, transform, part(mine.arrived.inputs));
+        copy(stream_, taken.targets, part(mine.arrived.targets));
+        mine.consumed = stream_.record();
+        source_.skip(count);
+        return taken;
+    }
+
+private:
+    struct slot {
+        batch<In, Target, TargetRank, Backend> pinned;
+        batch<In, Target, TargetRank, Backend> arrived;
+        basic_event<Backend> consumed;
+    };
+
+    basic_stream<Backend> stream_;
+    basic_stream<Backend> uploads_;
+    batches<In, Target, TargetRank, cpu> source_;
+    std::array<slot, 3> slots_;
+    std::size_t turn_ = 0;
+};
+
+template <class Backend, viewable Inputs, viewable Targets>
+host_batches(const basic_stream<Backend>&, const Inputs&, const Targets&, batch_order = {})
+    -> host_batches<value_t<const Inputs>, value_t<const Targets>, rank_v<const Targets>, Backend>;
+
+} // namespace tessel::nn

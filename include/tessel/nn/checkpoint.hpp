@@ -1,0 +1,54 @@
+// Checkpoints: all that training needs to go on with the same bits, on either back end.
+#pragma once
+
+#include <tessel/io/state.hpp>
+
+#include <filesystem>
+#include <string>
+
+namespace tessel::detail {
+
+inline constexpr const char* checkpoint_key = "tessel.checkpoint";
+inline constexpr const char* checkpoint_version = "1";
+
+inline state_list part_state(const state_entry& entry) { return {entry}; }
+template <class Part>
+requires requires(Part& part) { part.state(); }
+state_list part_state(Part& part) { return part.state(); }
+
+template <class... Parts>
+state_list joined_state(Parts&... parts) {
+    state_list all;
+    (append_state(all, "", part_state(parts)), ...);
+    return all;
+}
+
+} // namespace tessel::detail
+
+namespace tessel::nn {
+
+/// Writes the state of `parts` as one safetensors file, atomically. A part is a model, an
+/// optimizer, a source of batches, anything else with `state()`, or one entry from `state_of`.
+template <class... Parts>
+void save_checkpoint(const std::filesystem::path& path, Parts&&... parts) {
+    save_state(path, detail::joined_state(parts...),
+               {{detail::checkpoint_key, detail::checkpoint_version}});
+}
+
+/// Restores parts that were built as the saved ones were. Nothing changes unless all the keys fit.
+template <class... Parts>
+void load_checkpoint(const std::filesystem::path& path, Parts&&... parts) {
+    const safetensors_file file(path);
+    const auto version = file.metadata().find(detail::checkpoint_key);
+    if (version == file.metadata().end()) {
+        detail::fail<io_error>(
+            file.path(), "this is not a checkpoint; weights alone load with a model's load()");
+    }
+    if (version->second != detail::checkpoint_version) {
+        detail::fail<io_error>(file.path(), "the checkpoint has format version ", version->second,
+                               ", and this release reads version ", detail::checkpoint_version);
+    }
+    load_state(file, detail::joined_state(parts...));
+}
+
+} // namespace tessel::nn

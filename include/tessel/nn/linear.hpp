@@ -1,0 +1,203 @@
+// The linear layer, with its optional low-rank adapter, and the activation layer that fuses with
+// it.
+#pragma once
+
+#include <tessel/nn/layer.hpp>
+#include <tessel/ops/dense_backward.hpp>
+
+#include <cmath>
+#include <optional>
+
+namespace tessel::nn {
+
+struct linear_options {
+    bool bias = true;
+    bool tf32 = false; ///< as in `product_options`
+};
+
+/// y = x weight' + bias, with the weight as [out, in] and PyTorch's initialisation.
+template <class T, class Backend = default_backend>
+class linear final : public layer<T, Backend> {
+    using weights = parameter<T, Backend>;
+    using input = rows<const T, Backend>;
+    using result = forward_result<T, Backend>;
+
+public:
+    /// LoRA: the layer acts as if its weight were weight + scale b a.
+    struct adapter {
+        weights a; ///< [rank, in]
+        weights b; ///< [out, rank]
+        double scale;
+    };
+
+    linear(const basic_stream<Backend>& s, random_key key, index_t in, index_t out,
+           const linear_options& options = {})
+        : parts_{{s, {out, in}}, std::nullopt, std::nullopt, options.tf32} {
+        if (in < 1 || out < 1)
+            detail::fail("linear", "the widths must be positive, not ", in, " and ", out);
+        const double bound = 1 / std::sqrt(static_cast<double>(in));
+        parts_.weight.fill_uniform(key, bound);
+        if (options.bias)
+            parts_.bias.emplace(s, std::vector{out})
+                .fill_uniform({key.seed, key.sequence + 1}, bound);
+    }
+
+    const weights& weight() const { return parts_.weight; }
+    const std::optional<weights>& bias() const { return parts_.bias; }
+    std::optional<adapter>& lora() { return parts_.lora; }
+
+    result forward(const pass<Backend>& p, const input& x) const override {
+        return forward(p, x, identity{});
+    }
+
+    /// This layer and then `activation`.
+    template <class Activation>
+    result forward(const pass<Backend>& p, const input& x, const Activation& activation) const {
+        const auto& s = p.stream;
+        if (x.extent(1) != weight().shape()[1]) {
+            detail::fail("linear", "the layer takes ", weight().shape()[1],
+                         " values, but its input is ", x.shape());
+        }
+        // Backward needs the activation's argument, except where the result tells as much.
+        constexpr bool result_tells =
+            std::same_as<Activation, identity> || std::same_as<Activation, relu>;
+        const rows<T, Backend> y(s, {x.extent(0), weight().shape()[0]});
+        rows<T, Backend> z = y;
+        rows<T, Backend> low_rank;
+        if (!parts_.lora && (result_tells || !p.training)) {
+            affine(s, y, x, activation);
+        } else {
+            if (p.training && !result_tells) z = {s, y.shape()};
+            affine(s, z, x, identity{});
+            if (parts_.lora) low_rank = add_adapter(s, z, x);
+            if constexpr (!std::same_as<Activation, identity>) map(s, y, activation, z);
+        }
+        if (!p.training) return {y};
+        return {y, [parts = parts_, p, x, z, low_rank, activation](const input& dy) {
+                    return parts.backward(p, parts.through(p.stream, activation, dy, z), x,
+                                          low_rank);
+                }};
+    }
+
+    const linear* as_linear() const override { return this; }
+
+    void describe(inventory<T, Backend>& all, const std::string& prefix) override {
+        all.linears.emplace_back(prefix, this);
+        all.add(prefix + "weight", parts_.weight);
+        if (parts_.bias) all.add(prefix + "bias", *parts_.bias);
+        if (!parts_.lora) return;
+        all.add(prefix + "lora_A.weight", parts_.lora->a);
+        all.add(prefix + "lora_B.weight", parts_.lora->b);
+    }
+
+    /// One of a parameter's flat tensors, as [in, out].
+    template <class View>
+    static auto as_factor(const weights& w, const View& flat) {
+        return transpose(reshape(flat, {w.shape()[0], w.shape()[1]}));
+    }
+
+private:
+    /// Handles to the parameters, which a backward pass copies, so that it can outlive the layer.
+    struct parts {
+        weights weight;
+        std::optional<weights> bias;
+        std::optional<adapter> lora;
+        bool tf32;
+
+        /// The gradient before the activation, and on the way the bias's.
+        template <class Activation>
+        input through(const basic_stream<Backend>& s, const Activation& activation, const input& dy,
+                      const input& z) const {
+            const bool bias_trains = bias && bias->trainable();
+            if constexpr (std::same_as<Activation, identity>) {
+                if (bias_trains) dense_bias_gradient(s, bias->gradient(), dy, gradient::accumulate);
+                return dy;
+            } else {
+                const rows<T, Backend> dz(s, dy.shape());
+                if (bias_trains) {
+                    activation_backward(s, dz, bias->gradient(), dy, z, activation,
+                                        gradient::accumulate);
+                } else {
+                    activation_backward(s, dz, dy, z, activation);
+                }
+                return dz;
+            }
+        }
+
+        input backward(const pass<Backend>& p, const input& dz, const input& x,
+                       const input& low_rank) const {
+            const auto& s = p.stream;
+            const auto learn = [&](const weights& w, const input& upstream, const input& from) {
+                if (!w.trainable()) return;
+                dense_weight_gradient(s, as_factor(w, w.gradient()), upstream, from,
+                                      gradient::accumulate, {.tf32 = tf32});
+            };
+            const auto pass_back = [&](const rows<T, Backend>& to, const input& from,
+                                       const weights& w, double alpha, double beta) {
+                matmul(s, to, from, transpose(as_factor(w, w.value())), {alpha, beta, tf32});
+            };
+            learn(weight, dz, x);
+            const rows<T, Backend> dx(s, p.needs_input_gradient ? x.shape() : dims<2>{});
+            if (p.needs_input_gradient) pass_back(dx, dz, weight, 1, 0);
+            if (lora) {
+                const rows<T, Backend> d_low_rank(s, low_rank.shape());
+                learn(lora->b, dz, low_rank);
+                pass_back(d_low_rank, dz, lora->b, lora->scale, 0);
+                learn(lora->a, d_low_rank, x);
+                if (p.needs_input_gradient) pass_back(dx, d_low_rank, lora->a, 1, 1);
+            }
+            return dx;
+        }
+    };
+
+    template <class Activation>
+    void affine(const basic_stream<Backend>& s, const rows<T, Backend>& y, const input& x,
+                const Activation& activation) const {
+        const auto w = as_factor(weight(), weight().value());
+        if (parts_.bias)
+            return dense(s, y, x, w, parts_.bias->value(), activation, {.tf32 = parts_.tf32});
+        dense(s, y, x, w, activation, {.tf32 = parts_.tf32});
+    }
+
+    /// Adds the adapter's share to z, and gives scale x a'.
+    rows<T, Backend> add_adapter(const basic_stream<Backend>& s, const rows<T, Backend>& z,
+                                 const input& x) const {
+        const auto& [a, b, scale] = parts_.lora.value();
+        rows<T, Backend> low_rank(s, {x.extent(0), a.shape()[0]});
+        matmul(s, low_rank, x, as_factor(a, a.value()), {.alpha = scale, .tf32 = parts_.tf32});
+        matmul(s, z, low_rank, as_factor(b, b.value()), {.beta = 1, .tf32 = parts_.tf32});
+        return low_rank;
+    }
+
+    parts parts_;
+};
+
+/// Applies a functor that also has a `slope`, such as `relu`.
+template <class Activation, class T, class Backend = default_backend>
+class activation final : public layer<T, Backend> {
+    using input = rows<const T, Backend>;
+    using result = forward_result<T, Backend>;
+
+public:
+    explicit activation(Activation function = {}) : function_(function) {}
+
+    result forward(const pass<Backend>& p, const input& x) const override {
+        const rows<T, Backend> y(p.stream, x.shape());
+        map(p.stream, y, function_, x);
+        return {y, [s = p.stream, x, function = function_](const input& dy) {
+                    const rows<T, Backend> dx(s, x.shape());
+                    activation_backward(s, dx, dy, x, function);
+                    return input(dx);
+                }};
+    }
+
+    std::optional<result> fused_after(const linear<T, Backend>& before, const pass<Backend>& p,
+                                      const input& x) const override {
+        return before.forward(p, x, function_);
+    }
+
+private:
+    Activation function_;
+};
+
+} // namespace tessel::nn

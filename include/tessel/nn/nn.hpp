@@ -1,0 +1,8 @@
+// Everything for building, training and storing models.
+#pragma once
+
+#include <tessel/nn/backward.hpp>
+#include <tessel/nn/batches.hpp>
+#include <tessel/nn/checkpoint.hpp>
+#include <tessel/nn/lora.hpp>
+#include <tessel/ops/softmax_backward.hpp>

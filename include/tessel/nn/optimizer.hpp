@@ -1,0 +1,181 @@
+// Optimizers.
+#pragma once
+
+#include <tessel/nn/optimizer_kernels.hpp>
+#include <tessel/nn/sequential.hpp>
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+namespace tessel::nn {
+
+struct optimizer_options {
+    /// Scales the gradients down together if their norm is above this. With 0, never.
+    double max_norm = 0;
+    nn::schedule schedule = {};
+    /// By default, the loss is scaled for half and for no other type.
+    std::optional<loss_scaling> scaling = std::nullopt;
+};
+
+/// Applies `Rule`, one of `sgd`, `adam` and `adamw`, to the parameters that are trainable when it
+/// is made. A step neither waits nor allocates, and replays of it in a graph advance as calls
+/// would.
+template <class T, class Rule, class Backend = default_backend>
+class optimizer {
+    using device_state = detail::optimizer_state<Rule>;
+    static constexpr index_t moment_count = std::size(Rule::moments);
+
+public:
+    optimizer(const sequential<T, Backend>& model, const Rule& rule,
+              const optimizer_options& options = {})
+        : optimizer(model.stream(), model.parameters(), rule, options) {}
+
+    optimizer(const basic_stream<Backend>& s, const parameter_list<T, Backend>& parameters,
+              const Rule& rule, const optimizer_options& options = {})
+        : stream_(s), rule_(rule), options_(options) {
+        if (std::same_as<T, half> && !options_.scaling) options_.scaling = loss_scaling{};
+        check_settings();
+        std::vector<detail::parameter_chunk<T>> chunks;
+        for (const auto& p : parameters) {
+            if (p.trainable()) track(p, chunks);
+        }
+        if (chunks.empty()) detail::fail("optimizer", "no parameter is trainable");
+        chunks_ = upload(s, chunks);
+        squares_ = {s, options_.max_norm > 0 || options_.scaling ? chunks_.size() : 0};
+        device_state first{};
+        first.learning_rate = rule.learning_rate;
+        first.loss_scale = options_.scaling ? options_.scaling->initial : 1;
+        state_ = upload(s, std::span(&first, 1));
+    }
+
+    /// Unscales and clips the gradients, updates the weights, and zeroes the gradients.
+    void step() {
+        using namespace detail;
+        const op_scope scope(stream_, "optimizer", chunks_.view(), squares_.view(), state_.view());
+        for (const tracked& t : tracked_) {
+            if (!t.weights.trainable() || t.weights.gradient().data() != t.gradient.data()) {
+                fail("optimizer", t.weights.name,
+                     " was frozen after the optimizer was made; make a new one");
+            }
+            keep_alive(stream_, t.weights.master(), t.weights.value(), t.gradient, t.moments);
+        }
+        if (!squares_.empty()) {
+            for_each_row(
+                scope.queue(), chunks_.size(), update_chunk,
+                sum_gradient_squares<T>{squares_.data(), chunks_.data(), loss_scale().data()});
+        }
+        for_each_row(scope.queue(), 1, squares_.size(),
+                     plan_step<Rule>{state_.data(), squares_.data(), rule_, options_.schedule,
+                                     static_cast<float>(options_.max_norm),
+                                     options_.scaling.has_value(),
+                                     options_.scaling.value_or(loss_scaling{})});
+        for_each_row(scope.queue(), chunks_.size(), update_chunk,
+                     update_weights<T, Rule>{chunks_.data(), state_.data()});
+    }
+
+    /// Replaces the rule's learning rate, for graphs too. The schedule still multiplies it.
+    void set_learning_rate(double rate) {
+        detail::check_range("the learning rate", rate, 0, detail::infinity<double>);
+        fill(stream_, field<double>(offsetof(device_state, learning_rate)), rate);
+    }
+
+    // These stay on the device; read them with `item`.
+
+    /// The steps taken, without those that were skipped.
+    tensor_view<const index_t, 0, Backend> steps() const {
+        return field<index_t>(offsetof(device_state, steps));
+    }
+    /// What gradients must be multiplied by: `loss_options::gradient_scale`. 1 without loss
+    /// scaling.
+    tensor_view<const float, 0, Backend> loss_scale() const {
+        return field<float>(offsetof(device_state, loss_scale));
+    }
+    /// The last step's norm before clipping, if clipping or loss scaling is on.
+    tensor_view<const float, 0, Backend> gradient_norm() const {
+        return field<float>(offsetof(device_state, gradient_norm));
+    }
+
+    /// The optimizer's part of a checkpoint. Take it between steps: gradients are not in it.
+    state_list state() const {
+        state_list entries{
+            state_of(stream_, "optimizer.step", field<index_t>(offsetof(device_state, steps))),
+            state_of(stream_, "optimizer.learning_rate",
+                     field<double>(offsetof(device_state, learning_rate)))};
+        if (options_.scaling) {
+            entries.push_back(state_of(stream_, "optimizer.loss_scale",
+                                       field<float>(offsetof(device_state, loss_scale))));
+            entries.push_back(state_of(stream_, "optimizer.good_steps",
+                                       field<index_t>(offsetof(device_state, good_steps))));
+        }
+        for (const tracked& t : tracked_) {
+            for (index_t i = 0; i < moment_count; ++i) {
+                entries.push_back(state_of(
+                    stream_, detail::concat("optimizer.", t.weights.name, ".", Rule::moments[i]),
+                    at(t.moments, 0, i), t.weights.shape()));
+            }
+        }
+        return entries;
+    }
+
+private:
+    struct tracked {
+        named_parameter<T, Backend> weights;
+        rows<float, Backend> gradient;
+        rows<float, Backend> moments;
+    };
+
+    void check_settings() const {
+        using detail::check_range;
+        constexpr double unbounded = detail::infinity<double>;
+        rule_.check();
+        check_range("the learning rate", rule_.learning_rate, 0, unbounded);
+        check_range("the weight decay", rule_.weight_decay, 0, unbounded);
+        check_range("max_norm", options_.max_norm, 0, unbounded);
+        const auto [warmup, total, final_share] = options_.schedule;
+        if (warmup < 0 || (total != 0 && total < warmup)) {
+            detail::fail("optimizer", "a schedule of ", total, " steps cannot warm up for ",
+                         warmup);
+        }
+        check_range("the schedule's final share", final_share, 0, unbounded);
+        if (!options_.scaling) return;
+        check_range("the initial loss scale", options_.scaling->initial, 1e-30, unbounded);
+        check_range("the loss scale's growth", options_.scaling->growth, 1, unbounded);
+        check_range("the loss scale's backoff", options_.scaling->backoff, 1e-30, 1);
+    }
+
+    void track(const named_parameter<T, Backend>& p,
+               std::vector<detail::parameter_chunk<T>>& chunks) {
+        for (const tracked& t : tracked_) {
+            if (t.weights.master().data() == p.master().data()) return; // shared by two layers
+        }
+        const index_t size = p.size();
+        const tracked& t = tracked_.emplace_back(
+            tracked{p, reshape(p.gradient(), {1, size}), {stream_, {moment_count, size}}});
+        zero(stream_, t.moments);
+        for (index_t first = 0; first < size; first += detail::update_chunk) {
+            float* const moment = t.moments.data() + first;
+            chunks.push_back({p.master().data() + first,
+                              p.compute_copy().data() + first,
+                              t.gradient.data() + first,
+                              {moment, moment + (moment_count - 1) * size},
+                              std::min(detail::update_chunk, size - first)});
+        }
+    }
+
+    template <class Field>
+    tensor_view<Field, 0, Backend> field(std::size_t offset) const {
+        auto* const bytes = reinterpret_cast<std::byte*>(const_cast<device_state*>(state_.data()));
+        return {reinterpret_cast<Field*>(bytes + offset), {}, {}, state_.view().owner()};
+    }
+
+    basic_stream<Backend> stream_;
+    Rule rule_;
+    optimizer_options options_;
+    std::vector<tracked> tracked_;
+    buffer<detail::parameter_chunk<T>, Backend> chunks_;
+    buffer<float, Backend> squares_;
+    buffer<device_state, Backend> state_;
+};
+
+} // namespace tessel::nn

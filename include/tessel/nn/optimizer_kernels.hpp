@@ -1,0 +1,111 @@
+// The three kernels of an optimizer's step. All that changes from step to step is on the device.
+#pragma once
+
+#include <tessel/core/operators.hpp>
+#include <tessel/nn/update_rules.hpp>
+
+namespace tessel::detail {
+
+inline constexpr index_t update_chunk = 4096;
+
+/// Up to `update_chunk` elements of one parameter. A list of these makes all parameters one launch.
+template <class T>
+struct parameter_chunk {
+    float* master;
+    T* compute_copy;
+    float* gradient;
+    float* moments[2];
+    index_t length;
+};
+
+template <class Rule>
+struct optimizer_state {
+    index_t steps;
+    index_t good_steps; // since the loss scale last changed
+    double learning_rate;
+    float loss_scale;
+    float gradient_norm;
+    // From `plan_step` to `update_weights`:
+    bool skipped;
+    float gradient_factor;
+    decltype(Rule{}.at(1, 1)) update;
+};
+
+template <class T>
+struct sum_gradient_squares {
+    float* squares;
+    const parameter_chunk<T>* chunks;
+    const float* loss_scale;
+
+    template <class Team>
+    TESSEL_INLINE void operator()(const Team& team, index_t index) const {
+        const float* const gradient = chunks[index].gradient;
+        const float unscale = 1 / *loss_scale;
+        const float total = team.first(chunks[index].length).reduce(0.0F, plus{}, [=](index_t j) {
+            const float g = gradient[j] * unscale;
+            return g * g;
+        });
+        team.once([&] { squares[index] = total; });
+    }
+};
+
+template <class Rule>
+struct plan_step {
+    optimizer_state<Rule>* state;
+    const float* squares; // the row has none of them if the norm is not needed
+    Rule rule;
+    nn::schedule schedule;
+    float max_norm;
+    bool scales_loss;
+    nn::loss_scaling scaling;
+
+    template <class Team>
+    TESSEL_INLINE void operator()(const Team& team, index_t) const {
+        const double total =
+            team.reduce(0.0, plus{}, [this](index_t j) { return double{squares[j]}; });
+        team.once([&] { plan(*state, static_cast<float>(sqrt(total))); });
+    }
+
+private:
+    TESSEL_INLINE void plan(optimizer_state<Rule>& s, float norm) const {
+        s.gradient_norm = norm;
+        s.gradient_factor =
+            (max_norm > 0 ? minimum(max_norm / (norm + 1e-6F), 1) : 1) / s.loss_scale;
+        s.skipped = scales_loss && !is_finite(norm);
+        if (s.skipped) {
+            s.loss_scale *= scaling.backoff;
+            s.good_steps = 0;
+            return;
+        }
+        s.update = rule.at(s.steps + 1, s.learning_rate * schedule(s.steps));
+        ++s.steps;
+        if (scales_loss && ++s.good_steps >= scaling.growth_interval) {
+            if (is_finite(s.loss_scale * scaling.growth)) s.loss_scale *= scaling.growth;
+            s.good_steps = 0;
+        }
+    }
+};
+
+template <class T, class Rule>
+struct update_weights {
+    const parameter_chunk<T>* chunks;
+    const optimizer_state<Rule>* state;
+
+    template <class Team>
+    TESSEL_INLINE void operator()(const Team& whole, index_t index) const {
+        const parameter_chunk<T> c = chunks[index];
+        const Team team = whole.first(c.length);
+        if (state->skipped) return team.each([=](index_t j) { c.gradient[j] = 0; });
+        const auto update = state->update;
+        const float factor = state->gradient_factor;
+        team.each([=](index_t j) {
+            const float weight =
+                update(c.master[j], c.gradient[j] * factor, c.moments[0] + j, c.moments[1] + j);
+            c.master[j] = weight;
+            if constexpr (narrow_float<T>) put(c.compute_copy[j], weight);
+            c.gradient[j] = 0;
+        });
+    }
+};
+
+} // namespace tessel::detail

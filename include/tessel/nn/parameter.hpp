@@ -1,0 +1,113 @@
+// A trainable tensor.
+#pragma once
+
+#include <tessel/io/state.hpp>
+#include <tessel/ops/cast.hpp>
+#include <tessel/ops/random.hpp>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace tessel::nn {
+
+/// Float master weights, their copy in the compute type `T`, and, once asked for, a float gradient.
+/// All are flat; `reshape` them as needed. It is a handle: copies share the tensors.
+template <class T, class Backend = default_backend>
+class parameter {
+    static_assert(std::same_as<compute_t<T>, float>, "models compute in float, half or bfloat16");
+    template <class E>
+    using flat = tensor_view<E, 1, Backend>;
+
+public:
+    /// All zeros.
+    parameter(const basic_stream<Backend>& s, std::vector<index_t> shape) {
+        detail::check_shape("parameter", shape, sizeof(float));
+        const index_t count = array_info{dtype::f32, shape}.size();
+        data_ = std::make_shared<data>(data{s,
+                                            std::move(shape),
+                                            zeros<float>(s, {count}),
+                                            zeros<T>(s, {narrow_float<T> ? count : 0}),
+                                            {},
+                                            true});
+    }
+
+    const std::vector<index_t>& shape() const { return data_->shape; }
+    index_t size() const { return data_->master.size(); }
+
+    /// What layers compute with.
+    flat<const T> value() const { return compute_copy(); }
+
+    /// The float weights. After writing them, call `refresh`.
+    flat<float> master() const { return data_->master; }
+
+    /// The master weights themselves, if `T` is float.
+    flat<T> compute_copy() const {
+        if constexpr (narrow_float<T>) {
+            return data_->narrow;
+        } else {
+            return master();
+        }
+    }
+
+    void refresh() const {
+        if constexpr (narrow_float<T>) cast(data_->stream, data_->narrow, data_->master);
+    }
+
+    void fill(float constant) const {
+        tessel::fill(data_->stream, master(), constant);
+        refresh();
+    }
+
+    /// In [-bound, bound).
+    void fill_uniform(random_key key, double bound) const {
+        random_uniform(data_->stream, master(), key, -bound, bound);
+        refresh();
+    }
+
+    /// Backward passes add to it, and an optimizer's step sets it to zero.
+    flat<float> gradient() const {
+        if (!trainable()) detail::fail("gradient", "the parameter is frozen");
+        if (data_->gradient.empty()) data_->gradient = zeros<float>(data_->stream, {size()});
+        return data_->gradient;
+    }
+
+    bool trainable() const { return data_->trainable; }
+
+    /// A frozen parameter has no gradient. Make the optimizer afterwards.
+    void set_trainable(bool trains) const {
+        data_->trainable = trains;
+        if (!trains) data_->gradient = {};
+    }
+
+    state_entry state(std::string name) const {
+        state_entry entry = state_of(data_->stream, std::move(name), master(), shape());
+        entry.set = [self = *this, set_master = entry.set](const array& from) {
+            set_master(from);
+            self.refresh();
+        };
+        return entry;
+    }
+
+private:
+    struct data {
+        basic_stream<Backend> stream;
+        std::vector<index_t> shape;
+        buffer<float, Backend> master;
+        buffer<T, Backend> narrow;
+        buffer<float, Backend> gradient;
+        bool trainable;
+    };
+
+    std::shared_ptr<data> data_;
+};
+
+template <class T, class Backend = default_backend>
+struct named_parameter : parameter<T, Backend> {
+    std::string name;
+};
+
+template <class T, class Backend = default_backend>
+using parameter_list = std::vector<named_parameter<T, Backend>>;
+
+} // namespace tessel::nn

@@ -1,0 +1,234 @@
+// Models: layers one after another.
+#pragma once
+
+#include <tessel/core/operators.hpp>
+#include <tessel/nn/dropout.hpp>
+#include <tessel/nn/embedding.hpp>
+#include <tessel/nn/linear.hpp>
+#include <tessel/nn/norm.hpp>
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+namespace tessel::nn {
+
+template <class T, class Backend>
+class residual;
+
+/// Its layers are named "0", "1" and so on, as in PyTorch's `Sequential`. It computes in `T`:
+/// float, or half or bfloat16 over float master weights. Like a tensor, it may be dropped at any
+/// time.
+template <class T = float, class Backend = default_backend>
+class sequential {
+    using input = rows<const T, Backend>;
+    using result = forward_result<T, Backend>;
+
+public:
+    /// `seed` decides the initial weights and the dropout masks.
+    explicit sequential(const basic_stream<Backend>& s, std::uint64_t seed = 0)
+        : stream_(s), keys_(std::make_shared<random_key>(random_key{seed, 0})) {}
+
+    const basic_stream<Backend>& stream() const { return stream_; }
+
+    /// A key for a new layer. The 2^40 sequences from it on are that layer's alone.
+    random_key next_key() { return {keys_->seed, keys_->sequence += std::uint64_t{1} << 40}; }
+
+    /// Appends any layer, made from `arguments`.
+    template <class Layer, class... Arguments>
+    sequential& add(Arguments&&... arguments) {
+        layers_.push_back(std::make_unique<Layer>(std::forward<Arguments>(arguments)...));
+        return *this;
+    }
+
+    sequential& linear(index_t in, index_t out, const linear_options& options = {}) {
+        return add<nn::linear<T, Backend>>(stream_, next_key(), in, out, options);
+    }
+
+    template <class Activation>
+    sequential& activation(const Activation& function) {
+        return add<nn::activation<Activation, T, Backend>>(function);
+    }
+
+    sequential& layer_norm(index_t width,
+                           double epsilon = nn::layer_norm<T, Backend>::default_epsilon) {
+        return add<nn::layer_norm<T, Backend>>(stream_, width, epsilon);
+    }
+
+    sequential& rms_norm(index_t width,
+                         double epsilon = nn::rms_norm<T, Backend>::default_epsilon) {
+        return add<nn::rms_norm<T, Backend>>(stream_, width, epsilon);
+    }
+
+    sequential& dropout(double probability = 0.5) {
+        return add<nn::dropout<T, Backend>>(stream_, next_key(), probability);
+    }
+
+    sequential& embedding(index_t count, index_t width) {
+        return add<nn::embedding<T, Backend>>(stream_, next_key(), count, width);
+    }
+
+    /// Appends x + branch(x), where `build(branch)` adds the branch's layers.
+    template <class Build>
+    sequential& residual(const Build& build) {
+        sequential branch(stream_);
+        branch.keys_ = keys_;
+        build(branch);
+        return add<nn::residual<T, Backend>>(std::move(branch));
+    }
+
+    /// The output for x, [batch, in], without dropout. Any number of threads may call it at once.
+    template <viewable X>
+    input operator()(const X& x) const {
+        return (*this)(stream_, x);
+    }
+
+    template <viewable X>
+    input operator()(const basic_stream<Backend>& s, const X& x) const {
+        return forward({s}, x).output;
+    }
+
+    /// Floats of another type are converted; integers go to a first layer that is an embedding.
+    template <viewable X>
+    result forward(const pass<Backend>& p, const X& x) const {
+        static_assert(rank_v<const X> == 2, "a model takes a matrix, with a row for each sample");
+        if constexpr (std::integral<value_t<const X>>) {
+            if (layers_.empty())
+                detail::fail("forward", "the input holds integers, but the model is empty");
+            return continue_from(1, p, layers_[0]->look_up(p, as_rows_of<index_t>(p, x)));
+        } else {
+            return continue_from(0, p, {as_rows_of<T>(p, x)});
+        }
+    }
+
+    /// Adds everything in the model to `all`.
+    void describe(inventory<T, Backend>& all, const std::string& prefix = "") const {
+        for (std::size_t i = 0; i < layers_.size(); ++i)
+            layers_[i]->describe(all, detail::concat(prefix, i, "."));
+    }
+
+    inventory<T, Backend> contents() const {
+        inventory<T, Backend> all;
+        describe(all);
+        return all;
+    }
+
+    parameter_list<T, Backend> parameters() const { return contents().parameters; }
+
+    /// The float weights, under PyTorch's names and in its layouts.
+    state_list state_dict() const {
+        state_list entries;
+        for (const auto& p : parameters()) entries.push_back(p.state(p.name));
+        return entries;
+    }
+
+    /// Writes a safetensors file for PyTorch's `load_state_dict`, atomically.
+    void save(const std::filesystem::path& path) const {
+        save_state(path, state_dict(), {{"format", "pt"}});
+    }
+
+    /// Reads one, of any floating-point type. Nothing changes unless all its keys fit.
+    void load(const std::filesystem::path& path) {
+        load_state(safetensors_file(path), state_dict());
+    }
+
+    /// The model's part of a checkpoint.
+    state_list state() const {
+        state_list entries;
+        append_state(entries, "model.", state_dict());
+        append_state(entries, "model.", contents().counters);
+        return entries;
+    }
+
+private:
+    template <class E, class X>
+    static rows<const E, Backend> as_rows_of(const pass<Backend>& p, const X& x) {
+        if constexpr (std::same_as<value_t<const X>, E>) {
+            return detail::read_only(x);
+        } else {
+            return detail::read_only(cast<E>(p.stream, x));
+        }
+    }
+
+    static bool trains(layer<T, Backend>& one) {
+        inventory<T, Backend> all;
+        one.describe(all, "");
+        return std::any_of(all.parameters.begin(), all.parameters.end(),
+                           [](const auto& p) { return p.trainable(); });
+    }
+
+    /// Runs the layers from `index` on. `step` is the result of the one before, if there is one.
+    result continue_from(std::size_t index, pass<Backend> p, result step) const {
+        std::vector<decltype(step.backward)> tape;
+        // Layers before the first that trains need no backward pass, and keep nothing for one.
+        const auto keep = [&](layer<T, Backend>& source) {
+            p.needs_input_gradient = p.training && (p.needs_input_gradient || trains(source));
+            if (p.needs_input_gradient && !step.backward)
+                detail::fail("forward", "a layer gave no backward pass");
+            if (p.needs_input_gradient) tape.push_back(std::move(step.backward));
+            step.backward = nullptr;
+        };
+        if (index > 0) keep(*layers_[index - 1]);
+        while (index < layers_.size()) {
+            layer<T, Backend>& current = *layers_[index++];
+            std::optional<result> fused;
+            if (const auto* affine = current.as_linear();
+                affine != nullptr && index < layers_.size()) {
+                fused = layers_[index]->fused_after(*affine, p, step.output);
+            }
+            if (fused) ++index;
+            step = fused ? std::move(*fused) : current.forward(p, step.output);
+            keep(current);
+        }
+        if (!p.training) return step;
+        return {step.output, [tape = std::move(tape), shape = step.output.shape()](input upstream) {
+                    if (upstream.shape() != shape) {
+                        detail::fail("backward", "the output is ", shape, ", but its gradient is ",
+                                     upstream.shape());
+                    }
+                    for (auto back = tape.rbegin(); back != tape.rend(); ++back)
+                        upstream = (*back)(upstream);
+                    return upstream;
+                }};
+    }
+
+    basic_stream<Backend> stream_;
+    std::shared_ptr<random_key> keys_;
+    std::vector<std::unique_ptr<layer<T, Backend>>> layers_;
+};
+
+/// x + branch(x). Its keys are those of a PyTorch `Sequential` subclass that does the same.
+template <class T, class Backend = default_backend>
+class residual final : public layer<T, Backend> {
+    using input = rows<const T, Backend>;
+
+public:
+    explicit residual(sequential<T, Backend> branch) : branch_(std::move(branch)) {}
+
+    forward_result<T, Backend> forward(const pass<Backend>& p, const input& x) const override {
+        auto inner = branch_.forward(p, x);
+        if (inner.output.shape() != x.shape()) {
+            detail::fail("residual", "the branch takes ", x.shape(), " to ", inner.output.shape());
+        }
+        return {sum(p.stream, x, inner.output),
+                [p, through_branch = std::move(inner.backward)](const input& dy) {
+                    const input dx = through_branch(dy);
+                    return p.needs_input_gradient ? sum(p.stream, dy, dx) : input{};
+                }};
+    }
+
+    void describe(inventory<T, Backend>& all, const std::string& prefix) override {
+        branch_.describe(all, prefix);
+    }
+
+private:
+    static input sum(const basic_stream<Backend>& s, const input& a, const input& b) {
+        const rows<T, Backend> total(s, a.shape());
+        map(s, total, plus{}, a, b);
+        return total;
+    }
+
+    sequential<T, Backend> branch_;
+};
+
+} // namespace tessel::nn

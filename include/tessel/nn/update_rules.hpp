@@ -1,0 +1,139 @@
+// How an optimizer changes one weight, and how its learning rate moves. The defaults are PyTorch's.
+#pragma once
+
+#include <tessel/core/error.hpp>
+#include <tessel/core/math.hpp>
+
+namespace tessel::detail {
+
+/// A moment that only decays would end among the subnormals, where a CPU is many times slower.
+TESSEL_INLINE float flushed(float moment, float least) {
+    return select(abs(moment) < least, 0.0F, moment);
+}
+
+inline void check_range(const char* what, double value, double low, double high) {
+    if (!(value >= low && value < high))
+        fail("optimizer", what, " is ", value, ", not in [", low, ", ", high, ")");
+}
+
+struct sgd_step {
+    float rate, momentum, decay;
+
+    TESSEL_INLINE float operator()(float weight, float gradient, float* velocity, float*) const {
+        const float next = momentum * *velocity + gradient + decay * weight;
+        *velocity = flushed(next, 1e-30F);
+        return weight - rate * next;
+    }
+};
+
+struct adam_step {
+    float mean_share, square_share; // 1 - beta1, 1 - beta2
+    float epsilon, l2, shrink;
+    float step_size, root_correction;
+
+    TESSEL_INLINE float operator()(float weight, float gradient, float* mean, float* square) const {
+        gradient += l2 * weight;
+        const float m = flushed(*mean + mean_share * (gradient - *mean), 1e-30F);
+        const float v = flushed(*square + square_share * (gradient * gradient - *square), 1e-34F);
+        *mean = m;
+        *square = v;
+        return weight * shrink - step_size * m / (root(v) * root_correction + epsilon);
+    }
+
+private:
+    /// sqrt of 0 or a normal number, which spares the CPU the special cases.
+    TESSEL_INLINE static float root(float v) {
+#ifdef __CUDA_ARCH__
+        return sqrt(v);
+#else
+        const float finite = select(v < 3e38F, v, 3e38F);
+        return finite * inverse_root(finite);
+#endif
+    }
+};
+
+} // namespace tessel::detail
+
+namespace tessel::nn {
+
+struct sgd {
+    static constexpr const char* moments[] = {"momentum_buffer"};
+
+    double learning_rate = 1e-3;
+    double momentum = 0;
+    double weight_decay = 0;
+
+    void check() const { detail::check_range("the momentum", momentum, 0, 1); }
+
+    TESSEL_INLINE detail::sgd_step at(index_t /*step*/, double rate) const {
+        return {static_cast<float>(rate), static_cast<float>(momentum),
+                static_cast<float>(weight_decay)};
+    }
+};
+
+/// Use the aliases below.
+template <bool Decoupled>
+struct basic_adam {
+    static constexpr const char* moments[] = {"exp_avg", "exp_avg_sq"};
+
+    double learning_rate = 1e-3;
+    double beta1 = 0.9;
+    double beta2 = 0.999;
+    double epsilon = 1e-8;
+    double weight_decay = Decoupled ? 0.01 : 0;
+
+    void check() const {
+        detail::check_range("beta1", beta1, 0, 1);
+        detail::check_range("beta2", beta2, 0, 1);
+        detail::check_range("epsilon", epsilon, 0, detail::infinity<double>);
+    }
+
+    /// `step` counts from 1.
+    TESSEL_INLINE detail::adam_step at(index_t step, double rate) const {
+        const auto narrow = [](double value) { return static_cast<float>(value); };
+        const auto correction = [=](double beta) {
+            return 1 - ::pow(beta, static_cast<double>(step));
+        };
+        return {narrow(1 - beta1),
+                narrow(1 - beta2),
+                narrow(epsilon),
+                narrow(Decoupled ? 0 : weight_decay),
+                narrow(Decoupled ? 1 - rate * weight_decay : 1),
+                narrow(rate / correction(beta1)),
+                narrow(rsqrt(correction(beta2)))};
+    }
+};
+
+/// Weight decay is added to the gradient.
+using adam = basic_adam<false>;
+/// Weight decay shrinks the weights directly.
+using adamw = basic_adam<true>;
+
+/// A factor on the learning rate: a linear rise to 1, then half a cosine down to `final_share`.
+struct schedule {
+    index_t warmup_steps = 0;
+    index_t total_steps = 0; ///< with 0, the factor stays at 1 after the warm-up
+    double final_share = 0;
+
+    /// The factor once `done` steps have been taken.
+    TESSEL_INLINE double operator()(index_t done) const {
+        if (done < warmup_steps)
+            return static_cast<double>(done + 1) / static_cast<double>(warmup_steps);
+        if (total_steps == 0) return 1;
+        if (done >= total_steps) return final_share;
+        const double progress = static_cast<double>(done - warmup_steps) /
+                                static_cast<double>(total_steps - warmup_steps);
+        return final_share + (1 - final_share) * (1 + cos(3.141592653589793 * progress)) / 2;
+    }
+};
+
+/// Keeps half's small gradients from vanishing, as PyTorch's `GradScaler` does. A step whose
+/// gradients overflow is skipped, and shrinks the scale; a run of good steps grows it.
+struct loss_scaling {
+    float initial = 65536;
+    float growth = 2;
+    float backoff = 0.5;
+    index_t growth_interval = 2000;
+};
+
+} // namespace tessel::nn

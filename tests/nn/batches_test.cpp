@@ -1,0 +1,43 @@
+#include "support/models.hpp"
+
+TEST_CASE("each epoch holds each sample once, in a new order, from the device or the host") {
+    const ts::stream s;
+    constexpr index_t samples = 50;
+    std::vector<float> inputs(2 * samples);
+    std::iota(inputs.begin(), inputs.end(), 0.0F);
+    std::vector<std::uint8_t> labels(samples);
+    std::iota(labels.begin(), labels.end(), 0);
+    nn::batches resident(s, ts::upload(s, inputs, {samples, 2}), ts::upload(s, labels),
+                         {.seed = 7});
+    nn::host_batches prefetched(s, ts::host_view(inputs, {samples, 2}), ts::host_view(labels),
+                                {.seed = 7});
+
+    // All are queued before any is read, so that the host's buffers come round again.
+    const auto sizes = {8, 16, 16, 16, 1, 20, 7, 16};
+    std::vector<decltype(resident.next(1))> from_host;
+    for (const int count : sizes) from_host.push_back(prefetched.next(count));
+    std::vector<double> order;
+    for (const auto& twin : from_host) {
+        const auto [x, y] = resident.next(twin.targets.size());
+        std::vector<double> want;
+        for (const double label : fetch(s, y)) {
+            order.push_back(label);
+            want.insert(want.end(), {2 * label, 2 * label + 1});
+        }
+        check_close(fetch(s, x), want);
+        check_close(fetch(s, twin.inputs), want);
+        check_close(fetch(s, twin.targets), fetch(s, y));
+    }
+    CHECK(prefetched.position() == 2 * samples);
+    const auto second = order.begin() + samples;
+    CHECK(std::is_permutation(order.begin(), second, labels.begin()));
+    CHECK(std::is_permutation(second, order.end(), labels.begin()));
+    CHECK_FALSE(std::equal(order.begin(), second, second));
+
+    check_refused([&] { resident.next(0); }, {"0 samples"});
+    check_refused(
+        [&] {
+            nn::batches(s, ts::zeros<float>(s, {3, 2}), ts::upload(s, labels));
+        },
+        {"[3, 2]", "[50]"});
+}

@@ -1,0 +1,151 @@
+#include "support/models.hpp"
+
+#include <tessel/io/idx.hpp>
+
+#include <map>
+
+namespace {
+
+struct times_scale {
+    TESSEL_HD float operator()(float gradient, float scale) const { return gradient * scale; }
+};
+
+template <class Rule>
+void check_optimizer_case(const char* name, const Rule& rule,
+                          std::optional<nn::loss_scaling> scaling = {}) {
+    const ts::stream s;
+    const reference_case c(s, name);
+    for (const mode how : both_modes) {
+        nn::parameter_list<float> parameters;
+        for (const char* which : {"w", "b"}) {
+            parameters.push_back({{s, c.read(which).shape}, which});
+            parameters.back().state("").set(c.read(which));
+        }
+        nn::optimizer optimizer(s, parameters, rule, {.max_norm = 1, .scaling = scaling});
+        const ts::graph step = ts::capture(s, [&] { optimizer.step(); });
+        std::map<std::string, std::vector<double>> seen;
+        const auto note = [&](const std::string& output, const auto& x) {
+            for (const double value : fetch(s, x)) seen[output].push_back(value);
+        };
+        for (int i = 0; i < 5; ++i) {
+            for (const auto& p : parameters) {
+                const auto all = c.input<float, 1>("grad_" + p.name);
+                ts::map(s, p.gradient(), times_scale{},
+                        ts::slice(all, 0, i * p.size(), (i + 1) * p.size()),
+                        optimizer.loss_scale());
+            }
+            how == mode::direct ? optimizer.step() : step.replay();
+            for (const auto& p : parameters) note(p.name + "_after", p.master());
+            note("norm", optimizer.gradient_norm());
+            if (scaling) note("scale_after", optimizer.loss_scale());
+        }
+        for (const auto& [output, values] : seen) c.check(output, values);
+        int moments = 0;
+        for (const ts::state_entry& entry : optimizer.state()) {
+            for (const auto& p : parameters) {
+                const std::string prefix = "optimizer." + p.name + ".";
+                if (!entry.name.starts_with(prefix)) continue;
+                c.check(p.name + "_" + entry.name.substr(prefix.size()), numbers_in({entry}));
+                ++moments;
+            }
+        }
+        CHECK(moments == 2 * std::ssize(Rule::moments));
+    }
+}
+
+} // namespace
+
+TEST_CASE("optimizers, clipping and loss scaling follow PyTorch's") {
+    check_optimizer_case("sgd_momentum",
+                         nn::sgd{.learning_rate = 0.1, .momentum = 0.9, .weight_decay = 0.01});
+    check_optimizer_case("adam", nn::adam{.learning_rate = 0.01});
+    check_optimizer_case("adam_l2", nn::adam{.learning_rate = 0.01, .weight_decay = 0.1});
+    check_optimizer_case("adamw", nn::adamw{.learning_rate = 0.01, .weight_decay = 0.1});
+    check_optimizer_case("adamw_loss_scaled", nn::adamw{.learning_rate = 0.01, .weight_decay = 0.1},
+                         nn::loss_scaling{.initial = 1024, .growth_interval = 2});
+}
+
+TEST_CASE("training goes on from PyTorch's weights with PyTorch's losses") {
+    const ts::stream s;
+    const auto first_rows = [&](const char* file, auto rank) {
+        const ts::array all = ts::read_idx(std::string(TESSEL_DEFAULT_DATA "/") + file);
+        return ts::upload(s, ts::slice(all.as<std::uint8_t, rank()>(), 0, 0, 1280));
+    };
+    const auto images = first_rows("train-images-idx3-ubyte.gz", std::integral_constant<int, 3>{});
+    const auto labels = first_rows("train-labels-idx1-ubyte.gz", std::integral_constant<int, 1>{});
+    auto pixels = ts::cast<float>(s, ts::reshape(images, {1280, 784}));
+    ts::map(s, pixels, times_scale{}, pixels, ts::upload(s, std::vector{1.0F / 255}));
+
+    const auto model = reference_network<float>(s);
+    nn::optimizer optimizer(model, nn::adamw{});
+    nn::batches data(s, pixels, labels, {.shuffle = false});
+    std::vector<double> losses;
+    for (int step = 0; step < 10; ++step) {
+        const auto [x, y] = data.next(128);
+        losses.push_back(ts::item(s, nn::backward(model, optimizer, x, nn::cross_entropy{}, y)));
+        optimizer.step();
+    }
+    const ts::safetensors_file expected(data_path("fashion-mlp-expected.safetensors"));
+    check_close(losses, expected.read("continued_loss").values<double>(), {1e-4});
+}
+
+TEST_CASE("the schedule and a new learning rate reach a graph's replays") {
+    const ts::stream s;
+    const nn::parameter<float> p(s, {1});
+    nn::optimizer optimizer(
+        s, nn::parameter_list<float>{{p, "p"}}, nn::sgd{.learning_rate = 2},
+        {.schedule = {.warmup_steps = 2, .total_steps = 6, .final_share = 0.5}});
+    const ts::graph step = ts::capture(s, [&] {
+        p.fill(0);
+        ts::fill(s, p.gradient(), -1);
+        optimizer.step();
+    });
+    std::vector<double> rates;
+    for (int i = 0; i < 8; ++i) {
+        if (i == 7) optimizer.set_learning_rate(10);
+        step.replay();
+        rates.push_back(ts::item(s, p.master()));
+    }
+    check_close(rates, {1, 2, 2, 1.8535534, 1.5, 1.1464466, 1, 5}, {1e-6});
+    CHECK(ts::item(s, optimizer.steps()) == 8);
+}
+
+TEST_CASE("Adam leaves half weights with no gradient alone") {
+    const ts::stream s;
+    const nn::parameter<ts::half> p(s, {5000});
+    p.fill_uniform({4}, 1);
+    const std::vector<double> before = fetch(s, p.value());
+    nn::optimizer optimizer(s, nn::parameter_list<ts::half>{{p, "p"}},
+                            nn::adamw{.weight_decay = 0});
+    optimizer.step();
+    CHECK(ts::item(s, optimizer.steps()) == 1);
+    check_close(fetch(s, p.value()), before);
+}
+
+TEST_CASE(
+    "a replayed step gives the bits of a called one: data, masks, rate and scale all advance") {
+    small_job<ts::half> called;
+    small_job<ts::half> replayed;
+    const ts::graph step = ts::capture(replayed.s, [&] { replayed.step(); });
+    for (int i = 0; i < 7; ++i) {
+        called.step();
+        step.replay();
+    }
+    check_close(replayed.numbers(), called.numbers());
+    CHECK(replayed.data.position() == 56);
+    CHECK(ts::item(replayed.s, replayed.optimizer.loss_scale()) == 256);
+}
+
+TEST_CASE("an optimizer refuses bad settings, and parameters frozen behind its back") {
+    const ts::stream s;
+    nn::sequential<float> model(s);
+    check_refused([&] { nn::optimizer(model, nn::sgd{}); }, {"no parameter"});
+    model.linear(2, 2);
+    check_refused([&] { nn::optimizer(model, nn::sgd{.learning_rate = -1}); },
+                  {"learning rate", "-1"});
+    check_refused([&] { nn::optimizer(model, nn::adamw{.beta2 = 1}); }, {"beta2"});
+    check_refused([&] { nn::optimizer(model, nn::sgd{}, {.schedule = {9, 5}}); }, {"warm up"});
+    nn::optimizer optimizer(model, nn::sgd{});
+    nn::add_lora(model);
+    check_refused([&] { optimizer.step(); }, {"0.weight", "frozen"});
+}

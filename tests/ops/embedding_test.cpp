@@ -1,0 +1,43 @@
+#include "support/operand.hpp"
+#include "support/reference.hpp"
+
+#include <tessel/ops/embedding.hpp>
+
+TEST_CASE("embedding and its gradient are PyTorch's") {
+    const ts::stream s;
+    const reference_case c(s, "embedding");
+    const auto ids = c.input<index_t, 2>("ids");
+    const auto table = c.input<float, 2>("table");
+    const auto dy = c.input<float, 3>("dy");
+    for (const mode how : both_modes) {
+        auto y = c.poisoned<float>(dy.shape());
+        auto dtable = c.poisoned<float>(table.shape());
+        run(s, how, [&] {
+            ts::embedding(s, y, ids, table);
+            ts::embedding_backward(s, dtable, dy, ids);
+        });
+        c.check("y", y);
+        c.check("dtable", dtable);
+    }
+}
+
+TEST_CASE("an embedding's gradient adds its rows in order, and reports a bad id") {
+    const ts::stream s;
+    dice d(131);
+    constexpr index_t count = 300;
+    constexpr index_t width = 140;
+    std::vector<double> picks = d.uniform(count, 0, 7);
+    picks[200] = 7;
+    const operand<index_t, 2> ids(s, d, {1, count}, picks);
+    const operand<float, 3> dy(s, d, {1, count, width}, 1.0);
+    const operand<float, 2> dtable(s, d, {7, width}, 1.0);
+    ts::embedding_backward(s, dtable.view, dy.view, ids.view, ts::gradient::accumulate);
+    check_refused([&] { s.synchronize(); }, {"7 is outside [0, 7)"});
+
+    std::vector<float> want(dtable.values.begin(), dtable.values.end());
+    for (index_t i = 0; i < count * width; ++i) {
+        const auto row = static_cast<index_t>(ids.values[i / width]);
+        if (row < 7) want[row * width + i % width] += static_cast<float>(dy.values[i]);
+    }
+    check_close(dtable.result(), as_doubles(want));
+}
