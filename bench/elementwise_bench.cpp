@@ -1,11 +1,9 @@
 // map and transpose beside the memory's own speed, and users' lambdas built with plain -O2.
 
 #include "elementwise.hpp"
+#include "threaded_memcpy.hpp"
 
 #include <tessel/tessel.hpp>
-
-#include <cstring>
-#include <thread>
 
 namespace bench {
 namespace {
@@ -40,20 +38,6 @@ job tessel_streaming(const streaming_problem& p) {
     return {.run = [=] { ts::copy(s, ts::reshape(*y, {p.columns, p.rows}), ts::transpose(*x)); }};
 }
 
-job threaded_memcpy(const streaming_problem& p) {
-    const auto x = p.zeros();
-    const auto y = p.zeros();
-    return {.run = [=] {
-        const std::int64_t share = x->size() / threads();
-        const auto copy_part = [&](int i) {
-            std::memcpy(y->data() + i * share, x->data() + i * share, share * sizeof(float));
-        };
-        std::vector<std::jthread> others;
-        for (int i = 1; i < threads(); ++i) others.emplace_back(copy_part, i);
-        copy_part(0);
-    }};
-}
-
 template <class F>
 job mapping(const lambda_problem& p, F f) {
     const cpu_stream s;
@@ -83,7 +67,8 @@ const registration added([] {
     add_streaming("transpose-", streaming_problem::transpose, side, side);
     add_streaming("transpose-", streaming_problem::transpose, side * 5 / 4 + 3, side * 3 / 4 + 1);
     streaming.add("tessel", tessel_streaming);
-    streaming.add("memcpy", threaded_memcpy);
+    streaming.add("memcpy",
+                  [](const streaming_problem& p) { return threaded_memcpy(p.rows * p.columns); });
 
     // These fit the cache, so that the code is timed and not the memory.
     const std::int64_t count = 16 * side;

@@ -3,10 +3,9 @@
 
 #include "harness/bench.hpp"
 #include "harness/data.hpp"
+#include "threaded_memcpy.hpp"
 
 #include <tessel/ops/reduce.hpp>
-
-#include <cstring>
 
 namespace bench {
 namespace {
@@ -38,17 +37,6 @@ job tessel_reduce(const reduce_problem& p) {
     }};
 }
 
-job threaded_memcpy(const reduce_problem& p) {
-    const auto x = share(ts::upload(ts::stream(), p.x));
-    const std::int64_t part = x->size() / 2 / threads();
-    return {.run = [=] {
-        ts::detail::host::parallel_tasks(threads(), threads(), [&](std::int64_t i, int) {
-            float* const from = x->data() + i * part;
-            std::memcpy(from + x->size() / 2, from, part * sizeof(float));
-        });
-    }};
-}
-
 const registration added([] {
     const std::int64_t side = small_sizes() ? 64 : 8192;
     const std::int64_t count = side * side;
@@ -60,7 +48,8 @@ const registration added([] {
     reduce.add_case("columns", read, reduction::column_sums, side, count);
     reduce.add_case("64-long-columns", read, reduction::column_sums, count / 64, count);
     reduce.add("tessel", tessel_reduce);
-    reduce.add("memcpy", threaded_memcpy);
+    reduce.add("memcpy",
+               [](const reduce_problem& p) { return threaded_memcpy(std::ssize(p.x) / 2); });
 });
 
 } // namespace

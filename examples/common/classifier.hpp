@@ -12,7 +12,9 @@ namespace example {
 inline constexpr tessel::index_t batch_size = 128;
 
 struct unit_range {
-    TESSEL_HD float operator()(std::uint8_t pixel) const { return static_cast<float>(pixel) / 255; }
+    TESSEL_HD float operator()(std::uint8_t pixel) const {
+        return static_cast<float>(pixel) * (1.0F / 255);
+    }
 };
 
 template <class T>

@@ -84,6 +84,7 @@ TEST_CASE("four threads running one model each get the single-threaded result") 
     const auto x = random_rows(s, d, 16, 784);
     std::vector<std::vector<double>> got(4);
     std::vector<std::thread> threads;
+    threads.reserve(4);
     for (auto& result : got) {
         threads.emplace_back([&] {
             const ts::stream own;

@@ -17,6 +17,7 @@ TEST_CASE("threads that share read-only weights each get the single-threaded res
 
     std::vector<std::vector<double>> got(4);
     std::vector<std::thread> threads;
+    threads.reserve(4);
     for (std::size_t i = 0; i < got.size(); ++i) {
         threads.emplace_back([&, i] {
             // Two of them also share a stream.
@@ -33,6 +34,7 @@ TEST_CASE("CPU launches nest, from several threads at once", "[threads]") {
     constexpr index_t columns = 20'000;
     auto counts = ts::zeros<int>(s, {3, rows, columns});
     std::vector<std::thread> threads;
+    threads.reserve(4);
     for (int t = 0; t < 3; ++t) {
         threads.emplace_back([&s, mine = ts::at(counts, 0, t)] {
             const auto add_to_row = [&](index_t i) {

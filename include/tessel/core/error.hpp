@@ -3,6 +3,7 @@
 
 #include <tessel/core/text.hpp>
 
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -42,35 +43,57 @@ struct io_error : error {
 
 namespace detail {
 
-template <class Part>
-void append(std::string& text, const Part& part) {
-    if constexpr (std::is_convertible_v<const Part&, std::string_view>) {
-        text += part;
-    } else if constexpr (std::is_floating_point_v<Part>) {
-        text += formatted("%g", part);
-    } else {
-        using std::to_string;
-        text += to_string(part);
+/// A borrowed piece of a message. Pieces of any type join in code that is compiled once.
+class text_part {
+public:
+    text_part(const char* text) : value_(text), append_(append_literal) {}
+
+    template <class T>
+    text_part(const T& value) : value_(&value), append_(append_value<T>) {}
+
+    __attribute__((noinline)) static std::string join(std::initializer_list<text_part> parts) {
+        std::string text;
+        for (const text_part& part : parts) part.append_(text, part.value_);
+        return text;
     }
-}
+
+private:
+    static void append_literal(std::string& text, const void* literal) {
+        text += static_cast<const char*>(literal);
+    }
+
+    template <class T>
+    __attribute__((cold)) static void append_value(std::string& text, const void* erased) {
+        const T& value = *static_cast<const T*>(erased);
+        if constexpr (std::is_convertible_v<const T&, std::string_view>) {
+            text += value;
+        } else if constexpr (std::is_floating_point_v<T>) {
+            text += formatted("%g", value);
+        } else {
+            using std::to_string;
+            text += to_string(value);
+        }
+    }
+
+    const void* value_;
+    void (*append_)(std::string&, const void*);
+};
 
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-    std::string text;
-    (append(text, parts), ...);
-    return text;
+    return text_part::join({parts...});
 }
 
-// Out of line and cold, so that a check costs its caller one comparison.
-template <class Error, class... Parts>
-[[noreturn]] __attribute__((noinline, cold)) void throw_joined(Parts... parts) {
-    throw Error(concat(parts...));
+template <class Error>
+[[noreturn]] __attribute__((noinline, cold)) void
+throw_joined(std::initializer_list<text_part> parts) {
+    throw Error(text_part::join(parts));
 }
 
 /// Throws "op: parts...".
 template <class Error = invalid_argument, class... Parts>
-[[noreturn]] void fail(std::string_view op, const Parts&... parts) {
-    throw_joined<Error>(op, ": ", parts...);
+[[noreturn]] void fail(text_part op, const Parts&... parts) {
+    throw_joined<Error>({op, ": ", parts...});
 }
 
 } // namespace detail

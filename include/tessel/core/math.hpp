@@ -146,7 +146,7 @@ TESSEL_INLINE float log(float x) {
         polynomial(m, -0.5F, 0.333333168F, -0.250007973F, 0.20002277F, -0.166249368F, 0.141815356F,
                    -0.131257768F, 0.128785205F, -7.86315159e-2F);
     const float result = m * m * curve + n * ln2_low + m + n * ln2_high;
-    const float outside = select(x == 0, -infinity<float>, not_a_number<float>);
+    const auto outside = select(x == 0, -infinity<float>, not_a_number<float>);
     return select(x > 0, select(x < infinity<float>, result, x), outside);
 #endif
 }
@@ -225,7 +225,7 @@ TESSEL_INLINE float cos(float x) {
 template <real T>
 TESSEL_INLINE compute_t<T> rsqrt(T value) {
     using C = compute_t<T>;
-    const C x = value;
+    const auto x = static_cast<C>(value);
 #ifdef __CUDA_ARCH__
     return sizeof(C) == 4 ? C(::rsqrtf(float(x))) : C(::rsqrt(double(x)));
 #else
@@ -241,7 +241,7 @@ TESSEL_INLINE compute_t<T> rsqrt(T value) {
 template <real T>
 TESSEL_INLINE compute_t<T> sqrt(T value) {
     using C = compute_t<T>;
-    const C x = value;
+    const auto x = static_cast<C>(value);
 #ifdef __CUDA_ARCH__
     return sizeof(C) == 4 ? C(::sqrtf(float(x))) : C(::sqrt(double(x)));
 #else

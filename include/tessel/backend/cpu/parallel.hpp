@@ -26,9 +26,9 @@ public:
 
     static void set_threads(int count) { wanted_ = count; }
 
-    static void run(const job& work) {
+    __attribute__((noinline)) static void run(const job& work) {
         // A nested or concurrent call finds the crew busy, and does its own work.
-        if (work.seats <= 1 || busy_.exchange(true, std::memory_order_acquire)) {
+        if (work.seats <= 1 || threads() == 1 || busy_.exchange(true, std::memory_order_acquire)) {
             for (index_t task = 0; task < work.tasks; ++task) work.run(work.context, task, 0);
             return;
         }
@@ -83,24 +83,36 @@ void parallel_tasks(index_t tasks, int seats, const Task& task) {
 /// Elements of simple work that are worth a task: a few times the cost of handing one over.
 inline constexpr index_t task_elements = 8192;
 
+__attribute__((noinline)) inline void run_ranges(index_t count, index_t grain, int seats,
+                                                 const void* body,
+                                                 void (*call)(const void*, index_t, index_t, int)) {
+    // Long ranges keep the hardware prefetcher going; this many still balance the load.
+    constexpr index_t most_tasks = 512;
+    const index_t length = grain * std::max<index_t>(1, count / grain / most_tasks);
+    parallel_tasks(ceil_div(count, length), count < 2 * grain ? 1 : seats,
+                   [=](index_t task, int seat) {
+                       call(body, task * length,
+                            task * length + std::min(length, count - task * length), seat);
+                   });
+}
+
 /// Calls `body(begin, end, seat)` on ranges that cover [0, count), each a multiple of `grain` but
 /// for the last. The ranges do not depend on the number of threads.
 template <class Body>
 void parallel_ranges(index_t count, index_t grain, int seats, const Body& body) {
-    // Long ranges keep the hardware prefetcher going; this many still balance the load.
-    constexpr index_t most_tasks = 512;
-    const index_t length = grain * std::max<index_t>(1, count / grain / most_tasks);
-    parallel_tasks(
-        ceil_div(count, length), count < 2 * grain ? 1 : seats, [&](index_t task, int seat) {
-            body(task * length, task * length + std::min(length, count - task * length), seat);
-        });
+    run_ranges(count, grain, seats, &body,
+               [](const void* erased, index_t begin, index_t end, int seat) {
+                   (*static_cast<const Body*>(erased))(begin, end, seat);
+               });
 }
 
 /// The same on all threads, for `body(begin, end)`.
 template <class Body>
 void parallel_ranges(index_t count, index_t grain, const Body& body) {
-    parallel_ranges(count, grain, thread_pool::threads(),
-                    [&](index_t begin, index_t end, int) { body(begin, end); });
+    run_ranges(count, grain, max_threads, &body,
+               [](const void* erased, index_t begin, index_t end, int) {
+                   (*static_cast<const Body*>(erased))(begin, end);
+               });
 }
 
 } // namespace tessel::detail::host

@@ -31,7 +31,7 @@ private:
 
 struct graph {
     struct step {
-        std::shared_ptr<const void> closure;
+        std::unique_ptr<const void, void (*)(const void*)> closure;
         void (*run)(const void*);
     };
 
@@ -68,7 +68,8 @@ public:
     activation activate() const { return {}; }
     memory_pool& pool(memory = memory::device) const { return immortal<memory_pool>::get(); }
 
-    std::shared_ptr<allocation> allocate(std::size_t bytes, memory kind = memory::device) {
+    __attribute__((noinline)) std::shared_ptr<allocation> allocate(std::size_t bytes,
+                                                                   memory kind = memory::device) {
         if (auto block = recycled(bytes, kind)) return block;
         auto record = std::make_shared<leased>();
         record->block = pool().acquire(bytes, [](memory_source::ticket) { return true; });
@@ -91,9 +92,10 @@ public:
     /// Runs `work`, or adds a copy of it to the graph being captured.
     template <class Work>
     void submit(const Work& work) {
-        if (!capturing()) return work();
-        steps_.push_back({std::make_shared<Work>(work),
-                          [](const void* closure) { (*static_cast<const Work*>(closure))(); }});
+        submit({[](const void* w) { (*static_cast<const Work*>(w))(); },
+                [](const void* w) -> const void* { return new Work(*static_cast<const Work*>(w)); },
+                [](const void* w) { delete static_cast<const Work*>(w); }},
+               &work);
     }
 
     void begin_capture() { start_keeping(); }
@@ -104,6 +106,18 @@ public:
     }
 
 private:
+    struct closure_type {
+        void (*run)(const void*);
+        const void* (*clone)(const void*);
+        void (*destroy)(const void*);
+    };
+
+    __attribute__((noinline)) void submit(const closure_type& type, const void* work) {
+        if (!capturing()) return type.run(work);
+        graph::step step{{type.clone(work), type.destroy}, type.run};
+        steps_.push_back(std::move(step));
+    }
+
     struct leased : allocation {
         memory_pool::lease block;
 

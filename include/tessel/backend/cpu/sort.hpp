@@ -140,22 +140,31 @@ private:
         digit_table next = tables[part];
         each_batch(from.keys, part, shift,
                    [&](index_t first, const std::uint32_t* digits, index_t length) {
+                       if (count <= 8 * task_elements) { // within the cache, one loop is quickest
+                           return each_read_ahead(
+                               digits, length, [&](index_t i, std::uint32_t digit) {
+                                   const index_t position = next[digit]++;
+                                   to.keys[position] = from.keys[first + i];
+                                   if constexpr (target::has_values)
+                                       to.values[position] = from.values[first + i];
+                               });
+                       }
                        index_t positions[batch];
                        each_read_ahead(digits, length, [&](index_t i, std::uint32_t digit) {
                            positions[i] = next[digit]++;
                        });
                        scatter(to.keys, from.keys + first, positions, length);
-                       if constexpr (target::has_values)
+                       if constexpr (target::has_values) {
                            scatter(to.values, from.values + first, positions, length);
+                       }
                    });
     }
 
     template <class T>
     void scatter(T* to, const T* from, const index_t* positions, index_t length) const {
         // Beyond the cache, the hardware cannot follow 256 streams of writes.
-        const bool is_far = count > 8 * task_elements;
         each_read_ahead(positions, length, [=](index_t i, index_t position) {
-            if (is_far) prefetch<cache::l1>(to + position, cache_line);
+            prefetch<cache::l1>(to + position, cache_line);
             to[position] = from[i];
         });
     }

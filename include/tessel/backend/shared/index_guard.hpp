@@ -22,8 +22,8 @@ struct index_fault {
         const index_t limit = atomic_peek(count);
         __atomic_store_n(&subject, 0, __ATOMIC_RELAXED);
         // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        throw_joined<invalid_argument>(reinterpret_cast<const char*>(raised), " ", bad,
-                                       " is outside [0, ", limit, "), and was skipped");
+        throw_joined<invalid_argument>({reinterpret_cast<const char*>(raised), " ", bad,
+                                        " is outside [0, ", limit, "), and was skipped"});
     }
 };
 
