@@ -4,7 +4,7 @@
 #include <tessel/io/safetensors.hpp>
 
 #include <algorithm>
-#include <cctype>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -22,6 +22,30 @@ inline std::string padded_numbers(const std::string& name) {
         i += std::max<std::size_t>(digits, 1);
     }
     return key;
+}
+
+inline std::string without_numbers(std::string name) {
+    std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
+    return name;
+}
+
+/// Adds to `orders`, until it has two, the ways to extend `chain` by all the other `layers`. Layers
+/// whose names differ only in a number keep the order in which they are listed.
+inline void find_chains(const tessel::safetensors_file& file,
+                        const std::vector<std::string>& layers, tessel::index_t inputs,
+                        std::vector<std::string>& chain,
+                        std::vector<std::vector<std::string>>& orders) {
+    if (chain.size() == layers.size()) orders.push_back(chain);
+    std::set<std::string> families;
+    for (const std::string& layer : layers) {
+        if (orders.size() > 1 || std::find(chain.begin(), chain.end(), layer) != chain.end())
+            continue;
+        const auto& shape = file.info(layer + "weight").shape;
+        if (!families.insert(without_numbers(layer)).second || shape[1] != inputs) continue;
+        chain.push_back(layer);
+        find_chains(file, layers, shape[0], chain, orders);
+        chain.pop_back();
+    }
 }
 
 /// The layers' prefixes, such as "0.", in the order in which they take `inputs` values to logits.
@@ -45,19 +69,18 @@ inline std::vector<std::string> linear_names(const tessel::safetensors_file& fil
     std::sort(layers.begin(), layers.end(),
               [](const auto& a, const auto& b) { return padded_numbers(a) < padded_numbers(b); });
 
-    // Layers with names instead of numbers come in no order: take the next one that fits.
-    for (auto next = layers.begin(); next != layers.end(); ++next) {
-        const auto fitting = std::find_if(next, layers.end(), [&](const std::string& layer) {
-            return file.info(layer + "weight").shape[1] == inputs;
-        });
-        if (fitting == layers.end()) {
-            refuse(*next + "weight is " + to_string(file.info(*next + "weight")) +
-                   ", but its input has " + std::to_string(inputs) + " values");
-        }
-        std::rotate(next, fitting, fitting + 1);
-        inputs = file.info(*next + "weight").shape[0];
+    // A file keeps no order, so the names and shapes must allow only one.
+    std::vector<std::vector<std::string>> orders;
+    std::vector<std::string> chain;
+    find_chains(file, layers, inputs, chain, orders);
+    if (orders.empty()) {
+        refuse("its layers do not form a chain that takes " + std::to_string(inputs) + " values");
     }
-    return layers;
+    if (orders.size() > 1) {
+        refuse(
+            "its layers fit together in several orders; name them by number, as Sequential does");
+    }
+    return orders[0];
 }
 
 } // namespace example

@@ -67,3 +67,13 @@ TEST_CASE("a request beyond the device's memory is recoverable") {
     CHECK(cudaGetLastError() == cudaSuccess);
     check_close(fetch(s, ts::zeros<float>(s, {2})), {0, 0});
 }
+
+TEST_CASE("an op that needs scratch is refused in the user's own capture") {
+    const ts::stream s;
+    auto x = ts::zeros<float>(s, {4, 5});
+    REQUIRE(cudaStreamBeginCapture(s.native(), cudaStreamCaptureModeRelaxed) == cudaSuccess);
+    check_refused<ts::capture_error>([&] { ts::clone(s, x); }, {"ts::capture"});
+    cudaGraph_t graph = nullptr;
+    CHECK(cudaStreamEndCapture(s.native(), &graph) == cudaSuccess);
+    CHECK(cudaGraphDestroy(graph) == cudaSuccess);
+}

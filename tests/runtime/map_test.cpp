@@ -68,6 +68,7 @@ TEST_CASE("map refuses shapes that do not broadcast, and partial overlap") {
     const ts::stream s;
     auto x = ts::upload(s, std::vector<float>{1, 2, 3, 4}, {2, 2});
     const auto three = ts::zeros<float>(s, {3});
+    check_refused([&] { ts::fill(s, ts::tensor<float, 0>(), 1); }, {"no memory"});
     check_refused([&] { ts::map(s, x, ts::identity{}, three); }, {"map", "[3]", "[2, 2]"});
     check_refused([&] { ts::map(s, x, ts::identity{}, ts::transpose(x)); }, {"overlaps"});
     check_refused([&] { ts::map(s, x, ts::identity{}, ts::at(x, 0, 0)); }, {"overlaps"});

@@ -39,10 +39,23 @@ TEST_CASE("the portable math is accurate to a few units in the last place") {
     CHECK_FUNCTION(float, tanh, std::tanh, -12, 12, ulps(2, 1e-44));
     CHECK_FUNCTION(float, erf, std::erf, -6, 6, ulps(3, 1e-44));
     CHECK_FUNCTION(float, erfc, std::erfc, -6, 9, ulps(40));
-    CHECK_FUNCTION(float, sin, std::sin, -1e4, 1e4, ulps(2, 1e-11));
-    CHECK_FUNCTION(float, cos, std::cos, -1e4, 1e4, ulps(2, 1e-11));
+    CHECK_FUNCTION(float, sin, std::sin, -1e4, 1e4, ulps(2, 1e-44));
+    CHECK_FUNCTION(float, cos, std::cos, -1e4, 1e4, ulps(2, 1e-44));
     CHECK_FUNCTION(float, sqrt, std::sqrt, -1, 1e30, ulps(1));
     CHECK_FUNCTION(float, rsqrt, inverse_root, -1, 1e30, ulps(2));
     CHECK_FUNCTION(double, sqrt, std::sqrt, -1, 1e300, {0, 0x1p-52});
     CHECK_FUNCTION(double, rsqrt, inverse_root, -1, 1e300, {0, 0x1p-51});
+}
+
+TEST_CASE("sine and cosine keep their digits near their zeros") {
+    for (const float x : {505.796417F, 534117.875F, 801176.812F, 3.14159274F}) {
+        check_close({ts::sin(x), ts::cos(x)}, {std::sin(double{x}), std::cos(double{x})}, ulps(2));
+    }
+}
+
+TEST_CASE("an integer literal does not truncate the float beside it") {
+    const float v = 0.75F;
+    check_close({ts::maximum(0, v), ts::minimum(1, v), ts::select(v < 0, 0, v), ts::clamp(1, 0, v)},
+                {v, v, v, v});
+    CHECK(ts::maximum(0, index_t{1} << 40) == index_t{1} << 40);
 }

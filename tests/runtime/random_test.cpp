@@ -70,6 +70,8 @@ TEST_CASE("random numbers follow their distributions") {
     ts::random_uniform(s, coarse, {3});
     const std::vector<double> rounded = fetch(s, coarse);
     CHECK(*std::max_element(rounded.begin(), rounded.end()) == 1 - 0x1p-8);
+    ts::random_uniform(s, coarse, {3}, 0.7, 0.8);
+    for (const double value : fetch(s, coarse)) REQUIRE((value >= 0.7 && value < 0.8));
     check_refused([&] { ts::random_uniform(s, x, {}, 1, 1); }, {"[1, 1)"});
     check_refused([&] { ts::random_normal(s, x, {}, 0, -1); }, {"-1"});
 }

@@ -32,7 +32,7 @@ void check_random_copies(unsigned seed) {
 
         run(s, mode_of(round), [&] { ts::fill(s, to.view, 7); });
         check_close(to.result(), std::vector<double>(shape.count(), 7));
-        if (shape.count() > 1000) continue;
+
         run(s, mode_of(round), [&] { ts::zero(s, to.view); });
         check_close(to.result(), std::vector<double>(shape.count(), 0));
     }

@@ -24,9 +24,23 @@ TESSEL_INLINE constexpr T from_bits(bits_t<T> bits) {
 
 } // namespace detail
 
-/// `condition ? if_true : if_false` without a branch. Both values are evaluated.
-template <class T>
-TESSEL_INLINE constexpr T select(bool condition, T if_true, std::type_identity_t<T> if_false) {
+namespace detail {
+
+/// The type of a choice between an `A` and a `B`: the first, unless it is an integer and the second
+/// a float or wider.
+/// So `maximum(0, x)` and `maximum(x, 0)` are both of x's type.
+template <class A, class B>
+using chosen_t =
+    std::conditional_t<std::is_integral_v<A> && !std::is_integral_v<B>, B,
+                       std::conditional_t<std::is_integral_v<A> && (sizeof(B) > sizeof(A)), B, A>>;
+
+} // namespace detail
+
+/// `condition ? a : b` without a branch. Both values are evaluated.
+template <class A, class B, class T = detail::chosen_t<A, B>>
+TESSEL_INLINE constexpr T select(bool condition, A a, B b) {
+    const auto if_true = static_cast<T>(a);
+    const auto if_false = static_cast<T>(b);
 #ifndef __CUDA_ARCH__
     if constexpr (std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8)) {
         using bits = detail::bits_t<T>;

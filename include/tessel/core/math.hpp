@@ -31,20 +31,21 @@ TESSEL_INLINE bool is_finite(T x) {
 }
 
 /// The smaller of two values, or NaN if either is NaN.
-template <class T>
-TESSEL_INLINE T minimum(T a, std::type_identity_t<T> b) {
-    return select(static_cast<bool>((a < b) | is_nan(a)), a, b);
+template <class A, class B, class T = detail::chosen_t<A, B>>
+TESSEL_INLINE T minimum(A a, B b) {
+    return select(static_cast<bool>((T(a) < T(b)) | is_nan(a)), T(a), T(b));
 }
 
 /// The larger of two values, or NaN if either is NaN.
-template <class T>
-TESSEL_INLINE T maximum(T a, std::type_identity_t<T> b) {
-    return select(static_cast<bool>((a > b) | is_nan(a)), a, b);
+template <class A, class B, class T = detail::chosen_t<A, B>>
+TESSEL_INLINE T maximum(A a, B b) {
+    return select(static_cast<bool>((T(a) > T(b)) | is_nan(a)), T(a), T(b));
 }
 
-template <class T>
-TESSEL_INLINE T clamp(T x, std::type_identity_t<T> low, std::type_identity_t<T> high) {
-    return select(x < low, low, select(x > high, high, x));
+template <class X, class Low, class High,
+          class T = detail::chosen_t<detail::chosen_t<X, Low>, High>>
+TESSEL_INLINE T clamp(X x, Low low, High high) {
+    return select(T(x) < T(low), T(low), select(T(x) > T(high), T(high), T(x)));
 }
 
 namespace detail {
@@ -80,7 +81,9 @@ inline constexpr float ln2_low = -2.12194440e-4F;
 /// sin(x + quarter_turns * pi / 2)
 TESSEL_INLINE float shifted_sine(float x, std::uint32_t quarter_turns) {
     const std::uint32_t turns = nearest_integer(x * 0.636619772F);
-    const auto r = static_cast<float>(x - static_cast<std::int32_t>(turns) * 1.5707963267948966);
+    // pi / 2 in two parts; the first has few enough bits for its multiples to be exact.
+    const double n = static_cast<std::int32_t>(turns);
+    const auto r = static_cast<float>(x - n * 1.5707963267341256 - n * 6.077100506506192e-11);
     const float z = r * r;
     const float sine = r + r * z * polynomial(z, -0.166666552F, 8.33218236e-3F, -1.95170223e-4F);
     const float cosine =

@@ -90,7 +90,7 @@ void checked_arg_best(const basic_stream<Backend>& s, const char* op, const Out&
              ", but the output is ", out.shape());
     }
     check_output(op, out, {x}, in_place::refused);
-    if (out.empty()) return;
+    if (has_nothing_to_write(op, out)) return;
     const index_t length = x.extent(axis);
     if (length == 0) fail(op, "axis ", axis, " of ", x.shape(), " is empty");
     check_index_type<value_t<Out>>(op, length);
@@ -108,7 +108,7 @@ void checked_arg_best(const basic_stream<Backend>& s, const char* op, const Out&
     } else {
         require_kernels<Backend>();
         check_output(op, out, {x}, in_place::refused);
-        if (out.empty()) return;
+        if (has_nothing_to_write(op, out)) return;
         if (x.empty()) fail(op, "there is nothing to choose from, as ", x.shape(), " is empty");
         check_index_type<value_t<Out>>(op, x.size());
         const op_scope scope(s, op, out, x);

@@ -165,7 +165,7 @@ void check_loss_outputs(const char* op, const Loss& loss, const Dx* dx, const X&
                         const Target& target) {
     static_assert(Loss::rank == 0 && std::same_as<value_t<Loss>, compute_t<value_t<X>>>,
                   "the loss is a tensor of rank 0 in the compute type");
-    if (loss.empty()) fail(op, "the loss has no memory; make it with a stream and the shape {}");
+    has_nothing_to_write(op, loss);
     check_output(op, loss, {x, target}, in_place::refused);
     if (dx == nullptr) return;
     check_same_shape(op, "dx and x", *dx, x);

@@ -23,12 +23,12 @@ struct draw_bits {
 template <class T>
 struct draw_uniform {
     T low, width;
-    T top; // the last value below `high` that the output can hold; rounding must not pass it
+    T bottom, top; // the range's ends among the output type's values; rounding must not pass them
 
     TESSEL_INLINE four<T> operator()(const random_words& w) const {
         const auto scaled = [this](std::uint32_t bits) {
             const T value = low + width * unit_interval(bits);
-            return select(value < top, value, top);
+            return clamp(value, bottom, top);
         };
         return {{scaled(w.word[0]), scaled(w.word[1]), scaled(w.word[2]), scaled(w.word[3])}};
     }
@@ -120,9 +120,11 @@ void random_uniform(const basic_stream<Backend>& s, Out&& out, random_key key, d
     if (!(low < high) || !is_finite(static_cast<T>(high - low))) {
         detail::fail("random_uniform", "[", low, ", ", high, ") is not a finite, non-empty range");
     }
-    detail::fill_random(s, "random_uniform", out.view(), key,
-                        detail::draw_uniform<T>{static_cast<T>(low), static_cast<T>(high - low),
-                                                detail::just_below<value_t<Out>>(high)});
+    detail::fill_random(
+        s, "random_uniform", out.view(), key,
+        detail::draw_uniform<T>{static_cast<T>(low), static_cast<T>(high - low),
+                                -detail::just_below<value_t<Out>>(std::nextafter(-low, HUGE_VAL)),
+                                detail::just_below<value_t<Out>>(high)});
 }
 
 template <class Backend, writable Out>

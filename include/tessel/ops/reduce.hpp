@@ -72,7 +72,7 @@ void checked_reduce(const basic_stream<Backend>& s, const char* op, const Out& o
     require_kernels<Backend, Op, F>();
     const auto reduced = checked_reduced_axis(op, out, first, axis);
     check_output(op, out, {first, broadcast_for(op, rest, first.shape())...}, in_place::refused);
-    if (out.empty()) return;
+    if (has_nothing_to_write(op, out)) return;
     const op_scope scope(s, op, out, first, rest...);
     run_reduction(s, out, reduced, how, first, broadcast_for(op, rest, first.shape())...);
 }

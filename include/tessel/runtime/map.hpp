@@ -32,7 +32,7 @@ void checked_map(const basic_stream<Backend>& s, const char* op, const values<Ou
         check_output(op, all[i], all.first(i), in_place::refused);
         check_output(op, all[i], all.subspan(sizeof...(Out)), in_place::allowed);
     }
-    if (get<0>(out).empty()) return;
+    if (has_nothing_to_write(op, get<0>(out))) return;
     const op_scope scope(s, op, get<O>(out)..., in...);
     map_elements(scope.queue(), type_list<typename Out::value_type...>{},
                  type_list<typename In::value_type...>{}, f, operands);

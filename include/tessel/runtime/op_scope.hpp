@@ -20,13 +20,21 @@ constexpr void require_kernels() {
 #else
     static_assert(std::same_as<Backend, cpu>,
                   "this call launches a GPU kernel: move it to a .cu file compiled by nvcc, or "
-                  "call tessel_target_sources in CMake");
+                  "call tessel_target_backend in CMake");
 #endif
 }
 
 template <class... Views>
 index_t bytes_of(const Views&... views) {
     return ((views.size() * index_t{sizeof(typename Views::value_type)}) + ... + 0);
+}
+
+/// Whether an output is empty. A default-made scalar only seems so, and is refused.
+template <class View>
+bool has_nothing_to_write(const char* op, const View& out) {
+    if (View::rank == 0 && out.empty())
+        fail(op, "the output has no memory; make it with a stream and the shape {}");
+    return out.empty();
 }
 
 /// Bytes that cross between host and device.

@@ -67,8 +67,8 @@ public:
     /// The `cudaStream_t`, for your own CUDA calls.
     auto native() const { return queue_->native(); }
 
-    /// Blocks this thread until all queued work has finished. This, and every other wait, throws
-    /// `invalid_argument` if a kernel has met an index out of range since the last one.
+    /// Blocks this thread until all queued work has finished. This, a download and `host()` throw
+    /// `invalid_argument` if a kernel has met an index out of range since the last of them.
     void synchronize() const {
         queue_->refuse_in_capture("synchronize");
         queue_->synchronize();

@@ -212,12 +212,12 @@ value_t<const X> item(const basic_stream<Backend>& s, const X& x) {
     return download(s, x)[0];
 }
 
-/// Sets every byte of the elements to 0. Unlike `fill`, it needs no kernel.
+/// Sets every byte of the elements to 0. Unlike `fill`, it needs no nvcc.
 template <class Backend, writable X>
 void zero(const basic_stream<Backend>& s, X&& x) {
     detail::check_output("zero", x.view(), {}, detail::in_place::allowed);
     const detail::op_scope scope(s, "zero", x.view());
-    if (!x.empty()) zero_elements(scope.queue(), x.view());
+    if (!x.empty()) zero_elements<value_t<X>>(scope.queue(), x.view());
 }
 
 template <class T, class Backend, int Rank>

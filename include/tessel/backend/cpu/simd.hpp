@@ -53,6 +53,12 @@ struct baseline {
         Kernel::template run<baseline>(args...);
     }
 
+    /// An aligned store that may bypass the cache. Call `finish_streaming` after the last.
+    template <class Stored, class V>
+    static void stream(Stored& to, const V& from) {
+        to.value = from;
+    }
+
     /// x = max(x, floor), keeping a NaN in x.
     template <class V>
     static void raise_to(V& x, const V& floor) {
@@ -75,7 +81,7 @@ struct baseline {
 
 #ifdef __x86_64__
 
-// Three instructions are written out because <immintrin.h> takes longer to parse than the library.
+// Four instructions are written out because <immintrin.h> takes longer to parse than the library.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define TESSEL_X86_ISA(name, bytes, register_count, features)                                      \
     struct name {                                                                                  \
@@ -99,6 +105,10 @@ struct baseline {
             vector_of<std::uint32_t, bytes / 4>::type low;                                         \
             asm("vpmovzxwd {%1, %0|%0, %1}" : "=v"(low) : "m"(*(const codes*)from));               \
             to = (floats)(low << 16);                                                              \
+        }                                                                                          \
+        template <class Stored, class V>                                                           \
+        __attribute__((target(features))) static void stream(Stored& to, const V& from) {          \
+            asm("vmovntps {%1, %0|%0, %1}" : "=m"(to) : "v"(from));                                \
         }                                                                                          \
         __attribute__((target(features))) static void narrow(half* to, const floats& from) {       \
             asm("vcvtps2ph {$0, %1, %0|%0, %1, 0}" : "=m"(*(codes*)to) : "v"(from));               \
@@ -156,6 +166,12 @@ TESSEL_HOST_INLINE void store(T* to, const vec<Isa, T>& from) {
 }
 
 inline constexpr int cache_line = 64;
+
+inline void finish_streaming() {
+#ifdef __x86_64__
+    asm volatile("sfence" : : : "memory");
+#endif
+}
 
 enum class cache { l2 = 2, l1 = 3 };
 

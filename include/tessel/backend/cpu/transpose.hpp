@@ -68,7 +68,7 @@ struct copy_block_kernel {
         const auto* const from = static_cast<const From*>(data);
         index_t vector_rows = 0;
         index_t vector_columns = 0;
-        if constexpr (std::same_as<To, compute_t<From>>) {
+        if constexpr (std::same_as<To, compute_t<From>> && (sizeof(To) == 4 || sizeof(To) == 8)) {
             constexpr int n = lanes<Isa, To>;
             vector_columns = columns / n * n;
             if (column_stride == 1) {

@@ -67,6 +67,7 @@ private:
     /// Grows to the most that a plan has needed. A graph keeps the block that it captured.
     void* workspace(queue& q, std::size_t bytes) {
         if (bytes == 0) return nullptr;
+        q.refuse_foreign_capture();
         if (bytes > workspace_bytes_) {
             workspace_ = q.allocate(bytes);
             workspace_bytes_ = bytes;

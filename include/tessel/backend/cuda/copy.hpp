@@ -47,8 +47,7 @@ inline void copy_rectangles(queue& q, const rectangles& r) {
     }
 }
 
-inline void zero_elements(queue& q, const region& target) {
-    const rectangles r({target, target});
+inline void zero_rectangles(queue& q, const rectangles& r) {
     for (index_t i = 0; i < r.count(); ++i) {
         void* const to = r.corners[0].element(i);
         check("zero", r.height == 1
@@ -69,6 +68,11 @@ inline bool is_pageable(const void* host_memory) {
 template <class T>
 void copy_elements(queue& q, const std::array<region, 2>& pair) {
     copy_rectangles(q, rectangles(pair));
+}
+
+template <class T>
+void zero_elements(queue& q, const region& target) {
+    zero_rectangles(q, rectangles({target, target}));
 }
 #endif
 

@@ -216,7 +216,7 @@ void multiply(queue& q, const product<In, Out, Bias>& p, const Activation& activ
     using T = compute_t<In>;
     if (p.k == 0) {
         const scratch_matrix<T> zero(q, 1, 1, 1);
-        zero_elements(q, region_of(zero, 1, 1, 1));
+        zero_elements<T>(q, region_of(zero, 1, 1, 1));
         return finish_product(q, p, {zero.data, 0, 0, 0}, activation);
     }
     stream_blas& blas = stream_blas::of(q);

@@ -59,6 +59,7 @@ public:
     lazy_slot blas;
 
     std::shared_ptr<allocation> allocate(std::size_t bytes, memory kind = memory::device) {
+        refuse_foreign_capture();
         if (auto block = recycled(bytes, kind)) return block;
         return lease(bytes, kind, [this](const memory_source::ticket& last_use) {
             return last_use.owner == timeline_ || last_use.owner->closed();
@@ -122,6 +123,17 @@ public:
         if (capturing()) return waits_after_capture_.push_back(other);
         const device_guard guard(device());
         check("wait", cudaStreamWaitEvent(stream_, other->native(), 0));
+    }
+
+    /// A graph that the user captures by hand cannot keep the scratch that an op hands it.
+    void refuse_foreign_capture() const {
+        if (capturing()) return;
+        cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+        check("capture", cudaStreamIsCapturing(stream_, &status));
+        if (status == cudaStreamCaptureStatusNone) return;
+        fail<capture_error>("allocate",
+                            "this call needs memory that a graph from cudaStreamBeginCapture "
+                            "would not keep; use ts::capture");
     }
 
     void begin_capture() {

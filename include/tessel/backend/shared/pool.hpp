@@ -4,6 +4,7 @@
 #include <tessel/backend/shared/device.hpp>
 #include <tessel/core/error.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <mutex>
@@ -32,12 +33,14 @@ public:
         bytes = (bytes + granule - 1) / granule * granule;
         const std::lock_guard lock(mutex_);
         auto fit = idle_.lower_bound(bytes);
-        const auto too_large = idle_.upper_bound(bytes + bytes / 4);
-        while (fit != too_large && !usable(fit->second.ticket)) ++fit;
-        lease taken = fit != too_large ? idle_.extract(fit) : grow(bytes);
+        // Once much lies idle, any block that is large enough will do.
+        const auto end = hoarding() ? idle_.end() : idle_.upper_bound(bytes + bytes / 4);
+        while (fit != end && !usable(fit->second.ticket)) ++fit;
+        lease taken = fit != end ? idle_.extract(fit) : grow(bytes);
         taken.mapped().used = bytes;
         statistics_.used += bytes;
-        if (statistics_.used > statistics_.peak) statistics_.peak = statistics_.used;
+        statistics_.peak = std::max(statistics_.peak, statistics_.used);
+        most_used_ = std::max(most_used_, statistics_.used);
         return taken;
     }
 
@@ -74,9 +77,9 @@ private:
 
     lease grow(std::size_t bytes) {
         lease fresh = idle_.extract(idle_.emplace(bytes, block{}));
-        // Sizes that never recur would otherwise pile up without bound.
-        const bool hoarding = statistics_.reserved > 2 * statistics_.peak + idle_allowance;
-        void* data = hoarding ? nullptr : try_allocate(bytes);
+        // Sizes that only grow would otherwise pile up without bound.
+        if (hoarding()) free_idle(bytes);
+        void* data = try_allocate(bytes);
         if (data == nullptr) {
             free_idle();
             data = try_allocate(bytes);
@@ -93,6 +96,8 @@ private:
         return fresh;
     }
 
+    bool hoarding() const { return statistics_.reserved > 2 * most_used_ + idle_allowance; }
+
     bool within_limit(std::size_t bytes) const {
         return bytes <= statistics_.limit && statistics_.reserved <= statistics_.limit - bytes;
     }
@@ -101,19 +106,21 @@ private:
         return within_limit(bytes) ? source_.allocate(bytes) : nullptr;
     }
 
-    void free_idle() noexcept {
+    /// Frees the idle blocks that are smaller than `bytes`.
+    void free_idle(std::size_t bytes = no_limit) noexcept {
         if (!source_.can_free()) return;
-        for (auto& [capacity, idle] : idle_) {
-            source_.free(idle.data, capacity, idle.ticket);
-            statistics_.reserved -= capacity;
+        const auto end = idle_.lower_bound(bytes);
+        for (auto idle = idle_.begin(); idle != end; idle = idle_.erase(idle)) {
+            source_.free(idle->second.data, idle->first, idle->second.ticket);
+            statistics_.reserved -= idle->first;
         }
-        idle_.clear();
     }
 
     Source source_;
     std::mutex mutex_;
     std::multimap<std::size_t, block> idle_; // by capacity
     memory_statistics statistics_;
+    std::size_t most_used_ = 0; // the peak, never reset
 };
 
 /// Pools are never destroyed, as global tensors may outlive any other static object. This gives
