@@ -121,6 +121,10 @@ private:
             throw std::runtime_error(path + " is from a run on " + std::to_string(samples_) +
                                      " images with --seed " + std::to_string(given_.seed));
         }
+        if (step_ > given_.epochs * steps_per_epoch()) {
+            throw std::runtime_error(path + " is already past epoch " +
+                                     std::to_string(given_.epochs));
+        }
         std::fprintf(stderr, "resuming from %s after step %s\n", path.c_str(),
                      std::to_string(step_).c_str());
     }
@@ -147,10 +151,7 @@ example::resident_set load(const ts::stream& s, const std::string& folder, const
 std::optional<std::string> output_path(example::command_line& arguments,
                                        const std::string& option) {
     auto path = arguments.text(option);
-    if (path && (std::filesystem::is_directory(*path) ||
-                 !std::filesystem::is_directory(std::filesystem::absolute(*path).parent_path()))) {
-        throw example::usage_error(option + " " + *path + " is not a file in a folder that exists");
-    }
+    if (path) const ts::atomic_file trial(*path);
     return path;
 }
 
@@ -163,6 +164,11 @@ int run(example::command_line& arguments) {
     const std::string folder = arguments.text("--data").value_or(TESSEL_DEFAULT_DATA);
     const auto limit = arguments.number("--limit", std::numeric_limits<index_t>::max(), index_t{1});
     arguments.finish();
+    if (given.save && given.checkpoint &&
+        std::filesystem::weakly_canonical(std::filesystem::absolute(*given.save)) ==
+            std::filesystem::weakly_canonical(std::filesystem::absolute(*given.checkpoint))) {
+        throw example::usage_error("--save would overwrite the checkpoint");
+    }
     if (given.checkpoint) {
         for (const int kind : {SIGINT, SIGTERM})
             std::signal(kind, [](int received) { stop_signal = received; });

@@ -1,14 +1,16 @@
 // A progress bar and a loss curve.
 #pragma once
 
+#include <tessel/io/atomic_file.hpp>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
-#include <fstream>
+
 #include <numeric>
-#include <stdexcept>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -62,7 +64,7 @@ inline void write_loss_curve(const std::string& path, const std::vector<float>& 
         return bottom - (bottom - top) * std::min(highest, loss) / highest;
     };
 
-    std::ofstream svg(path);
+    std::ostringstream svg;
     const auto label = [&](double at_x, double at_y, auto text) {
         svg << "<text x='" << at_x << "' y='" << at_y << "'>" << text << "</text>\n";
     };
@@ -85,7 +87,9 @@ inline void write_loss_curve(const std::string& path, const std::vector<float>& 
             std::accumulate(losses.begin() + step, losses.begin() + step + window, 0.0);
         svg << x(step + window) << ',' << y(sum / static_cast<double>(window)) << ' ';
     }
-    if (!(svg << "'/>\n</svg>\n").flush()) throw std::runtime_error(path + ": cannot be written");
+    tessel::atomic_file file(path);
+    file.write(svg.str() + "'/>\n</svg>\n");
+    file.commit();
 }
 
 } // namespace example

@@ -12,8 +12,9 @@ TEST_CASE("five steps, a checkpoint and five more give the bits of ten") {
         whole.step();
     }
     small_job<ts::half> resumed(99); // other weights, masks and order
+    const ts::graph step = ts::capture(resumed.s, [&] { resumed.step(); });
     nn::load_checkpoint(folder / "five", resumed.model, resumed.optimizer, resumed.data);
-    for (int i = 5; i < 10; ++i) resumed.step();
+    for (int i = 5; i < 10; ++i) step.replay();
     check_close(resumed.numbers(), whole.numbers());
 }
 
@@ -59,4 +60,21 @@ TEST_CASE("other files, later versions and other parts are refused") {
     nn::save_checkpoint(folder / "more", job.model, job.data);
     check_load(folder / "more", "unexpected: batches.position");
     check_refused<ts::io_error>([&] { job.model.save(folder / "absent/file"); }, {"No such file"});
+}
+
+TEST_CASE("a checkpoint holds two models, and moves between compute types") {
+    const ts::stream s;
+    const scratch_folder folder;
+    nn::sequential<ts::half> scaled(s, 1);
+    nn::sequential<float> plain(s, 2);
+    nn::optimizer with_scale(scaled.linear(3, 2), nn::adamw{});
+    nn::optimizer without(plain.linear(3, 2), nn::adamw{});
+    const std::vector<double> first = numbers_in(scaled.state());
+    nn::save_checkpoint(folder / "both", scaled, with_scale, nn::named("other", plain),
+                        nn::named("other", without));
+    nn::load_checkpoint(folder / "both", plain, without, nn::named("other", scaled),
+                        nn::named("other", with_scale));
+    check_close(numbers_in(plain.state()), first);
+    CHECK(ts::item(s, without.loss_scale()) == 1);
+    CHECK(ts::item(s, with_scale.loss_scale()) == 65536);
 }

@@ -55,6 +55,8 @@ TEST_CASE("adapters that do not fit leave the model as it was") {
     nn::save_lora(other, folder.path());
     check_refused<ts::io_error>([&] { nn::load_lora(model, folder.path()); },
                                 {"lora_A", "[8, 5]", "[8, 3]"});
+    folder.write("adapter_config.json", R"({"r": 8, "init_lora_weights": "pissa"})");
+    check_refused<ts::io_error>([&] { nn::load_lora(model, folder.path()); }, {"pissa"});
     CHECK(model.parameters().size() == 2);
     CHECK(model.parameters()[0].trainable());
 }

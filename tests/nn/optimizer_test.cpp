@@ -148,4 +148,28 @@ TEST_CASE("an optimizer refuses bad settings, and parameters frozen behind its b
     nn::optimizer optimizer(model, nn::sgd{});
     nn::add_lora(model);
     check_refused([&] { optimizer.step(); }, {"0.weight", "frozen"});
+    nn::optimizer of_adapters(model, nn::sgd{});
+    model.parameters()[1].set_trainable(true);
+    check_refused([&] { of_adapters.step(); }, {"0.bias", "unfrozen"});
+    nn::merge_lora(model);
+    check_refused([&] { of_adapters.step(); }, {"lora_A", "frozen"});
+}
+
+TEST_CASE("training survives one huge gradient, and a long run of overflows") {
+    const ts::stream s;
+    const nn::parameter<float> p(s, {1});
+    const auto step_with = [&](auto& optimizer, float gradient) {
+        ts::fill(s, p.gradient(), gradient);
+        optimizer.step();
+    };
+    p.fill(1);
+    nn::optimizer plain(s, nn::parameter_list<float>{{p, "p"}}, nn::adamw{.weight_decay = 0});
+    for (const float gradient : {1e20F, 1.0F, 1.0F}) step_with(plain, gradient);
+    check_close(fetch(s, p.master()), {0.99781}, {1e-5}); // PyTorch's
+
+    nn::optimizer scaled(s, nn::parameter_list<float>{{p, "p"}}, nn::adamw{},
+                         {.scaling = nn::loss_scaling{}});
+    for (int i = 0; i < 200; ++i) step_with(scaled, inf);
+    step_with(scaled, 1);
+    CHECK(ts::item(s, scaled.steps()) == 1);
 }

@@ -122,6 +122,13 @@ tensor_view<const value_t<X>, rank_v<X>, backend_t<X>> read_only(const X& x) {
     return x.view();
 }
 
+/// One member of the first struct that `whole` views.
+template <class Struct, int Rank, class Backend, class Member, class Class>
+auto member_of(const tensor_view<Struct, Rank, Backend>& whole, Member Class::*member) {
+    using Viewed = std::conditional_t<std::is_const_v<Struct>, const Member, Member>;
+    return tensor_view<Viewed, 0, Backend>(&(whole.data()->*member), {}, {}, whole.owner());
+}
+
 /// Other elements of the allocation that `base` views.
 template <int Rank, class T, int BaseRank, class Backend>
 tensor_view<T, Rank, Backend> derive(const tensor_view<T, BaseRank, Backend>& base, index_t offset,

@@ -17,7 +17,7 @@
 #include <unistd.h>
 #endif
 
-namespace tessel::detail {
+namespace tessel {
 
 /// Writes beside the target, and takes its place in `commit`. Until then nothing is lost.
 class atomic_file {
@@ -30,9 +30,9 @@ public:
         const auto found = std::filesystem::status(target_, problem);
         if (exists(found) && !is_regular_file(found)) refuse("it is not a regular file");
         draft_ = target_;
-        draft_ += concat(".", std::random_device{}(), ".partial");
+        draft_ += detail::concat(".", std::random_device{}(), ".partial");
         file_ = std::fopen(draft_.string().c_str(), "wbx");
-        if (file_ == nullptr) refuse(last_system_error());
+        if (file_ == nullptr) refuse(detail::last_system_error());
         if (exists(found)) std::filesystem::permissions(draft_, found.permissions(), problem);
     }
 
@@ -46,14 +46,15 @@ public:
     }
 
     void write(const void* data, std::size_t bytes) {
-        if (bytes > 0 && std::fwrite(data, 1, bytes, file_) != bytes) refuse(last_system_error());
+        if (bytes > 0 && std::fwrite(data, 1, bytes, file_) != bytes)
+            refuse(detail::last_system_error());
     }
 
     void write(std::string_view text) { write(text.data(), text.size()); }
 
     void commit() {
-        if (std::fflush(file_) != 0 || !reaches_disk()) refuse(last_system_error());
-        if (std::fclose(std::exchange(file_, nullptr)) != 0) refuse(last_system_error());
+        if (std::fflush(file_) != 0 || !reaches_disk()) refuse(detail::last_system_error());
+        if (std::fclose(std::exchange(file_, nullptr)) != 0) refuse(detail::last_system_error());
         std::error_code problem;
         std::filesystem::rename(draft_, target_, problem);
         if (problem) refuse(problem.message());
@@ -76,7 +77,7 @@ private:
     }
 
     [[noreturn]] void refuse(const std::string& why) const {
-        fail<io_error>(name_, "cannot be written: ", why);
+        detail::fail<io_error>(name_, "cannot be written: ", why);
     }
 
     std::string name_;
@@ -85,4 +86,4 @@ private:
     std::FILE* file_ = nullptr;
 };
 
-} // namespace tessel::detail
+} // namespace tessel

@@ -41,6 +41,8 @@ inline constexpr dtype_facts dtypes[] = {
 
 inline const dtype_facts& facts(dtype type) { return dtypes[static_cast<int>(type)]; }
 
+inline bool is_float(dtype type) { return type >= dtype::e4m3; }
+
 template <class T>
 constexpr dtype find_dtype() {
     static_assert(real<T> || std::is_integral_v<T>, "files hold integers and floats");

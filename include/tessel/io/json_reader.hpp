@@ -73,6 +73,7 @@ public:
         return value;
     }
 
+    bool at_string() { return peek() == '"'; }
     bool null() { return word("null"); }
 
     void skip_value() {

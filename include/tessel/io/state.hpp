@@ -17,7 +17,7 @@ struct state_entry {
     std::string name;
     array_info info;
     std::function<array()> get;
-    std::function<void(const array&)> set; ///< gets the right shape, in any element type
+    std::function<void(const array&)> set; ///< gets the right shape, and floats for floats
 };
 
 using state_list = std::vector<state_entry>;
@@ -60,7 +60,7 @@ inline void save_state(const std::filesystem::path& path, state_list entries,
     header += '}';
     header.resize((header.size() + 7) / 8 * 8, ' ');
 
-    detail::atomic_file file(path);
+    atomic_file file(path);
     const std::uint64_t length = header.size();
     file.write(&length, sizeof length);
     file.write(header);
@@ -88,9 +88,10 @@ inline void check_state(const safetensors_file& file, const state_list& entries)
         expected.insert(e.name);
         if (!file.contains(e.name)) {
             note(missing, e.name);
-        } else if (const array_info& found = file.info(e.name); found.shape != e.info.shape ||
-                                                                found.type == dtype::e4m3 ||
-                                                                found.type == dtype::e5m2) {
+        } else if (const array_info& found = file.info(e.name);
+                   found.shape != e.info.shape ||
+                   detail::is_float(found.type) != detail::is_float(e.info.type) ||
+                   found.type == dtype::e4m3 || found.type == dtype::e5m2) {
             note(misshapen,
                  detail::concat(e.name, " (", found, " in the file, ", e.info, " here)"));
         }

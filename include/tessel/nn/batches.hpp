@@ -158,11 +158,11 @@ public:
 
     /// This source's part of a checkpoint.
     state_list state() {
-        const auto field = [this]<class Field>(Field* address) {
-            return tensor_view<Field, 0, Backend>(address, {}, {}, cursor_.view().owner());
-        };
-        return {state_of(stream_, "batches.position", field(&cursor_.data()->position)),
-                state_of(stream_, "batches.seed", field(&cursor_.data()->seed))};
+        using cursor = detail::batch_cursor;
+        return {
+            state_of(stream_, "batches.position",
+                     detail::member_of(cursor_.view(), &cursor::position)),
+            state_of(stream_, "batches.seed", detail::member_of(cursor_.view(), &cursor::seed))};
     }
 
 private:

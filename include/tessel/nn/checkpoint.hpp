@@ -11,6 +11,7 @@ namespace tessel::detail {
 inline constexpr const char* checkpoint_key = "tessel.checkpoint";
 inline constexpr const char* checkpoint_version = "1";
 
+inline state_list part_state(const state_list& entries) { return entries; }
 inline state_list part_state(const state_entry& entry) { return {entry}; }
 template <class Part>
 requires requires(Part& part) { part.state(); }
@@ -26,6 +27,14 @@ state_list joined_state(Parts&... parts) {
 } // namespace tessel::detail
 
 namespace tessel::nn {
+
+/// A part whose keys start with `name` and a dot, for checkpoints with two parts of one kind.
+template <class Part>
+state_list named(const std::string& name, Part&& part) {
+    state_list entries;
+    append_state(entries, name + ".", detail::part_state(part));
+    return entries;
+}
 
 /// Writes the state of `parts` as one safetensors file, atomically. A part is a model, an
 /// optimizer, a source of batches, anything else with `state()`, or one entry from `state_of`.

@@ -12,7 +12,7 @@ namespace tessel::nn {
 
 struct linear_options {
     bool bias = true;
-    bool tf32 = false; ///< as in `product_options`
+    product_options product = {};
 };
 
 /// y = x weight' + bias, with the weight as [out, in] and PyTorch's initialisation.
@@ -32,7 +32,7 @@ public:
 
     linear(const basic_stream<Backend>& s, random_key key, index_t in, index_t out,
            const linear_options& options = {})
-        : parts_{{s, {out, in}}, std::nullopt, std::nullopt, options.tf32} {
+        : parts_{{s, {out, in}}, std::nullopt, std::nullopt, options.product} {
         if (in < 1 || out < 1)
             detail::fail("linear", "the widths must be positive, not ", in, " and ", out);
         const double bound = 1 / std::sqrt(static_cast<double>(in));
@@ -102,7 +102,7 @@ private:
         weights weight;
         std::optional<weights> bias;
         std::optional<adapter> lora;
-        bool tf32;
+        product_options product;
 
         /// The gradient before the activation, and on the way the bias's.
         template <class Activation>
@@ -130,11 +130,12 @@ private:
             const auto learn = [&](const weights& w, const input& upstream, const input& from) {
                 if (!w.trainable()) return;
                 dense_weight_gradient(s, as_factor(w, w.gradient()), upstream, from,
-                                      gradient::accumulate, {.tf32 = tf32});
+                                      gradient::accumulate, product);
             };
             const auto pass_back = [&](const rows<T, Backend>& to, const input& from,
                                        const weights& w, double alpha, double beta) {
-                matmul(s, to, from, transpose(as_factor(w, w.value())), {alpha, beta, tf32});
+                matmul(s, to, from, transpose(as_factor(w, w.value())),
+                       {alpha, beta, product.tf32});
             };
             learn(weight, dz, x);
             const rows<T, Backend> dx(s, p.needs_input_gradient ? x.shape() : dims<2>{});
@@ -154,9 +155,8 @@ private:
     void affine(const basic_stream<Backend>& s, const rows<T, Backend>& y, const input& x,
                 const Activation& activation) const {
         const auto w = as_factor(weight(), weight().value());
-        if (parts_.bias)
-            return dense(s, y, x, w, parts_.bias->value(), activation, {.tf32 = parts_.tf32});
-        dense(s, y, x, w, activation, {.tf32 = parts_.tf32});
+        if (parts_.bias) return dense(s, y, x, w, parts_.bias->value(), activation, parts_.product);
+        dense(s, y, x, w, activation, parts_.product);
     }
 
     /// Adds the adapter's share to z, and gives scale x a'.
@@ -164,8 +164,9 @@ private:
                                  const input& x) const {
         const auto& [a, b, scale] = parts_.lora.value();
         rows<T, Backend> low_rank(s, {x.extent(0), a.shape()[0]});
-        matmul(s, low_rank, x, as_factor(a, a.value()), {.alpha = scale, .tf32 = parts_.tf32});
-        matmul(s, z, low_rank, as_factor(b, b.value()), {.beta = 1, .tf32 = parts_.tf32});
+        matmul(s, low_rank, x, as_factor(a, a.value()),
+               {.alpha = scale, .tf32 = parts_.product.tf32});
+        matmul(s, z, low_rank, as_factor(b, b.value()), {.beta = 1, .tf32 = parts_.product.tf32});
         return low_rank;
     }
 

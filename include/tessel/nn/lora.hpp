@@ -103,6 +103,11 @@ inline nn::lora_options read_peft_config(const std::filesystem::path& path) {
             options.rank = json.whole_number();
         } else if (key == "lora_alpha") {
             options.alpha = json.number();
+        } else if (key == "peft_type" || (key == "init_lora_weights" && json.at_string())) {
+            // The other ways to start an adapter also change the base weights when PEFT loads it.
+            const std::string kind = json.string();
+            if (kind != "LORA" && kind != "gaussian")
+                file.refuse(key, " \"", kind, "\" is not supported");
         } else if (key == "use_rslora") {
             rank_stabilised = json.boolean();
         } else if (key == "alpha_pattern" || key == "rank_pattern") {
@@ -134,6 +139,8 @@ void merge_lora(sequential<T, Backend>& model) {
     for (const auto& [prefix, layer, adapter] : detail::attached_adapters(model)) {
         matmul(model.stream(), factor(layer->weight()), factor(adapter.a), factor(adapter.b),
                {.alpha = adapter.scale, .beta = 1});
+        adapter.a.set_trainable(false); // so that their optimizer refuses to go on
+        adapter.b.set_trainable(false);
         layer->lora().reset();
         layer->weight().refresh();
     }

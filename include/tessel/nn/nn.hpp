@@ -1,4 +1,4 @@
-// Everything for building, training and storing models.
+// Everything for building, training and storing models, and `tessel.hpp` too.
 #pragma once
 
 #include <tessel/nn/backward.hpp>
@@ -6,3 +6,4 @@
 #include <tessel/nn/checkpoint.hpp>
 #include <tessel/nn/lora.hpp>
 #include <tessel/ops/softmax_backward.hpp>
+#include <tessel/tessel.hpp>

@@ -12,10 +12,8 @@ class basic_norm final : public layer<T, Backend> {
     using input = rows<const T, Backend>;
 
 public:
-    /// PyTorch's defaults: 1e-5 for layer norm, float's epsilon for RMS norm.
-    static constexpr double default_epsilon = Centred ? 1e-5 : 0x1p-23;
-
-    basic_norm(const basic_stream<Backend>& s, index_t width, double epsilon = default_epsilon)
+    basic_norm(const basic_stream<Backend>& s, index_t width,
+               double epsilon = Centred ? layer_norm_epsilon : rms_norm_epsilon)
         : weight_(s, {width}), bias_(s, {Centred ? width : 0}), epsilon_(epsilon) {
         detail::check_epsilon(Centred ? "layer_norm" : "rms_norm", epsilon);
         weight_.fill(1);

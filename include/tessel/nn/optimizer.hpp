@@ -4,7 +4,6 @@
 #include <tessel/nn/optimizer_kernels.hpp>
 #include <tessel/nn/sequential.hpp>
 
-#include <cstddef>
 #include <optional>
 #include <vector>
 
@@ -38,7 +37,7 @@ public:
         check_settings();
         std::vector<detail::parameter_chunk<T>> chunks;
         for (const auto& p : parameters) {
-            if (p.trainable()) track(p, chunks);
+            p.trainable() ? track(p, chunks) : frozen_.push_back(p);
         }
         if (chunks.empty()) detail::fail("optimizer", "no parameter is trainable");
         chunks_ = upload(s, chunks);
@@ -46,7 +45,7 @@ public:
         device_state first{};
         first.learning_rate = rule.learning_rate;
         first.loss_scale = options_.scaling ? options_.scaling->initial : 1;
-        state_ = upload(s, std::span(&first, 1));
+        state_ = upload(s, std::span(&first, 1), {1, 1}).view();
     }
 
     /// Unscales and clips the gradients, updates the weights, and zeroes the gradients.
@@ -59,6 +58,11 @@ public:
                      " was frozen after the optimizer was made; make a new one");
             }
             keep_alive(stream_, t.weights.master(), t.weights.value(), t.gradient, t.moments);
+        }
+        for (const auto& p : frozen_) {
+            if (p.trainable())
+                fail("optimizer", p.name,
+                     " was unfrozen after the optimizer was made; make a new one");
         }
         if (!squares_.empty()) {
             for_each_row(
@@ -77,37 +81,30 @@ public:
     /// Replaces the rule's learning rate, for graphs too. The schedule still multiplies it.
     void set_learning_rate(double rate) {
         detail::check_range("the learning rate", rate, 0, detail::infinity<double>);
-        fill(stream_, field<double>(offsetof(device_state, learning_rate)), rate);
+        fill(stream_, field(&device_state::learning_rate), rate);
     }
 
     // These stay on the device; read them with `item`.
 
     /// The steps taken, without those that were skipped.
-    tensor_view<const index_t, 0, Backend> steps() const {
-        return field<index_t>(offsetof(device_state, steps));
-    }
+    tensor_view<const index_t, 0, Backend> steps() const { return field(&device_state::steps); }
     /// What gradients must be multiplied by: `loss_options::gradient_scale`. 1 without loss
     /// scaling.
     tensor_view<const float, 0, Backend> loss_scale() const {
-        return field<float>(offsetof(device_state, loss_scale));
+        return field(&device_state::loss_scale);
     }
     /// The last step's norm before clipping, if clipping or loss scaling is on.
     tensor_view<const float, 0, Backend> gradient_norm() const {
-        return field<float>(offsetof(device_state, gradient_norm));
+        return field(&device_state::gradient_norm);
     }
 
     /// The optimizer's part of a checkpoint. Take it between steps: gradients are not in it.
     state_list state() const {
         state_list entries{
-            state_of(stream_, "optimizer.step", field<index_t>(offsetof(device_state, steps))),
-            state_of(stream_, "optimizer.learning_rate",
-                     field<double>(offsetof(device_state, learning_rate)))};
-        if (options_.scaling) {
-            entries.push_back(state_of(stream_, "optimizer.loss_scale",
-                                       field<float>(offsetof(device_state, loss_scale))));
-            entries.push_back(state_of(stream_, "optimizer.good_steps",
-                                       field<index_t>(offsetof(device_state, good_steps))));
-        }
+            state_of(stream_, "optimizer.step", field(&device_state::steps)),
+            state_of(stream_, "optimizer.learning_rate", field(&device_state::learning_rate)),
+            state_of(stream_, "optimizer.good_steps", field(&device_state::good_steps)),
+            loss_scale_state()};
         for (const tracked& t : tracked_) {
             for (index_t i = 0; i < moment_count; ++i) {
                 entries.push_back(state_of(
@@ -164,18 +161,34 @@ private:
     }
 
     template <class Field>
-    tensor_view<Field, 0, Backend> field(std::size_t offset) const {
-        auto* const bytes = reinterpret_cast<std::byte*>(const_cast<device_state*>(state_.data()));
-        return {reinterpret_cast<Field*>(bytes + offset), {}, {}, state_.view().owner()};
+    tensor_view<Field, 0, Backend> field(Field device_state::*member) const {
+        return detail::member_of(state_, member);
+    }
+
+    /// A run without loss scaling saves 0, and takes no scale from a run with it, so that a
+    /// checkpoint can move between compute types.
+    state_entry loss_scale_state() const {
+        state_entry entry =
+            state_of(stream_, "optimizer.loss_scale", field(&device_state::loss_scale));
+        const bool scales = options_.scaling.has_value();
+        if (!scales)
+            entry.get = [info = entry.info] {
+                return array{info, std::vector<std::byte>(sizeof(float)), {}};
+            };
+        entry.set = [scales, set = entry.set](const array& from) {
+            if (scales && from.values<float>()[0] > 0) set(from);
+        };
+        return entry;
     }
 
     basic_stream<Backend> stream_;
     Rule rule_;
     optimizer_options options_;
     std::vector<tracked> tracked_;
+    parameter_list<T, Backend> frozen_;
     buffer<detail::parameter_chunk<T>, Backend> chunks_;
     buffer<float, Backend> squares_;
-    buffer<device_state, Backend> state_;
+    rows<device_state, Backend> state_;
 };
 
 } // namespace tessel::nn

@@ -6,7 +6,7 @@
 
 namespace tessel::detail {
 
-inline constexpr index_t update_chunk = 4096;
+inline constexpr index_t update_chunk = 1024;
 
 /// Up to `update_chunk` elements of one parameter. A list of these makes all parameters one launch.
 template <class T>
@@ -73,7 +73,8 @@ private:
             (max_norm > 0 ? minimum(max_norm / (norm + 1e-6F), 1) : 1) / s.loss_scale;
         s.skipped = scales_loss && !is_finite(norm);
         if (s.skipped) {
-            s.loss_scale *= scaling.backoff;
+            s.loss_scale =
+                maximum(s.loss_scale * scaling.backoff, 0x1p-14F); // 0 could never grow again
             s.good_steps = 0;
             return;
         }

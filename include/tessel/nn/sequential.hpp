@@ -50,13 +50,11 @@ public:
         return add<nn::activation<Activation, T, Backend>>(function);
     }
 
-    sequential& layer_norm(index_t width,
-                           double epsilon = nn::layer_norm<T, Backend>::default_epsilon) {
+    sequential& layer_norm(index_t width, double epsilon = layer_norm_epsilon) {
         return add<nn::layer_norm<T, Backend>>(stream_, width, epsilon);
     }
 
-    sequential& rms_norm(index_t width,
-                         double epsilon = nn::rms_norm<T, Backend>::default_epsilon) {
+    sequential& rms_norm(index_t width, double epsilon = rms_norm_epsilon) {
         return add<nn::rms_norm<T, Backend>>(stream_, width, epsilon);
     }
 

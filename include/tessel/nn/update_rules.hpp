@@ -28,13 +28,13 @@ struct sgd_step {
 
 struct adam_step {
     float mean_share, square_share; // 1 - beta1, 1 - beta2
-    float epsilon, l2, shrink;
+    float beta2, epsilon, l2, shrink;
     float step_size, root_correction;
 
     TESSEL_INLINE float operator()(float weight, float gradient, float* mean, float* square) const {
         gradient += l2 * weight;
         const float m = flushed(*mean + mean_share * (gradient - *mean), 1e-30F);
-        const float v = flushed(*square + square_share * (gradient * gradient - *square), 1e-34F);
+        const float v = flushed(beta2 * *square + square_share * gradient * gradient, 1e-34F);
         *mean = m;
         *square = v;
         return weight * shrink - step_size * m / (root(v) * root_correction + epsilon);
@@ -96,6 +96,7 @@ struct basic_adam {
         };
         return {narrow(1 - beta1),
                 narrow(1 - beta2),
+                narrow(beta2),
                 narrow(epsilon),
                 narrow(Decoupled ? 0 : weight_decay),
                 narrow(Decoupled ? 1 - rate * weight_decay : 1),

@@ -15,12 +15,11 @@ struct dropout_groups {
     float probability;
     compute_t<E> scale;
     random_key key;
-    const index_t* step; // may be null
+    const random_key* device_key; // replaces `key`, unless null
 
     TESSEL_INLINE void operator()(index_t index) const {
         const index_t group = Ragged ? count / 4 : index;
-        const random_key now{key.seed, key.sequence + (step != nullptr ? *step : 0)};
-        const random_words drawn = now.words(group);
+        const random_words drawn = (device_key != nullptr ? *device_key : key).words(group);
         const auto apply = [&](int k) {
             if (Ragged && k >= count % 4) return;
             const bool kept = unit_interval(drawn.word[k]) >= probability;
@@ -35,35 +34,51 @@ inline void check_probability(double probability) {
         fail("dropout", "the probability ", probability, " is not in [0, 1]");
 }
 
-} // namespace tessel::detail::inline TESSEL_BUILD
+template <class Backend>
+using key_view = tensor_view<const random_key, 0, Backend>;
 
-namespace tessel::inline TESSEL_BUILD {
-
-/// Zeroes element i if `key.uniform(i) < probability`, and scales the rest to keep the mean. y may
-/// be x. The backward pass is the same call on the gradient. `step`, a counter on the device, is
-/// added to the key's sequence, so that a graph's replays can draw new masks.
-template <class Backend, writable Y, viewable X>
-void dropout(const basic_stream<Backend>& s, Y&& y, const X& x, double probability, random_key key,
-             std::type_identity_t<tensor_view<const index_t, 0, Backend>> step = {}) {
-    using namespace detail;
+template <class Backend, class Y, class X>
+void checked_dropout(const basic_stream<Backend>& s, const Y& y, const X& x, double probability,
+                     random_key key, const key_view<Backend>& device_key) {
     using E = value_t<Y>;
     check_same_shape("dropout", "y and x", y, x);
     check_probability(probability);
-    check_output("dropout", y.view(), {x.view()}, in_place::allowed);
-    const op_scope scope(s, "dropout", y.view(), x.view(), step);
-    const auto to = as_flat(s, y.view());
-    const auto from = as_flat(s, read_only(x));
+    check_output("dropout", y, {x}, in_place::allowed);
+    const op_scope scope(s, "dropout", y, x, device_key);
+    const auto to = as_flat(s, y);
+    const auto from = as_flat(s, x);
     const auto scale = static_cast<compute_t<E>>(probability < 1 ? 1 / (1 - probability) : 0);
     const auto launch = [&]<bool Ragged>(index_t groups, std::bool_constant<Ragged>) {
         for_each(s, groups,
                  dropout_groups<Ragged, E>{to.view().data(), from.view().data(), x.size(),
                                            static_cast<float>(probability), scale, key,
-                                           step.data()},
+                                           device_key.data()},
                  {.cost = 16});
     };
     launch(x.size() / 4, std::false_type{});
     launch(x.size() % 4 != 0 ? 1 : 0, std::true_type{});
     to.commit(s);
+}
+
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+namespace tessel::inline TESSEL_BUILD {
+
+/// Zeroes element i if `key.uniform(i) < probability`, and scales the rest to keep the mean. y may
+/// be x. The backward pass is the same call on the gradient.
+template <class Backend, writable Y, viewable X>
+void dropout(const basic_stream<Backend>& s, Y&& y, const X& x, double probability,
+             random_key key) {
+    detail::checked_dropout(s, y.view(), detail::read_only(x), probability, key, {});
+}
+
+/// The same with a key on the device, so that a graph's replays can draw new masks.
+template <class Backend, writable Y, viewable X, viewable Key>
+void dropout(const basic_stream<Backend>& s, Y&& y, const X& x, double probability,
+             const Key& key) {
+    if (key.empty()) detail::fail("dropout", "the key has no memory");
+    detail::checked_dropout(s, y.view(), detail::read_only(x), probability, {},
+                            detail::read_only(key));
 }
 
 } // namespace tessel::inline TESSEL_BUILD

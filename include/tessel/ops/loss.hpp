@@ -264,7 +264,7 @@ using options_of = std::type_identity_t<loss_options<Backend>>;
 namespace tessel::inline TESSEL_BUILD {
 
 /// The mean of -log softmax(logits)[label] over the rows that are not ignored; NaN if there is
-/// none. A label out of range counts for nothing, and makes the stream's next wait throw.
+/// none. A label out of range adds nothing to the sum, and makes the stream's next wait throw.
 template <class Backend, writable Loss, viewable X, viewable Labels>
 void cross_entropy(const basic_stream<Backend>& s, Loss&& loss, const X& logits,
                    const Labels& labels, const detail::options_of<Backend>& options = {}) {

@@ -5,6 +5,14 @@
 #include <tessel/core/operators.hpp>
 #include <tessel/ops/parameter_gradient.hpp>
 
+namespace tessel {
+
+// PyTorch's defaults.
+inline constexpr double layer_norm_epsilon = 1e-5;
+inline constexpr double rms_norm_epsilon = 0x1p-23;
+
+} // namespace tessel
+
 namespace tessel::detail::inline TESSEL_BUILD {
 
 template <class T>
@@ -160,7 +168,7 @@ namespace tessel::inline TESSEL_BUILD {
 /// y = (x - mean) / sqrt(variance + epsilon) gamma + beta. y may be x.
 template <class Backend, writable Y, viewable X, viewable Gamma, viewable Beta>
 void layer_norm(const basic_stream<Backend>& s, Y&& y, const X& x, const Gamma& gamma,
-                const Beta& beta, double epsilon = 1e-5) {
+                const Beta& beta, double epsilon = layer_norm_epsilon) {
     using detail::read_only;
     detail::checked_norm<true>(s, "layer_norm", y.view(), read_only(x), read_only(gamma),
                                read_only(beta), epsilon);
@@ -169,7 +177,7 @@ void layer_norm(const basic_stream<Backend>& s, Y&& y, const X& x, const Gamma& 
 /// y = x / sqrt(mean(x^2) + epsilon) gamma. y may be x.
 template <class Backend, writable Y, viewable X, viewable Gamma>
 void rms_norm(const basic_stream<Backend>& s, Y&& y, const X& x, const Gamma& gamma,
-              double epsilon = 1e-6) {
+              double epsilon = rms_norm_epsilon) {
     using detail::read_only;
     detail::checked_norm<false>(s, "rms_norm", y.view(), read_only(x), read_only(gamma),
                                 read_only(gamma), epsilon);
@@ -179,8 +187,8 @@ void rms_norm(const basic_stream<Backend>& s, Y&& y, const X& x, const Gamma& ga
 template <class Backend, writable Dx, writable Dgamma, writable Dbeta, viewable Dy, viewable X,
           viewable Gamma>
 void layer_norm_backward(const basic_stream<Backend>& s, Dx&& dx, Dgamma&& dgamma, Dbeta&& dbeta,
-                         const Dy& dy, const X& x, const Gamma& gamma, double epsilon = 1e-5,
-                         gradient mode = gradient::overwrite) {
+                         const Dy& dy, const X& x, const Gamma& gamma,
+                         double epsilon = layer_norm_epsilon, gradient mode = gradient::overwrite) {
     using detail::read_only;
     detail::checked_norm_backward(s, "layer_norm_backward", dx.view(), read_only(dy), read_only(x),
                                   read_only(gamma), epsilon, mode, dgamma.view(), dbeta.view());
@@ -189,7 +197,7 @@ void layer_norm_backward(const basic_stream<Backend>& s, Dx&& dx, Dgamma&& dgamm
 /// dgamma is in the compute type. No output may overlap another argument.
 template <class Backend, writable Dx, writable Dgamma, viewable Dy, viewable X, viewable Gamma>
 void rms_norm_backward(const basic_stream<Backend>& s, Dx&& dx, Dgamma&& dgamma, const Dy& dy,
-                       const X& x, const Gamma& gamma, double epsilon = 1e-6,
+                       const X& x, const Gamma& gamma, double epsilon = rms_norm_epsilon,
                        gradient mode = gradient::overwrite) {
     using detail::read_only;
     detail::checked_norm_backward(s, "rms_norm_backward", dx.view(), read_only(dy), read_only(x),

@@ -13,7 +13,11 @@ namespace tessel::detail::gpu {
 
 class stream_blas {
 public:
-    static stream_blas& of(queue& q) { return q.blas.get<stream_blas>(); }
+    template <class Caller> // so that only programs that call it register
+    static stream_blas& of(queue& q) {
+        static_cast<void>(registered<Caller>);
+        return q.blas.get<stream_blas>();
+    }
 
     /// False if cuBLASLt has no algorithm for the call.
     bool try_lt(queue& q, const blas_call& call) {
@@ -59,6 +63,11 @@ private:
 
         handles() { check("product", cublasLtCreate(&lt)); }
     };
+
+    static void make_handles(device_context& device) { device.blas.get<handles>(); }
+
+    template <class>
+    static inline const bool registered = (prepare_for_capture = make_handles) != nullptr;
 
     static std::size_t workspace_limit(const queue& q) {
         return std::size_t{q.context().major_version >= 9 ? 32U : 4U} << 20;

@@ -219,7 +219,7 @@ void multiply(queue& q, const product<In, Out, Bias>& p, const Activation& activ
         zero_elements<T>(q, region_of(zero, 1, 1, 1));
         return finish_product(q, p, {zero.data, 0, 0, 0}, activation);
     }
-    stream_blas& blas = stream_blas::of(q);
+    stream_blas& blas = stream_blas::of<In>(q);
     const blas_product<In> prepared(q, p, p.options.tf32);
     if (const auto epilogue = fused_epilogue<Activation>(p)) {
         const auto call = prepared.call(p.c, p.beta, *epilogue, p.bias.data);

@@ -21,6 +21,10 @@ struct graph {
     std::unique_ptr<CUgraphExec_st, destroy> executable;
 };
 
+/// Set by programs that multiply matrices. Making a cuBLASLt handle may wait for the device, so it
+/// must not first happen inside a capture.
+inline void (*prepare_for_capture)(device_context&) = nullptr;
+
 class queue : public queue_base {
 public:
     using event_type = event;
@@ -138,6 +142,7 @@ public:
 
     void begin_capture() {
         const device_guard guard(device());
+        if (prepare_for_capture != nullptr) prepare_for_capture(context_);
         timeline_->freeze();
         // The relaxed mode lets the pool grow and cuBLASLt make plans, so no warm-up is needed.
         const cudaError_t status = cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed);

@@ -96,7 +96,9 @@ __global__ void __launch_bounds__(row_block_threads)
 template <class F>
 void for_each_row(queue& q, index_t rows, index_t columns, const F& f) {
     const auto lanes = static_cast<unsigned>(std::clamp<index_t>(columns, 1, warp_size));
-    const unsigned team_size = columns >= 1024 ? row_block_threads : std::bit_ceil(lanes);
+    // With few rows, warps alone would leave most of the device idle.
+    const bool by_block = columns >= (rows <= 1024 ? row_block_threads : 4 * row_block_threads);
+    const unsigned team_size = by_block ? row_block_threads : std::bit_ceil(lanes);
     launch_kernel(q, rows_kernel<F>, grid_size(q, ceil_div(rows, row_block_threads / team_size)),
                   row_block_threads, 0, rows, columns, std::countr_zero(team_size), f);
 }
