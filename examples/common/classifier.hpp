@@ -1,7 +1,7 @@
 // The network that the training examples use, and how they score it.
 #pragma once
 
-#include <tessel/nn/nn.hpp>
+#include <tessel/nn.hpp>
 #include <tessel/tessel.hpp>
 
 #include <algorithm>

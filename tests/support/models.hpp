@@ -4,7 +4,7 @@
 #include "support/files.hpp"
 #include "support/operand.hpp"
 
-#include <tessel/nn/nn.hpp>
+#include <tessel/nn.hpp>
 
 namespace nn = ts::nn;
 
