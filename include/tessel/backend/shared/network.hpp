@@ -1,0 +1,54 @@
+// A stack of dense layers, as the back ends receive it.
+#pragma once
+
+#include <tessel/backend/shared/product.hpp>
+
+namespace tessel {
+
+/// When a network goes through one kernel.
+enum class fusion { when_faster, whenever_possible, never };
+
+namespace detail {
+
+inline constexpr int max_fused_layers = 16;
+
+/// The widest hidden layer that a back end's fused kernels take, or 0 where it has none.
+struct fused_widths {
+    index_t inference = 0;
+    index_t training = 0;
+};
+
+/// Each back end specialises this.
+template <class Backend, class T>
+inline constexpr fused_widths widest_fused{};
+
+template <class T>
+struct layer_weights {
+    index_t inputs = 0;
+    index_t outputs = 0;
+    matrix<const T> weights; // [inputs, outputs]
+    const T* bias = nullptr; // null if there is none
+    index_t bias_stride = 0;
+};
+
+/// y = output(... hidden(x w0 + b0) w1 + b1 ...). No extent is 0. Hidden results are rounded to T.
+template <class T, class Out>
+struct network_pass {
+    index_t rows = 0;
+    matrix<const T> x;
+    matrix<Out> y;
+    fusion when = fusion::when_faster;
+    int depth = 0;
+    layer_weights<T> layers[max_fused_layers];
+};
+
+/// A layer's values before and after its activation, in rows that start on 16 bytes. Either may
+/// be null. Going backward, `argument` is read, and `result` takes the gradient with respect to it.
+template <class T>
+struct layer_values {
+    matrix<T> argument;
+    matrix<T> result;
+};
+
+} // namespace detail
+} // namespace tessel

@@ -1,0 +1,170 @@
+// A whole stack of dense layers in one call and, where it fits, in one kernel.
+#pragma once
+
+#include <tessel/backend/cpu/network.hpp>
+#include <tessel/ops/dense.hpp>
+
+#include <vector>
+
+namespace tessel {
+
+/// Views of one layer's parameters. For PyTorch's [out, in], pass `transpose(w)`.
+template <class T, class Backend = default_backend>
+struct dense_layer {
+    tensor_view<const T, 2, Backend> weights; ///< [in, out]
+    tensor_view<const T, 1, Backend> bias;    ///< [out], or none
+
+    template <viewable W>
+    dense_layer(const W& w) : weights(w.view()) {}
+
+    template <viewable W, viewable Bias>
+    dense_layer(const W& w, const Bias& b) : weights(w.view()), bias(b.view()) {}
+};
+
+template <class T, class Backend = default_backend>
+using dense_layers = std::vector<dense_layer<T, Backend>>;
+
+struct network_options {
+    fusion fuse = fusion::when_faster;
+    product_options product = {}; ///< for layers that run one by one
+};
+
+enum class network_path : bool { layer_by_layer, fused };
+
+inline const char* to_string(network_path path) {
+    return path == network_path::fused ? "fused" : "layer by layer";
+}
+
+} // namespace tessel
+
+namespace tessel::detail::inline TESSEL_BUILD {
+
+/// Checks that each layer takes what the one before gives, and gives the last one's width.
+template <class T, class Backend>
+index_t checked_output_width(const char* op, const dense_layers<T, Backend>& layers,
+                             index_t width) {
+    static_assert(std::same_as<compute_t<T>, float>, "networks are of float, half or bfloat16");
+    if (layers.empty()) fail(op, "there are no layers");
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+        const auto& [w, bias] = layers[i];
+        if (w.extent(0) != width) {
+            fail(op, "layer ", i, " is given ", width,
+                 " values, but its weights, which are [in, out], are ", w.shape());
+        }
+        if (w.empty()) fail(op, "layer ", i, " has no weights: they are ", w.shape());
+        width = w.extent(1);
+        if (bias.extent(0) != 0 && bias.extent(0) != width)
+            fail(op, "layer ", i, " needs a bias of [", width, "], not ", bias.shape());
+    }
+    return width;
+}
+
+template <class T, class Backend>
+void check_apart_from(const char* op, const region& output,
+                      const dense_layers<T, Backend>& layers) {
+    for (const auto& [w, bias] : layers) check_output(op, output, {w, bias}, in_place::refused);
+}
+
+template <class Y, class X, class T, class Backend>
+void check_network(const char* op, const Y& y, const X& x, const dense_layers<T, Backend>& layers) {
+    check_product_types<typename Y::value_type, T, T>();
+    static_assert(X::rank >= 1 && X::rank == Y::rank, "x and y have one rank");
+    auto expected = x.shape();
+    expected[X::rank - 1] = checked_output_width(op, layers, x.extent(-1));
+    if (y.shape() != expected)
+        fail(op, "x ", x.shape(), " and the layers give ", expected, ", but y is ", y.shape());
+    check_output(op, y, {x}, in_place::refused);
+    check_apart_from(op, y, layers);
+}
+
+template <class T, class Backend>
+void use_layers(const op_scope<Backend>& scope, const char* op,
+                const dense_layers<T, Backend>& layers) {
+    for (const auto& [w, bias] : layers) {
+        scope.use_in_kernel(op, w.owner());
+        scope.use_in_kernel(op, bias.owner());
+    }
+}
+
+/// Whether the layers are within the limits of a fused kernel that takes hidden widths to `widest`.
+template <class T, class Backend>
+bool may_fuse(const dense_layers<T, Backend>& layers, index_t widest, fusion when) {
+    if (when == fusion::never || layers.size() > max_fused_layers) return false;
+    if (when == fusion::when_faster && layers.size() == 1) return false;
+    for (std::size_t i = 1; i < layers.size(); ++i) {
+        if (layers[i].weights.extent(0) > widest) return false;
+    }
+    return true;
+}
+
+template <class T, class Out, class Backend>
+network_pass<T, Out> pass_of(const tensor_view<Out, 2, Backend>& y,
+                             const tensor_view<const T, 2, Backend>& x,
+                             const dense_layers<T, Backend>& layers, fusion when) {
+    network_pass<T, Out> pass{x.extent(0), matrix_of(x), matrix_of(y), when, 0, {}};
+    for (const auto& [w, bias] : layers) {
+        pass.layers[pass.depth++] = {w.extent(0), w.extent(1), matrix_of(w),
+                                     bias.empty() ? nullptr : bias.data(), bias.stride(0)};
+    }
+    return pass;
+}
+
+template <class T, class Out, class Backend, class Activation>
+void apply_layer(const basic_stream<Backend>& s, const tensor_view<Out, 2, Backend>& y,
+                 const tensor_view<const T, 2, Backend>& x, const dense_layer<T, Backend>& layer,
+                 const Activation& activation, const product_options& options) {
+    if (layer.bias.empty()) return dense(s, y, x, layer.weights, activation, options);
+    dense(s, y, x, layer.weights, layer.bias, activation, options);
+}
+
+template <class T, class Out, class Backend, class Hidden, class Output>
+network_path run_network(const basic_stream<Backend>& s, const tensor_view<Out, 2, Backend>& y,
+                         tensor_view<const T, 2, Backend> x, const dense_layers<T, Backend>& layers,
+                         const Hidden& hidden, const Output& output,
+                         const network_options& options) {
+    if constexpr (constexpr index_t widest = widest_fused<Backend, T>.inference; widest > 0) {
+        if (may_fuse(layers, widest, options.fuse) &&
+            try_network(queue_of(s), pass_of(y, x, layers, options.fuse), hidden, output)) {
+            return network_path::fused;
+        }
+    }
+    tensor<T, 2, Backend> between;
+    for (std::size_t i = 0; i + 1 < layers.size(); ++i) {
+        tensor<T, 2, Backend> next(s, {x.extent(0), layers[i].weights.extent(1)});
+        apply_layer(s, next.view(), x, layers[i], hidden, options.product);
+        between = std::move(next);
+        x = between.view();
+    }
+    apply_layer(s, y, x, layers.back(), output, options.product);
+    return network_path::layer_by_layer;
+}
+
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+namespace tessel::inline TESSEL_BUILD {
+
+/// y = output(... hidden(x w0 + b0) w1 + b1 ...), for x [..., in]: a `dense` for each layer, with
+/// `hidden` after all but the last. Gives the path that it took.
+///
+/// Sums are float, and hidden results are rounded to x's type; y has that type or is float. The
+/// activations are any functors from and to float. y must not overlap an input.
+template <class Backend, writable Y, viewable X, class Hidden, class Output = identity>
+network_path network(const basic_stream<Backend>& s, Y&& y, const X& x,
+                     const dense_layers<value_t<const X>, Backend>& layers, const Hidden& hidden,
+                     const Output& output = {}, const network_options& options = {}) {
+    using namespace detail;
+    require_kernels<Backend, Hidden, Output>();
+    check_network("network", y.view(), x.view(), layers);
+    if (y.empty()) return network_path::layer_by_layer;
+
+    const op_scope scope(s, "network", y.view(), x.view());
+    use_layers(scope, "network", layers);
+    const folded<2, decltype(read_only(x))> rows(s, x.view(), last_axis::any_stride);
+    const folded<2, view_t<Y>> result(s, y.view(), last_axis::any_stride);
+    const network_path path =
+        run_network(s, result.view(), rows.view(), layers, hidden, output, options);
+    result.commit(s);
+    return path;
+}
+
+} // namespace tessel::inline TESSEL_BUILD
