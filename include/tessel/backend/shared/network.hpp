@@ -42,12 +42,23 @@ struct network_pass {
     layer_weights<T> layers[max_fused_layers];
 };
 
-/// A layer's values before and after its activation, in rows that start on 16 bytes. Either may
-/// be null. Going backward, `argument` is read, and `result` takes the gradient with respect to it.
+/// A layer's values before and after its activation. Either may be null. Going backward,
+/// `argument` is read, and `result` takes the gradient with respect to it.
 template <class T>
 struct layer_values {
     matrix<T> argument;
     matrix<T> result;
+};
+
+/// weights = x' dz, and bias = dz summed over its rows. Either may be null.
+template <class T>
+struct layer_gradients {
+    index_t inputs = 0;
+    index_t outputs = 0;
+    matrix<const T> x;
+    matrix<const T> dz;
+    matrix<float> weights;
+    matrix<float> bias; // one row
 };
 
 } // namespace detail
