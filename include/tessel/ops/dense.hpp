@@ -17,22 +17,12 @@ auto memory_of(const W& w) {
     return read_only(w);
 }
 
-/// `bias` is one view, or none.
-template <class Backend, class Y, class X, class W, class Activation, class... BiasView>
-void checked_dense(const basic_stream<Backend>& s, const Y& y, const X& x, const W& w,
-                   const Activation& activation, const product_options& options,
-                   const BiasView&... bias) {
-    using In = typename X::value_type;
-    using Bias = std::tuple_element_t<0, std::tuple<typename BiasView::value_type..., void>>;
-    require_kernels<Backend, Activation>();
-    check_product_types<typename Y::value_type, In, typename W::value_type>();
+/// `weights` is the memory of a matrix of `w_shape`. `bias` is one view, or none.
+template <class Y, class X, class... BiasView>
+void check_dense(const Y& y, const X& x, const dims<2>& w_shape, const region& weights,
+                 const BiasView&... bias) {
     static_assert(X::rank >= 1 && X::rank == Y::rank && ((BiasView::rank == 1) && ...),
                   "x and y have one rank, and the bias is a vector");
-    static_assert(std::is_void_v<Bias> || std::same_as<Bias, In> ||
-                      std::same_as<Bias, compute_t<In>>,
-                  "the bias has the weights' type, or is float for 16-bit weights");
-
-    const dims<2> w_shape = w.shape();
     const index_t inputs = w_shape[0];
     const index_t outputs = w_shape[1];
     if (x.extent(-1) != inputs) {
@@ -48,8 +38,23 @@ void checked_dense(const basic_stream<Backend>& s, const Y& y, const X& x, const
     if (((bias.extent(0) != outputs) || ...)) {
         fail("dense", "w ", w_shape, " needs a bias of [", outputs, "], not ", bias.shape()...);
     }
-    const auto weights = memory_of(w);
     check_output("dense", y, {x, weights, bias...}, in_place::refused);
+}
+
+template <class Backend, class Y, class X, class W, class Activation, class... BiasView>
+void checked_dense(const basic_stream<Backend>& s, const Y& y, const X& x, const W& w,
+                   const Activation& activation, const product_options& options,
+                   const BiasView&... bias) {
+    using In = typename X::value_type;
+    using Bias = std::tuple_element_t<0, std::tuple<typename BiasView::value_type..., void>>;
+    require_kernels<Backend, Activation>();
+    check_product_types<typename Y::value_type, In, typename W::value_type>();
+    static_assert(std::is_void_v<Bias> || std::same_as<Bias, In> ||
+                      std::same_as<Bias, compute_t<In>>,
+                  "the bias has the weights' type, or is float for 16-bit weights");
+
+    const auto weights = memory_of(w);
+    check_dense(y, x, w.shape(), weights, bias...);
     if (y.empty()) return;
 
     const op_scope scope(s, "dense", y, x, weights, bias...);
@@ -57,8 +62,8 @@ void checked_dense(const basic_stream<Backend>& s, const Y& y, const X& x, const
     const folded<2, Y> output(s, y, last_axis::any_stride);
     product<In, typename Y::value_type, Bias> p;
     p.m = output.view().extent(0);
-    p.n = outputs;
-    p.k = inputs;
+    p.n = y.extent(-1);
+    p.k = x.extent(-1);
     p.a = matrix_of(input.view());
     if constexpr (viewable<W>) {
         p.b = matrix_of(weights);

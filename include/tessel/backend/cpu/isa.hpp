@@ -7,12 +7,18 @@
 #include <string>
 #include <string_view>
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace tessel::detail::host {
 
-enum class isa { baseline, avx2, avx512, neon };
+/// The last two add dot products of bytes, which only the kernels for quantised weights use.
+enum class isa { baseline, avx2, avx512, neon, avx512_vnni, neon_dot };
 
 inline const char* name_of(isa set) {
-    constexpr const char* names[] = {"baseline", "avx2", "avx512", "neon"};
+    constexpr const char* names[] = {"baseline", "avx2",        "avx512",
+                                     "neon",     "avx512-vnni", "neon-dot"};
     return names[static_cast<int>(set)];
 }
 
@@ -23,8 +29,14 @@ inline bool supports(isa set) {
     const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                         __builtin_cpu_supports("avx512vl");
+    if (set == isa::avx512_vnni) return avx512 && __builtin_cpu_supports("avx512vnni");
     return set == isa::baseline || (set == isa::avx2 && avx2) || (set == isa::avx512 && avx512);
 #elif defined(__aarch64__)
+#if defined(__ARM_FEATURE_DOTPROD)
+    if (set == isa::neon_dot) return true;
+#elif defined(HWCAP_ASIMDDP)
+    if (set == isa::neon_dot) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#endif
     return set == isa::baseline || set == isa::neon; // the same code: NEON is Arm's baseline
 #else
     return set == isa::baseline;
@@ -35,7 +47,8 @@ inline bool supports(isa set) {
 inline isa choose_isa(const char* wanted) {
     const std::string_view name = wanted != nullptr ? wanted : "";
     std::string offered;
-    for (const isa set : {isa::avx512, isa::avx2, isa::neon, isa::baseline}) {
+    for (const isa set :
+         {isa::avx512_vnni, isa::avx512, isa::avx2, isa::neon_dot, isa::neon, isa::baseline}) {
         if (!supports(set)) continue;
         if (name.empty() || name == name_of(set)) return set;
         offered += concat(offered.empty() ? "" : ", ", name_of(set));
@@ -44,9 +57,15 @@ inline isa choose_isa(const char* wanted) {
 }
 
 /// Fixed for the life of the process, as packed weights depend on it.
-inline isa active_isa() {
+inline isa chosen_isa() {
     static const isa chosen = choose_isa(std::getenv("TESSEL_CPU_ISA"));
     return chosen;
+}
+
+/// The chosen set as floating-point kernels see it.
+inline isa active_isa() {
+    const isa set = chosen_isa();
+    return set == isa::avx512_vnni ? isa::avx512 : (set == isa::neon_dot ? isa::neon : set);
 }
 
 } // namespace tessel::detail::host

@@ -50,7 +50,7 @@ public:
 
     static device_list devices() {
         device_list list;
-        list.push_back({0, processor_name(), name_of(active_isa()), physical_memory_bytes(),
+        list.push_back({0, processor_name(), name_of(chosen_isa()), physical_memory_bytes(),
                         thread_pool::threads(), max_shared_bytes});
         return list;
     }

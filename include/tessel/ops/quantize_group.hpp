@@ -1,0 +1,140 @@
+// How a group of weights gets its scale and its codes.
+#pragma once
+
+#include <tessel/backend/shared/quantized.hpp>
+#include <tessel/core/atomic.hpp>
+
+namespace tessel::detail::inline TESSEL_BUILD {
+
+/// The code nearest to `steps`, among those from -zero to zero - 1.
+TESSEL_INLINE float nearest_code(float steps, float zero) {
+    const float raised = steps > -zero ? steps : -zero;
+    return signed_to_float(nearest_integer(raised < zero - 1 ? raised : zero - 1));
+}
+
+/// Looks for the 4-bit scale with the least squared error. Each candidate puts the group's extreme
+/// weight at another place near an end of the codes, -8 to 7, and is then refitted to the codes
+/// that this gives. The candidates run side by side, as the lanes of a vector.
+class scale_search {
+public:
+    /// `ratio` is a weight over the extreme one.
+    TESSEL_INLINE void add(float ratio) {
+        for (int c = 0; c < candidates; ++c) {
+            const float code = nearest_code(ratio * place(c), 8);
+            agreement_[c] += code * ratio;
+            energy_[c] += code * code;
+        }
+    }
+
+    /// The best scale over the extreme weight.
+    TESSEL_INLINE float best() const {
+        float scales[candidates];
+        float gains[candidates];
+        for (int c = 0; c < candidates; ++c) {
+            // The limits bound the error of every single weight.
+            const float fitted = clamp(abs(agreement_[c]) / energy_[c], 1 / 9.0F, 1 / 6.5F);
+            scales[c] = with_sign_of(fitted, agreement_[c]);
+            gains[c] = scales[c] * (2 * agreement_[c] - scales[c] * energy_[c]);
+        }
+        float scale = scales[0];
+        float gain = gains[0];
+        for (int c = 1; c < candidates; ++c) {
+            scale = select(gains[c] > gain, scales[c], scale);
+            gain = select(gains[c] > gain, gains[c], gain);
+        }
+        return scale;
+    }
+
+private:
+    static constexpr int candidates = 16;
+
+    /// -6.8 to -9, and 6.7 to 7.6.
+    TESSEL_INLINE static float place(int c) {
+        const auto index = static_cast<float>(c);
+        return select(c < 12, -6.8F - 0.2F * index, 3.1F + 0.3F * index);
+    }
+
+    float agreement_[candidates] = {};
+    float energy_[candidates] = {};
+};
+
+/// Quantises one group of one column, or fills the padding after the last column.
+template <class Backend, class T>
+struct quantize_group {
+    std::uint32_t* packed;
+    quantized_layout layout;
+    const T* weights;
+    index_t input_stride;
+    index_t output_stride;
+    index_t* first_bad; // the least row-major position of a weight that is not finite
+
+    TESSEL_INLINE void operator()(index_t panel, index_t group, index_t lane) const {
+        const index_t column = panel * panel_columns + lane;
+        const index_t begin = group << layout.group_shift;
+        const index_t end = minimum(begin + (1 << layout.group_shift), layout.blocks());
+        float values[block_depth];
+
+        // Magnitudes compare as integers; the sign goes in the last bit.
+        std::uint32_t key = 0;
+        for (index_t block = begin; block < end; ++block) {
+            read(values, block, column);
+            for (const float value : values) {
+                const std::uint32_t mine = to_bits(value) << 1 | to_bits(value) >> 31;
+                key = mine > key ? mine : key;
+            }
+        }
+        const float extreme = from_bits(key >> 1 | key << 31);
+        if (!is_finite(extreme)) return report(begin * block_depth, column);
+
+        bfloat16 scale = bfloat16::from_bits(0);
+        if (abs(extreme) >= 0x1p-118F && layout.bits == 8) { // rounded up, so that nothing clips
+            const std::uint32_t raised = to_bits(abs(extreme) / 127) + 0xffffU;
+            scale.bits = static_cast<std::uint16_t>(raised >> 16);
+        } else if (abs(extreme) >= 0x1p-118F) {
+            scale_search search;
+            for (index_t block = begin; block < end; ++block) {
+                if (end - begin > 1) read(values, block, column);
+                for (float value : values) search.add(value / extreme);
+            }
+            scale = search.best() * extreme;
+        }
+
+        const quantized_column<Backend, std::uint32_t> to(packed, layout, column);
+        to.scale(group).bits = scale.bits;
+        const float inverse = scale.bits == 0 ? 0 : 1 / scale;
+        const auto zero = static_cast<float>(layout.zero_code());
+        for (index_t block = begin; block < end; ++block) {
+            if (end - begin > 1) read(values, block, column);
+            std::uint8_t codes[block_depth];
+            for (int i = 0; i < block_depth; ++i) {
+                const float code = nearest_code(values[i] * inverse, zero);
+                codes[i] = static_cast<std::uint8_t>(nearest_integer(code + zero));
+            }
+            to.set_codes(block, codes);
+        }
+    }
+
+private:
+    TESSEL_INLINE float weight(index_t input, index_t column) const {
+        return weights[input * input_stride + column * output_stride];
+    }
+
+    TESSEL_INLINE void read(float (&values)[block_depth], index_t block, index_t column) const {
+        const index_t first = block * block_depth;
+        const index_t count = column < layout.outputs ? layout.inputs - first : 0;
+        if (count >= block_depth && input_stride == 1) {
+            const T* const from = weights + first + column * output_stride;
+            for (int i = 0; i < block_depth; ++i) values[i] = from[i];
+        } else {
+            for (int i = 0; i < block_depth; ++i)
+                values[i] = i < count ? weight(first + i, column) : 0;
+        }
+    }
+
+    TESSEL_INLINE void report(index_t input, index_t column) const {
+        while (is_finite(weight(input, column))) ++input;
+        atomic_min(*first_bad, input * layout.outputs + column);
+    }
+};
+
+} // namespace tessel::detail::inline TESSEL_BUILD
