@@ -4,6 +4,9 @@
 #include <tessel/backend/cpu/quantized.hpp>
 #include <tessel/ops/dense.hpp>
 #include <tessel/ops/quantized.hpp>
+#ifdef TESSEL_CUDA_KERNELS
+#include <tessel/backend/cuda/quantized.cuh>
+#endif
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
@@ -47,7 +50,8 @@ namespace tessel::inline TESSEL_BUILD {
 /// half or bfloat16. y must not overlap an input.
 ///
 /// The products are of integers: each 32 elements of a row of x are first rounded to 8 bits, which
-/// moves one by at most 1/253 of their largest. A NaN or infinity in x makes its row of y NaN.
+/// moves one by at most 1/253 of their largest. A NaN in x, or a magnitude of 2^110 or more,
+/// makes its row of y NaN.
 template <class Backend, writable Y, viewable X, viewable Bias, class Activation = identity>
 void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const quantized<Backend>& w,
            const Bias& bias, const Activation& activation = {}) {

@@ -45,7 +45,7 @@ struct byte_dot {
         }                                                                                          \
         __attribute__((target(features))) static void add_pairs(words& sums, const words& weights, \
                                                                 const words& x) {                  \
-            words products;                                                                        \
+            [[maybe_unused]] words products;                                                       \
             asm("vpmaddubsw {%3, %2, %1|%1, %2, %3}\n\tvpaddw {%1, %0, %0|%0, %0, %1}"             \
                 : "+v"(sums), "=&v"(products)                                                      \
                 : "v"(weights), "v"(x));                                                           \
