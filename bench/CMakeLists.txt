@@ -16,6 +16,8 @@ if(cuda IN_LIST TESSEL_BACKENDS)
     target_link_libraries(bench_cuda PRIVATE bench_harness)
 endif()
 
+set(TESSEL_BENCH_MARCH native CACHE STRING "The -march of the peers that are compiled here")
+
 # Builds peers/<name>/*.cpp if all the targets exist. A peer gets the flags that suit it best,
 # while tessel's own benchmarks get plain -O2.
 function(add_peer name)
@@ -28,7 +30,7 @@ function(add_peer name)
     file(GLOB sources CONFIGURE_DEPENDS peers/${name}/*.cpp)
     if(sources)
         add_library(peer_${name} OBJECT ${sources})
-        target_compile_options(peer_${name} PRIVATE -O3 -march=native)
+        target_compile_options(peer_${name} PRIVATE -O3 -march=${TESSEL_BENCH_MARCH})
         target_compile_definitions(peer_${name} PRIVATE NDEBUG)
         target_link_libraries(peer_${name} PRIVATE bench_harness tessel_warnings ${ARGN})
         target_link_libraries(bench_cpu PRIVATE peer_${name})
@@ -67,6 +69,9 @@ add_peer(eigen Eigen3::Eigen peer::openmp)
 add_peer(onednn peer::onednn peer::openmp)
 add_peer(openblas peer::openblas) # before MKL: both define cblas_sgemm, and the first one wins
 add_peer(mkl peer::mkl peer::openmp)
+if(TARGET peer_mkl) # so that the libraries that it loads see peers/mkl's answers
+    target_link_options(bench_cpu PRIVATE "LINKER:--export-dynamic-symbol=mkl_serv_*")
+endif()
 
 function(add_loop_peer isa)
     add_library(peer_loops_${isa} OBJECT peers/loops/elementwise.cpp)

@@ -27,12 +27,28 @@ struct dense_problem {
 };
 
 inline constexpr group<dense_problem> dense{"dense"};
+/// The same, with the weights read as they are in each call.
+inline constexpr group<dense_problem> dense_plain{"dense-plain"};
 
-inline void add_dense_cases(const group<dense_problem>& to) {
-    using shapes = std::vector<std::array<std::int64_t, 3>>;
-    const shapes small{{1, 64, 32}, {24, 40, 48}};
-    const shapes full{{64, 784, 128},    {1, 784, 128},      {1, 4096, 4096}, {8, 1024, 1024},
-                      {256, 1024, 1024}, {2048, 2048, 2048}, {65536, 64, 64}};
+/// What needs no prepared weights competes in both groups.
+inline void add_plain_dense(const std::string& name, job (*make)(const dense_problem&)) {
+    dense.add(name, make);
+    dense_plain.add(name, make);
+}
+
+using dense_shapes = std::vector<std::array<std::int64_t, 3>>;
+
+inline const dense_shapes usual_shapes{{64, 784, 128},  {1, 784, 128},     {1, 4096, 4096},
+                                       {8, 1024, 1024}, {256, 1024, 1024}, {2048, 2048, 2048},
+                                       {65536, 64, 64}};
+inline const dense_shapes further_shapes{{1, 1024, 1000}, {3, 517, 1031},   {7, 300, 100},
+                                         {16, 2048, 512}, {32, 768, 3072},  {49, 1152, 257},
+                                         {100, 100, 100}, {128, 3072, 768}, {333, 777, 555},
+                                         {512, 512, 512}, {1000, 4096, 10}, {4096, 27, 96}};
+
+inline void add_dense_cases(const group<dense_problem>& to,
+                            const dense_shapes& full = usual_shapes) {
+    const dense_shapes small{{1, 64, 32}, {24, 40, 48}};
     for (const auto& [m, k, n] : small_sizes() ? small : full) {
         to.add_case(std::to_string(m) + 'x' + std::to_string(k) + 'x' + std::to_string(n),
                     flops(2.0 * static_cast<double>(m * k * n)), m, k, n);

@@ -21,7 +21,7 @@ job product(const dense_problem& p) {
 
 const registration added([] {
     Eigen::setNbThreads(threads());
-    dense.add("Eigen", product);
+    add_plain_dense("Eigen", product);
 });
 
 } // namespace

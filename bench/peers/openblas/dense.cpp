@@ -25,7 +25,7 @@ job sgemm(const dense_problem& p) {
 
 const registration added([] {
     openblas_set_num_threads(threads());
-    dense.add("OpenBLAS", sgemm);
+    add_plain_dense("OpenBLAS", sgemm);
 });
 
 } // namespace
