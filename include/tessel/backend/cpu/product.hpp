@@ -43,42 +43,46 @@ struct finish_kernel {
     }
 };
 
-template <class Byte, class T>
-matrix<Byte> in_bytes(const matrix<T>& m) {
-    constexpr index_t size = sizeof(T);
-    return {reinterpret_cast<Byte*>(m.data), m.row_stride * size, m.column_stride * size,
-            m.batch_stride * size};
+/// What is left of an activation after a tile, which applies ReLU itself.
+template <class Activation>
+using after_tile_t = std::conditional_t<std::same_as<Activation, relu>, identity, Activation>;
+
+template <class Activation>
+after_tile_t<Activation> after_tile(const Activation& activation) {
+    if constexpr (std::same_as<Activation, relu>) {
+        return {};
+    } else {
+        return activation;
+    }
+}
+
+/// Whether sums of type `T` can go from a tile to `c` as they are.
+template <class T, class Activation, class Out>
+bool tiles_can_finish(const matrix<Out>& c) {
+    return std::same_as<after_tile_t<Activation>, identity> && std::same_as<Out, T> &&
+           c.column_stride == 1;
 }
 
 /// Computes a product whose result is not empty.
 template <class In, class Out, class Bias, class Activation>
 void multiply(queue& q, const product<In, Out, Bias>& p, const Activation& activation) {
     using T = compute_t<In>;
-    constexpr bool is_relu = std::same_as<Activation, relu>;
-    using remaining = std::conditional_t<is_relu, identity, Activation>;
     using B = std::conditional_t<std::is_void_v<Bias>, T, Bias>;
     const matrix<const B> bias{static_cast<const B*>(p.bias.data), 0, p.bias.column_stride, 0};
-    const product_driver<In> driver(p,
-                                    {.c = in_bytes<std::byte>(p.c),
-                                     .c_size = sizeof(Out),
-                                     .beta = static_cast<T>(p.beta),
-                                     .read_c = compiled<copy_block_kernel<T, Out>>(),
-                                     .bias = in_bytes<const std::byte>(bias),
-                                     .bias_size = sizeof(B),
-                                     .read_bias = compiled<copy_block_kernel<T, B>>(),
-                                     .relu = is_relu,
-                                     .tiles_finish = std::same_as<remaining, identity> &&
-                                                     std::same_as<Out, T> && p.c.column_stride == 1,
-                                     .finish = compiled<finish_kernel<T, Out, remaining>>()});
+    const product_driver<In> driver(
+        p, {.c = in_bytes<std::byte>(p.c),
+            .c_size = sizeof(Out),
+            .beta = static_cast<T>(p.beta),
+            .read_c = compiled<copy_block_kernel<T, Out>>(),
+            .bias = in_bytes<const std::byte>(bias),
+            .bias_size = sizeof(B),
+            .read_bias = compiled<copy_block_kernel<T, B>>(),
+            .relu = std::same_as<Activation, relu>,
+            .tiles_finish = tiles_can_finish<T, Activation>(p.c),
+            .finish = compiled<finish_kernel<T, Out, after_tile_t<Activation>>>()});
     const auto scratch = driver.scratch_bytes() > 0 ? q.allocate(driver.scratch_bytes()) : nullptr;
     void* const memory = scratch ? scratch->data : nullptr;
-    const remaining rest = [&] {
-        if constexpr (is_relu) {
-            return identity{};
-        } else {
-            return activation;
-        }
-    }();
+    const auto rest = after_tile(activation);
     q.submit([=] { driver.run(memory, &rest); });
 }
 

@@ -4,7 +4,6 @@
 #include <tessel/backend/cpu/simd.hpp>
 
 #include <algorithm>
-#include <utility>
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
@@ -20,13 +19,26 @@ struct tile {
     index_t depth;
     T* c;
     index_t c_row_stride;
-    const T* bias; // may be null
+    const T* bias;     // for each column; may be null
+    const T* row_bias; // for each row; may be null
     T alpha;
     T beta;
     bool relu;
     /// A shallow tile waits for memory, unless it fetches its c and the next tile's a as it goes.
     /// A deep one is up to 20% slower for doing so.
     bool fetches_ahead;
+    /// A row that ends within a vector gets a last vector that starts this many columns early, and
+    /// so computes them twice. That needs no mask and no padding.
+    int overlap;
+    int b_overlap; // 0 if b's panel already holds that vector
+    /// How many tiles to compute, each below the last.
+    index_t repeats;
+
+    void aim_at(const T* rows, index_t row_stride, index_t step) {
+        a = rows;
+        a_row_stride = row_stride;
+        a_step = step;
+    }
 };
 
 inline constexpr int steps_per_fetch = 16;
@@ -43,47 +55,59 @@ template <class T, class W, int Rows, int Vectors>
 struct tile_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const tile<T>& t) {
-        vec<Isa, T> sums[Rows][Vectors];
-        TESSEL_UNROLL
-        for (int r = 0; r < Rows; ++r) {
-            TESSEL_UNROLL
-            for (int v = 0; v < Vectors; ++v) sums[r][v] = vec<Isa, T>{};
+        for (index_t row = 0; row < t.repeats * Rows; row += Rows) {
+            vec<Isa, T> sums[Rows][Vectors];
+            each([&](int r, int v) { sums[r][v] = vec<Isa, T>{}; });
+            T* const c = t.c + row * t.c_row_stride;
+            accumulate<Isa>(sums, t, t.a + row * t.a_row_stride, c);
+            if (t.alpha != 1) each([&](int r, int v) { sums[r][v] *= t.alpha; });
+            if (t.row_bias != nullptr)
+                each([&](int r, int v) { sums[r][v] += t.row_bias[row + r]; });
+            write<Isa>(sums, t, c);
         }
-        accumulate<Isa>(sums, t);
-        write<Isa>(sums, t);
     }
 
 private:
+    template <class Visit>
+    TESSEL_HOST_INLINE static void each(const Visit& visit) {
+        TESSEL_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+            TESSEL_UNROLL
+            for (int v = 0; v < Vectors; ++v) visit(r, v);
+        }
+    }
+
     template <class Isa>
-    TESSEL_HOST_INLINE static void accumulate(vec<Isa, T> (&sums)[Rows][Vectors],
-                                              const tile<T>& t) {
-        const T* a = t.a;
+    TESSEL_HOST_INLINE static void accumulate(vec<Isa, T> (&sums)[Rows][Vectors], const tile<T>& t,
+                                              const T* a, const T* c) {
         const auto* b = static_cast<const W*>(t.b);
         const index_t a_row_stride = t.a_row_stride;
         const index_t a_step = t.a_step;
         const index_t b_step = t.b_step;
         const index_t b_panel_stride = t.b_panel_stride;
+        const index_t b_overlap = t.b_overlap;
         for (index_t done = 0; done < t.depth;) {
             index_t steps = t.depth - done;
             if (Rows == most_tile_rows && t.fetches_ahead) {
-                fetch_ahead<Isa>(t, a, done / steps_per_fetch);
+                fetch_ahead<Isa>(t, a, c, done / steps_per_fetch);
                 steps = std::min<index_t>(steps, steps_per_fetch);
             }
             for (done += steps; steps > 0; --steps, a += a_step, b += b_step) {
-                step<Isa>(sums, a, a_row_stride, b, b_step, b_panel_stride);
+                step<Isa>(sums, a, a_row_stride, b, b_step, b_panel_stride, b_overlap);
             }
         }
     }
 
     template <class Isa>
-    TESSEL_HOST_INLINE static void fetch_ahead(const tile<T>& t, const T* a, index_t round) {
+    TESSEL_HOST_INLINE static void fetch_ahead(const tile<T>& t, const T* a, const T* c,
+                                               index_t round) {
         constexpr index_t size = sizeof(T);
         TESSEL_UNROLL
         for (int r = Rows; r < 2 * Rows; ++r) prefetch<cache::l2>(a, r * t.a_row_stride * size);
         for (index_t r = 2 * round; r < 2 * round + 2 && r < Rows; ++r) {
             TESSEL_UNROLL
             for (int byte = 0; byte < Vectors * Isa::vector_bytes; byte += cache_line) {
-                prefetch<cache::l2>(t.c, r * t.c_row_stride * size + byte);
+                prefetch<cache::l2>(c, r * t.c_row_stride * size + byte);
             }
         }
     }
@@ -91,7 +115,7 @@ private:
     template <class Isa>
     TESSEL_HOST_INLINE static void step(vec<Isa, T> (&sums)[Rows][Vectors], const T* a,
                                         index_t a_row_stride, const W* b, index_t b_step,
-                                        index_t b_panel_stride) {
+                                        index_t b_panel_stride, index_t b_overlap) {
         constexpr int n = lanes<Isa, T>;
         constexpr index_t steps_ahead = 8;
         vec<Isa, T> weights[Vectors];
@@ -99,54 +123,45 @@ private:
         for (int v = 0; v < Vectors; ++v) {
             const int column = v % panel_vectors<Isa> * n;
             const W* const from = b + v / panel_vectors<Isa> * b_panel_stride + column;
-            load<Isa>(weights[v], from);
-            if (Rows == 1 && column * sizeof(W) % cache_line == 0) { // bound by memory
+            load<Isa>(weights[v], v == Vectors - 1 ? from - b_overlap : from);
+            if (Rows <= 4 && column * sizeof(W) % cache_line == 0) { // bound by memory
                 prefetch<cache::l1>(from, steps_ahead * b_step * index_t{sizeof(W)});
             }
         }
-        TESSEL_UNROLL
-        for (int r = 0; r < Rows; ++r) {
-            const T x = a[r * a_row_stride];
-            TESSEL_UNROLL
-            for (int v = 0; v < Vectors; ++v) sums[r][v] += x * weights[v];
-        }
+        each([&](int r, int v) { sums[r][v] += a[r * a_row_stride] * weights[v]; });
     }
 
     template <class Isa>
-    TESSEL_HOST_INLINE static void write(vec<Isa, T> (&sums)[Rows][Vectors], const tile<T>& t) {
+    TESSEL_HOST_INLINE static void write(vec<Isa, T> (&sums)[Rows][Vectors], const tile<T>& t,
+                                         T* c) {
         using V = vec<Isa, T>;
         constexpr int n = lanes<Isa, T>;
-        T* const c = t.c;
         const index_t stride = t.c_row_stride;
-        const T alpha = t.alpha;
-        const T beta = t.beta;
-        TESSEL_UNROLL
-        for (int v = 0; v < Vectors; ++v) {
-            V bias{};
-            if (t.bias != nullptr) load<Isa>(bias, t.bias + v * n);
-            TESSEL_UNROLL
-            for (int r = 0; r < Rows; ++r) sums[r][v] = alpha * sums[r][v] + bias;
+        const int overlap = t.overlap;
+        const auto column = [=](int v) { return v * n - (v == Vectors - 1 ? overlap : 0); };
+        if (t.bias != nullptr) {
+            each([&](int r, int v) {
+                V bias;
+                load<Isa>(bias, t.bias + column(v));
+                sums[r][v] += bias;
+            });
         }
-        if (beta != 0) {
-            TESSEL_UNROLL
-            for (int r = 0; r < Rows; ++r) {
-                TESSEL_UNROLL
-                for (int v = 0; v < Vectors; ++v) {
-                    V before;
-                    load<Isa>(before, c + r * stride + v * n);
-                    sums[r][v] += beta * before;
-                }
-            }
+        if (t.beta != 0) {
+            each([&](int r, int v) {
+                V before;
+                load<Isa>(before, c + r * stride + column(v));
+                sums[r][v] += t.beta * before;
+            });
         }
-        const V floor = V{} - (t.relu ? T{0} : infinity<T>);
-        TESSEL_UNROLL
-        for (int r = 0; r < Rows; ++r) {
-            TESSEL_UNROLL
-            for (int v = 0; v < Vectors; ++v) {
-                Isa::raise_to(sums[r][v], floor);
-                store<Isa>(c + r * stride + v * n, sums[r][v]);
-            }
+        if (t.relu) each([&](int r, int v) { Isa::raise_to(sums[r][v], V{}); });
+        if (Vectors == 1 && overlap != 0) { // those columns are the previous tile's, and are done
+            each([&](int r, int) {
+                V done;
+                load<Isa>(done, c + r * stride - overlap);
+                replace_first<Isa, T>(overlap, sums[r][0], done);
+            });
         }
+        each([&](int r, int v) { store<Isa>(c + r * stride + column(v), sums[r][v]); });
     }
 };
 
@@ -156,9 +171,11 @@ using tile_fn = void (*)(const tile<T>&);
 /// The tile kernels of the instruction set in use, for sums in `T` and b stored as `W`.
 template <class T, class W>
 struct tile_table {
-    /// Tiles are 1, 2, 4 or 6 rows tall: [rows / 2][vectors - 1]. For 16-bit b there are only
-    /// those of full width and up to 4 rows, as taller blocks of it are widened once instead.
-    tile_fn<T> by_size[4][4] = {};
+    /// For 16-bit b there are only tiles of full width and up to 4 rows, as it is widened once for
+    /// taller blocks.
+    static constexpr int most_rows = std::same_as<T, W> ? most_tile_rows : 4;
+
+    tile_fn<T> by_size[most_rows][4] = {}; // [rows - 1][vectors - 1]
     tile_fn<T> wide_row = nullptr;
 
     static const tile_table& get() {
@@ -170,25 +187,29 @@ private:
     template <class Isa>
     explicit tile_table(Isa) {
         wide_row = compiled_for<tile_kernel<T, W, 1, wide_vectors>, Isa>();
-        add_width<Isa, panel_vectors<Isa>>();
+        add<Isa, most_rows, panel_vectors<Isa>>();
     }
 
-    template <class Isa, int Vectors>
-    void add_width() {
-        by_size[0][Vectors - 1] = compiled_for<tile_kernel<T, W, 1, Vectors>, Isa>();
-        by_size[1][Vectors - 1] = compiled_for<tile_kernel<T, W, 2, Vectors>, Isa>();
-        by_size[2][Vectors - 1] = compiled_for<tile_kernel<T, W, 4, Vectors>, Isa>();
-        if constexpr (std::same_as<T, W>) {
-            by_size[3][Vectors - 1] = compiled_for<tile_kernel<T, W, 6, Vectors>, Isa>();
-            if constexpr (Vectors > 1) add_width<Isa, Vectors - 1>();
+    template <class Isa, int Rows, int Vectors>
+    void add() {
+        by_size[Rows - 1][Vectors - 1] = compiled_for<tile_kernel<T, W, Rows, Vectors>, Isa>();
+        if constexpr (Rows > 1) {
+            add<Isa, Rows - 1, Vectors>();
+        } else if constexpr (Vectors > 1 && std::same_as<T, W>) {
+            add<Isa, most_rows, Vectors - 1>();
         }
     }
 };
 
-/// The height of the next tile when `rows` are left. Eight go as 4 + 4, which beats 6 + 2.
-inline int tile_height(index_t rows) {
-    if (rows >= most_tile_rows && rows != 8) return most_tile_rows;
-    return rows >= 4 ? 4 : (rows >= 2 ? 2 : 1);
+/// The height of the next tile when `rows` are left. The last two share theirs evenly, as a low
+/// tile waits for its loads.
+inline int tile_height(index_t rows, int most) {
+    return static_cast<int>(rows <= most ? rows : std::min<index_t>(most, (rows + 1) / 2));
+}
+
+/// How many tiles in a row have that height, if the most is `most_tile_rows`.
+inline index_t whole_tiles(index_t rows) {
+    return std::max<index_t>(rows / most_tile_rows - (rows % most_tile_rows != 0), 1);
 }
 
 } // namespace tessel::detail::host::inline TESSEL_BUILD

@@ -165,6 +165,32 @@ TESSEL_HOST_INLINE void store(T* to, const vec<Isa, T>& from) {
     reinterpret_cast<stored_vec<Isa, T>*>(to)->value = from;
 }
 
+/// Takes the first `count` lanes of `x` from `with`.
+template <class Isa, class T>
+TESSEL_HOST_INLINE void replace_first(index_t count, vec<Isa, T>& x, const vec<Isa, T>& with) {
+    using word = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
+    using words = vec<Isa, word>;
+    static constexpr word edge[32] = {-1, -1, -1, -1, -1, -1, -1, -1,
+                                      -1, -1, -1, -1, -1, -1, -1, -1};
+    const words mask = reinterpret_cast<const stored_vec<Isa, word>*>(edge + 16 - count)->value;
+    x = (vec<Isa, T>)(((words)with & mask) | ((words)x & ~mask));
+}
+
+template <class T, int Lanes>
+TESSEL_HOST_INLINE T sum_of_lanes(const typename vector_of<T, Lanes>::type& v) {
+    if constexpr (Lanes == 2) {
+        return v[0] + v[1];
+    } else if constexpr (Lanes == 4) {
+        return (v[0] + v[2]) + (v[1] + v[3]);
+    } else if constexpr (Lanes == 8) {
+        return sum_of_lanes<T, 4>(__builtin_shufflevector(v, v, 0, 1, 2, 3) +
+                                  __builtin_shufflevector(v, v, 4, 5, 6, 7));
+    } else {
+        return sum_of_lanes<T, 8>(__builtin_shufflevector(v, v, 0, 1, 2, 3, 4, 5, 6, 7) +
+                                  __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15));
+    }
+}
+
 inline constexpr int cache_line = 64;
 
 inline void finish_streaming() {
