@@ -60,6 +60,16 @@ struct blocking {
     int threads;
 };
 
+/// Too few to repay a copy of b.
+inline constexpr index_t few_rows = 8;
+
+/// Dots save a copy of b, or lanes that would idle, but adding up their lanes takes eight steps.
+inline bool suits_dots(const product_shape& p, index_t lanes, bool b_is_by_columns) {
+    if (p.k < lanes) return false;
+    if (b_is_by_columns) return p.m <= few_rows || (p.n < lanes && p.k >= 4 * lanes);
+    return p.m > few_rows && p.n * (p.k + 8 * lanes) < lanes * p.k;
+}
+
 /// Chooses the kernel, the depth and whether to copy b. Gives the widest block.
 template <class In>
 index_t choose_depth(blocking& plan, const factors<In>& p, const panel_format& format) {
@@ -71,11 +81,7 @@ index_t choose_depth(blocking& plan, const factors<In>& p, const panel_format& f
     const bool by_columns = !p.b_is_packed && p.b.row_stride == 1;
     const bool by_rows = !p.b_is_packed && p.b.column_stride == 1 && p.n >= format.lanes;
 
-    // Dots save a copy of b, or lanes that would idle, but adding up their lanes takes eight steps.
-    plan.takes_dots = by_columns && !by_rows
-                          ? k >= format.lanes * (p.m <= few_rows ? 1 : 4) &&
-                                (p.m <= few_rows || p.n < format.lanes)
-                          : p.m > few_rows && p.n * (k + 8 * format.lanes) < format.lanes * k;
+    plan.takes_dots = suits_dots(p, format.lanes, by_columns && !by_rows);
     if (plan.takes_dots) {
         plan.reads_b_in_place = by_columns;
         plan.depth = even_part(k, 8192, format.lanes);
