@@ -1,0 +1,10 @@
+// The ops that a decoder-only language model needs beside those of tessel.hpp.
+#pragma once
+
+#include <tessel/ops/attention.hpp>
+#include <tessel/ops/embedding.hpp>
+#include <tessel/ops/gated.hpp>
+#include <tessel/ops/kv_cache.hpp>
+#include <tessel/ops/normalize.hpp>
+#include <tessel/ops/rope.hpp>
+#include <tessel/ops/sample.hpp>

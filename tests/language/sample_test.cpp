@@ -1,0 +1,99 @@
+#include "support/operand.hpp"
+
+#include <tessel/ops/sample.hpp>
+
+namespace {
+
+/// Each token's chance, by sorting. The logits must differ.
+std::vector<double> chances_of(const std::vector<float>& logits,
+                               const ts::sample_options& options) {
+    std::vector<std::size_t> order(logits.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::sort(order.begin(), order.end(), [&](auto a, auto b) { return logits[a] > logits[b]; });
+    if (options.top_k > 0) order.resize(std::min<std::size_t>(options.top_k, order.size()));
+    const auto weight = [&](std::size_t token) {
+        return std::exp(double{logits[token]} / options.temperature);
+    };
+    double total = 0;
+    for (const std::size_t token : order) total += weight(token);
+    std::vector<double> chances(logits.size());
+    double kept = 0;
+    for (const std::size_t token : order) {
+        if (kept < options.top_p * total) kept += chances[token] = weight(token);
+    }
+    for (double& chance : chances) chance /= kept;
+    return chances;
+}
+
+std::vector<int> draws_from(const std::vector<float>& logits, index_t draws,
+                            const ts::sample_options& options) {
+    const ts::stream s;
+    const auto row = ts::upload(s, logits);
+    auto tokens = ts::upload(s, std::vector<int>(draws, -1));
+    ts::sample(s, tokens, ts::broadcast(row, {draws, row.size()}), {7},
+               ts::zeros<index_t>(s, ts::dims<0>{}), options);
+    return ts::download(s, tokens);
+}
+
+void check_draws(const std::vector<float>& logits, index_t draws,
+                 const ts::sample_options& options) {
+    CAPTURE(logits.size(), options.temperature, options.top_k, options.top_p);
+    std::vector<double> counts(logits.size());
+    for (const int token : draws_from(logits, draws, options)) ++counts.at(token);
+    const std::vector<double> chances = chances_of(logits, options);
+    for (std::size_t token = 0; token < logits.size(); ++token) {
+        const double expected = chances[token] * static_cast<double>(draws);
+        const double allowed = expected > 0 ? 4 * std::sqrt(expected) + 1 : 0;
+        CAPTURE(token, counts[token], expected);
+        REQUIRE(std::abs(counts[token] - expected) <= allowed);
+    }
+}
+
+} // namespace
+
+TEST_CASE("tokens are drawn with the chances that the options give") {
+    const std::vector<float> logits{0.5F, -inf, 2, 1, -1, 1.5F, 0};
+    const ts::sample_options cases[] = {{},
+                                        {.temperature = 0.5F},
+                                        {.temperature = 3, .top_k = 3},
+                                        {.top_p = 0.8F},
+                                        {.top_k = 4, .top_p = 0.7F},
+                                        {.top_k = 100},
+                                        {.top_p = 1e-6F}};
+    for (const auto& options : cases) check_draws(logits, 2000, options);
+
+    dice d(6);
+    std::vector<float> many(3001);
+    for (float& logit : many) logit = static_cast<float>(d.uniform(-5, 5));
+    check_draws(many, 24, {.top_k = 5});
+    check_draws(many, 24, {.temperature = 0.01F, .top_p = 0.5F});
+}
+
+TEST_CASE("greedy sampling, and rows that have no softmax, give the argmax") {
+    CHECK(draws_from({1, 3, 3, 2}, 2, {.temperature = 0}) == std::vector{1, 1});
+    CHECK(draws_from({1, 3, 2}, 2, {.temperature = 1e-44F}) == std::vector{1, 1});
+    CHECK(draws_from({1, 3, not_a_number}, 2, {}) == std::vector{2, 2});
+    CHECK(draws_from({1, inf, 2}, 2, {.top_k = 2}) == std::vector{1, 1});
+    CHECK(draws_from({-inf, -inf}, 2, {.top_p = 0.5F}) == std::vector{0, 0});
+}
+
+TEST_CASE("a graph draws anew when the step changes, and only then") {
+    const ts::stream s;
+    const auto logits = ts::zeros<float>(s, {8, 100});
+    auto step = ts::zeros<index_t>(s, ts::dims<0>{});
+    ts::buffer<int> tokens(s, 8);
+    const auto graph = ts::capture(s, [&] { ts::sample(s, tokens, logits, {1}, step); });
+    const auto draw_at = [&](index_t value) {
+        ts::copy(s, step, ts::tensor_view<index_t, 0, ts::cpu>(&value, {}));
+        graph.replay();
+        return ts::download(s, tokens);
+    };
+    CHECK(draw_at(3) == draw_at(3));
+    CHECK(draw_at(3) != draw_at(4));
+}
+
+TEST_CASE("sampling refuses options that mean nothing") {
+    check_refused([] { draws_from({1}, 1, {.temperature = -1}); }, {"temperature", "-1"});
+    check_refused([] { draws_from({1}, 1, {.top_k = -2}); }, {"top_k", "-2"});
+    check_refused([] { draws_from({1}, 1, {.top_p = 0}); }, {"top_p"});
+}
