@@ -1,6 +1,7 @@
 // What the library knows about element types, and the conversion between them.
 #pragma once
 
+#include <tessel/core/float8.hpp>
 #include <tessel/core/half.hpp>
 
 #include <concepts>
@@ -15,9 +16,11 @@ concept narrow_float = std::same_as<T, half> || std::same_as<T, bfloat16>;
 template <class T>
 concept real = narrow_float<T> || std::same_as<T, float> || std::same_as<T, double>;
 
-/// The type that arithmetic on `T` is done in: float for the 16-bit types, else `T`.
+/// The type that arithmetic on `T` is done in: float for 16-bit and 8-bit floats, else `T`.
 template <class T>
-using compute_t = std::conditional_t<narrow_float<std::remove_cv_t<T>>, float, std::remove_cv_t<T>>;
+using compute_t =
+    std::conditional_t<narrow_float<std::remove_cv_t<T>> || float8<std::remove_cv_t<T>>, float,
+                       std::remove_cv_t<T>>;
 
 namespace detail {
 
@@ -41,7 +44,7 @@ template <class To, class From>
 TESSEL_INLINE To convert(const From& value) {
     if constexpr (std::same_as<To, From>) {
         return value;
-    } else if constexpr (narrow_float<From>) {
+    } else if constexpr (narrow_float<From> || float8<From>) {
         return convert<To>(static_cast<float>(value));
     } else if constexpr (std::floating_point<From> && std::integral<To> &&
                          !std::same_as<To, bool>) {
@@ -57,10 +60,10 @@ TESSEL_INLINE To convert(const From& value) {
 
 namespace detail {
 
-/// `to = convert<To>(value)`, in a form that vectorises for 16-bit floats too.
+/// `to = convert<To>(value)`, in a form that vectorises for 16-bit and 8-bit floats too.
 template <class To, class From>
 TESSEL_INLINE void put(To& to, const From& value) {
-    if constexpr (narrow_float<To>) {
+    if constexpr (narrow_float<To> || float8<To>) {
         to.bits = convert<To>(value).bits;
     } else {
         to = convert<To>(value);

@@ -17,7 +17,7 @@ TESSEL_INLINE T abs(T x) {
 
 template <class T>
 TESSEL_INLINE bool is_nan([[maybe_unused]] T x) {
-    if constexpr (real<T>) {
+    if constexpr (real<T> || float8<T>) {
         return detail::to_bits(abs(compute_t<T>(x))) >
                detail::to_bits(detail::infinity<compute_t<T>>);
     } else {

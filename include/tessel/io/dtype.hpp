@@ -45,8 +45,9 @@ inline bool is_float(dtype type) { return type >= dtype::e4m3; }
 
 template <class T>
 constexpr dtype find_dtype() {
-    static_assert(real<T> || std::is_integral_v<T>, "files hold integers and floats");
+    static_assert(real<T> || float8<T> || std::is_integral_v<T>, "files hold integers and floats");
     if (std::same_as<T, bool>) return dtype::boolean;
+    if (float8<T>) return std::same_as<T, float8_e4m3> ? dtype::e4m3 : dtype::e5m2;
     if (std::same_as<T, half>) return dtype::f16;
     if (std::same_as<T, bfloat16>) return dtype::bf16;
     if (real<T>) return sizeof(T) == 4 ? dtype::f32 : dtype::f64;
@@ -86,10 +87,9 @@ void visit_dtype(dtype type, Visit visit) {
     case dtype::bf16: return visit(bfloat16{});
     case dtype::f32: return visit(float{});
     case dtype::f64: return visit(double{});
-    case dtype::e4m3:
-    case dtype::e5m2: break;
+    case dtype::e4m3: return visit(float8_e4m3{});
+    case dtype::e5m2: return visit(float8_e5m2{});
     }
-    fail("convert", type, " can be read as bytes, but not converted");
 }
 
 } // namespace detail

@@ -91,7 +91,9 @@ inline void check_state(const safetensors_file& file, const state_list& entries)
         } else if (const array_info& found = file.info(e.name);
                    found.shape != e.info.shape ||
                    detail::is_float(found.type) != detail::is_float(e.info.type) ||
-                   found.type == dtype::e4m3 || found.type == dtype::e5m2) {
+                   // FP8 values mean nothing without their scale.
+                   ((found.type == dtype::e4m3 || found.type == dtype::e5m2) &&
+                    found.type != e.info.type)) {
             note(misshapen,
                  detail::concat(e.name, " (", found, " in the file, ", e.info, " here)"));
         }

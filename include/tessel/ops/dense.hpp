@@ -8,6 +8,9 @@
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
+template <class T>
+concept single_or_narrow = narrow_float<T> || std::same_as<T, float>;
+
 template <class T, class Backend>
 auto memory_of(const packed<T, Backend>& w) {
     return w.storage();

@@ -10,9 +10,6 @@
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-template <class T>
-concept single_or_narrow = narrow_float<T> || std::same_as<T, float>;
-
 /// `bias` is one view, or none.
 template <class Backend, class Y, class X, class Activation, class... BiasView>
 void quantized_dense(const basic_stream<Backend>& s, const Y& y, const X& x,
