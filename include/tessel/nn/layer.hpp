@@ -59,11 +59,26 @@ class linear;
 template <class T, class Backend = default_backend>
 struct inventory {
     parameter_list<T, Backend> parameters;
-    state_list counters; ///< state that belongs in a checkpoint, but not in a `state_dict`
+    state_list constants; ///< state that belongs in a `state_dict`, but does not train
+    state_list counters;  ///< state that belongs in a checkpoint, but not in a `state_dict`
     std::vector<std::pair<std::string, linear<T, Backend>*>> linears;
 
     void add(std::string name, const parameter<T, Backend>& p) {
         parameters.push_back({p, std::move(name)});
+    }
+
+    /// The linear layers with these names, such as "0" or "2.1", or all if there are no names.
+    auto chosen_linears(const char* op, const std::vector<std::string>& names) const {
+        std::vector<std::string> unmatched = names;
+        decltype(linears) chosen;
+        for (const auto& named : linears) {
+            const std::string name = named.first.substr(0, named.first.size() - 1);
+            if (names.empty() || std::erase(unmatched, name) > 0) chosen.push_back(named);
+        }
+        if (!unmatched.empty())
+            detail::fail(op, "the model has no linear layer \"", unmatched[0], "\"");
+        if (chosen.empty()) detail::fail(op, "the model has no linear layer");
+        return chosen;
     }
 };
 

@@ -6,6 +6,7 @@
 #include <tessel/ops/dense_backward.hpp>
 
 #include <cmath>
+#include <memory>
 #include <optional>
 
 namespace tessel::nn {
@@ -13,6 +14,26 @@ namespace tessel::nn {
 struct linear_options {
     bool bias = true;
     product_options product = {};
+};
+
+/// What a linear layer needs of a weight that is kept in a smaller form, such as `nn::quantize`
+/// makes. Behind this interface, its kernels are compiled only in programs that use them.
+template <class T, class Backend>
+class compressed_weight {
+    using input = tensor_view<const T, 2, Backend>;
+    using output = tensor_view<T, 2, Backend>;
+
+public:
+    virtual ~compressed_weight() = default;
+
+    /// y = x weight' + bias
+    virtual void multiply(const basic_stream<Backend>& s, const output& y, const input& x,
+                          const std::optional<parameter<T, Backend>>& bias) const = 0;
+    /// dx = dy weight
+    virtual void pass_back(const basic_stream<Backend>& s, const output& dx, const input& dy,
+                           const product_options& options) const = 0;
+    virtual parameter<T, Backend> expand() const = 0;
+    virtual state_list state(const std::string& name) = 0;
 };
 
 /// y = x weight' + bias, with the weight as [out, in] and PyTorch's initialisation.
@@ -32,17 +53,38 @@ public:
 
     linear(const basic_stream<Backend>& s, random_key key, index_t in, index_t out,
            const linear_options& options = {})
-        : parts_{{s, {out, in}}, std::nullopt, std::nullopt, options.product} {
+        : shape_{out, in}, parts_{weights(s, {out, in}), nullptr, std::nullopt, std::nullopt,
+                                  options.product} {
         if (in < 1 || out < 1)
             detail::fail("linear", "the widths must be positive, not ", in, " and ", out);
         const double bound = 1 / std::sqrt(static_cast<double>(in));
-        parts_.weight.fill_uniform(key, bound);
+        weight().fill_uniform(key, bound);
         if (options.bias)
             parts_.bias.emplace(s, std::vector{out})
                 .fill_uniform({key.seed, key.sequence + 1}, bound);
     }
 
-    const weights& weight() const { return parts_.weight; }
+    /// The weight's: [out, in].
+    const dims<2>& shape() const { return shape_; }
+
+    const weights& weight() const {
+        if (!parts_.weight) detail::fail("linear", "the layer's weight is quantised");
+        return *parts_.weight;
+    }
+
+    /// Drops the weight for one that stands for it. An optimizer that has it refuses to go on.
+    void compress(std::shared_ptr<compressed_weight<T, Backend>> compressed) {
+        weight().set_trainable(false);
+        parts_.weight.reset();
+        parts_.compressed = std::move(compressed);
+    }
+
+    /// Turns a compressed weight, if there is one, back into a parameter.
+    void decompress() {
+        if (parts_.compressed) parts_.weight = parts_.compressed->expand();
+        parts_.compressed = nullptr;
+    }
+
     const std::optional<weights>& bias() const { return parts_.bias; }
     std::optional<adapter>& lora() { return parts_.lora; }
 
@@ -54,21 +96,25 @@ public:
     template <class Activation>
     result forward(const pass<Backend>& p, const input& x, const Activation& activation) const {
         const auto& s = p.stream;
-        if (x.extent(1) != weight().shape()[1]) {
-            detail::fail("linear", "the layer takes ", weight().shape()[1],
-                         " values, but its input is ", x.shape());
+        if (x.extent(1) != shape_[1]) {
+            detail::fail("linear", "the layer takes ", shape_[1], " values, but its input is ",
+                         x.shape());
         }
         // Backward needs the activation's argument, except where the result tells as much.
         constexpr bool result_tells =
             std::same_as<Activation, identity> || std::same_as<Activation, relu>;
-        const rows<T, Backend> y(s, {x.extent(0), weight().shape()[0]});
+        const rows<T, Backend> y(s, {x.extent(0), shape_[0]});
         rows<T, Backend> z = y;
         rows<T, Backend> low_rank;
-        if (!parts_.lora && (result_tells || !p.training)) {
+        if (parts_.weight && !parts_.lora && (result_tells || !p.training)) {
             affine(s, y, x, activation);
         } else {
             if (p.training && !result_tells) z = {s, y.shape()};
-            affine(s, z, x, identity{});
+            if (parts_.weight) {
+                affine(s, z, x, identity{});
+            } else {
+                parts_.compressed->multiply(s, z, x, parts_.bias);
+            }
             if (parts_.lora) low_rank = add_adapter(s, z, x);
             if constexpr (!std::same_as<Activation, identity>) map(s, y, activation, z);
         }
@@ -79,11 +125,14 @@ public:
                 }};
     }
 
-    const linear* as_linear() const override { return this; }
+    /// Nothing fuses with a compressed weight.
+    const linear* as_linear() const override { return parts_.weight ? this : nullptr; }
 
     void describe(inventory<T, Backend>& all, const std::string& prefix) override {
         all.linears.emplace_back(prefix, this);
-        all.add(prefix + "weight", parts_.weight);
+        if (parts_.weight) all.add(prefix + "weight", *parts_.weight);
+        if (parts_.compressed)
+            append_state(all.constants, prefix, parts_.compressed->state("weight"));
         if (parts_.bias) all.add(prefix + "bias", *parts_.bias);
         if (!parts_.lora) return;
         all.add(prefix + "lora_A.weight", parts_.lora->a);
@@ -99,7 +148,8 @@ public:
 private:
     /// Handles to the parameters, which a backward pass copies, so that it can outlive the layer.
     struct parts {
-        weights weight;
+        std::optional<weights> weight;
+        std::shared_ptr<compressed_weight<T, Backend>> compressed; // if there is no weight
         std::optional<weights> bias;
         std::optional<adapter> lora;
         product_options product;
@@ -137,9 +187,10 @@ private:
                 matmul(s, to, from, transpose(as_factor(w, w.value())),
                        {alpha, beta, product.tf32});
             };
-            learn(weight, dz, x);
+            if (weight) learn(*weight, dz, x);
             const rows<T, Backend> dx(s, p.needs_input_gradient ? x.shape() : dims<2>{});
-            if (p.needs_input_gradient) pass_back(dx, dz, weight, 1, 0);
+            if (p.needs_input_gradient && weight) pass_back(dx, dz, *weight, 1, 0);
+            if (p.needs_input_gradient && compressed) compressed->pass_back(s, dx, dz, product);
             if (lora) {
                 const rows<T, Backend> d_low_rank(s, low_rank.shape());
                 learn(lora->b, dz, low_rank);
@@ -170,6 +221,7 @@ private:
         return low_rank;
     }
 
+    dims<2> shape_;
     parts parts_;
 };
 

@@ -44,14 +44,13 @@ adapter_list<T, Backend> make_adapters(nn::sequential<T, Backend>& model,
         fail("lora", "the rank and alpha must be positive, not ", options.rank, " and ",
              options.alpha);
     }
-    std::vector<std::string> unmatched = options.layers;
-    adapter_list<T, Backend> made;
-    for (const auto& [prefix, layer] : model.contents().linears) {
+    const auto all = model.contents();
+    for (const auto& [prefix, layer] : all.linears) {
         if (layer->lora()) fail("lora", "the model already has adapters; merge them first");
-        if (!options.layers.empty() &&
-            std::erase(unmatched, prefix.substr(0, prefix.size() - 1)) == 0)
-            continue;
-        const auto& shape = layer->weight().shape();
+    }
+    adapter_list<T, Backend> made;
+    for (const auto& [prefix, layer] : all.chosen_linears("lora", options.layers)) {
+        const dims<2>& shape = layer->shape();
         made.push_back({prefix,
                         layer,
                         {{model.stream(), {options.rank, shape[1]}},
@@ -60,8 +59,6 @@ adapter_list<T, Backend> make_adapters(nn::sequential<T, Backend>& model,
         made.back().adapter.a.fill_uniform(model.next_key(),
                                            1 / std::sqrt(static_cast<double>(shape[1])));
     }
-    if (!unmatched.empty()) fail("lora", "the model has no linear layer \"", unmatched[0], "\"");
-    if (made.empty()) fail("lora", "the model has no linear layer");
     return made;
 }
 
@@ -133,10 +130,12 @@ void add_lora(sequential<T, Backend>& model, const lora_options& options = {}) {
 }
 
 /// Adds the adapters into the weights and removes them. The whole model is trainable again.
+/// A quantised weight that has an adapter becomes a float one, as its codes would lose the change.
 template <class T, class Backend>
 void merge_lora(sequential<T, Backend>& model) {
     const auto factor = [](const auto& p) { return linear<T, Backend>::as_factor(p, p.master()); };
     for (const auto& [prefix, layer, adapter] : detail::attached_adapters(model)) {
+        layer->decompress();
         matmul(model.stream(), factor(layer->weight()), factor(adapter.a), factor(adapter.b),
                {.alpha = adapter.scale, .beta = 1});
         adapter.a.set_trainable(false); // so that their optimizer refuses to go on

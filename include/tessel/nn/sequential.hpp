@@ -115,7 +115,7 @@ public:
 
     /// The float weights, under PyTorch's names and in its layouts.
     state_list state_dict() const {
-        state_list entries;
+        state_list entries = contents().constants;
         for (const auto& p : parameters()) entries.push_back(p.state(p.name));
         return entries;
     }

@@ -7,19 +7,37 @@
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-/// Expands the inputs from `first_input` on.
 template <class Backend, class T>
-struct expand_rows {
+struct expand_block {
     tensor_view<T, 2, Backend> out;
     const std::uint32_t* packed;
     quantized_layout layout;
-    index_t first_input;
+    index_t first_block;
 
-    TESSEL_INLINE void operator()(index_t row, index_t column) const {
+    TESSEL_INLINE void operator()(index_t block, index_t column) const {
         const quantized_column<Backend, const std::uint32_t> from(packed, layout, column);
-        put(out(row, column), from.value(first_input + row));
+        std::uint8_t codes[block_depth];
+        from.get_codes(first_block + block, codes);
+        const float scale = from.scale((first_block + block) >> layout.group_shift);
+        const index_t count = out.extent(0) - block * block_depth;
+        const index_t stride = out.stride(0);
+        T* const to = &out(block * block_depth, column);
+        for (int i = 0; i < block_depth; ++i) {
+            if (i < count)
+                put(to[i * stride], static_cast<float>(codes[i] - layout.zero_code()) * scale);
+        }
     }
 };
+
+/// Fills `out` with the inputs from `first` on, which is a multiple of 32.
+template <class Backend, class T>
+void expand_from(const basic_stream<Backend>& s, const tensor_view<T, 2, Backend>& out,
+                 const quantized<Backend>& w, index_t first) {
+    const op_scope scope(s, "dequantize", out, w.storage());
+    for_each(s, {ceil_div(out.extent(0), block_depth), out.extent(1)},
+             expand_block<Backend, T>{out, w.storage().data(), w.layout(), first / block_depth},
+             {.cost = block_depth, .name = "dequantize"});
+}
 
 template <class Backend, class T, class Id>
 struct expand_columns {
@@ -44,7 +62,8 @@ namespace tessel::inline TESSEL_BUILD {
 /// `transpose(w)`. It waits for the stream, so as to throw if a weight is NaN or infinite.
 ///
 /// With M the largest magnitude in a group, 8 bits move no weight by more than M / 250. 4 bits move
-/// none by more than M / 4, and the root mean square of the moves is at most M / 13.
+/// none by more than M / 4, and the root mean square of the moves is at most M / 13. A group
+/// with M below 2^-118 becomes zeros.
 template <class Backend, viewable W>
 quantized<Backend> quantize(const basic_stream<Backend>& s, const W& w,
                             const quantize_options& options = {}) {
@@ -81,10 +100,7 @@ void dequantize(const basic_stream<Backend>& s, Out&& out, const quantized<Backe
         fail("dequantize", "the output is ", out.shape(), " but the weights are ", w.shape());
     }
     check_output("dequantize", out.view(), {w.storage()}, in_place::refused);
-    const op_scope scope(s, "dequantize", out.view(), w.storage());
-    for_each(s, w.shape(),
-             expand_rows<Backend, value_t<Out>>{out.view(), w.storage().data(), w.layout(), 0},
-             {.cost = 8, .name = "dequantize"});
+    expand_from(s, out.view(), w, 0);
 }
 
 /// The same, into a new tensor.

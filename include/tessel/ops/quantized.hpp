@@ -13,6 +13,11 @@ struct quantize_options {
     int bits = 8;   ///< 4 or 8
     int group = 32; ///< how many inputs of a column share a scale: a power of two, 32 to 65536
 
+    bool valid() const {
+        return (bits == 4 || bits == 8) && group >= 32 && group <= 65536 &&
+               (group & (group - 1)) == 0;
+    }
+
     bool operator==(const quantize_options&) const = default;
 };
 
@@ -27,10 +32,10 @@ public:
     quantized(const basic_stream<Backend>& s, const dims<2>& shape,
               const quantize_options& options) {
         const auto [bits, group] = options;
-        if (bits != 4 && bits != 8) detail::fail("quantize", "bits must be 4 or 8, not ", bits);
-        if (group < 32 || group > 65536 || (group & (group - 1)) != 0) {
-            detail::fail("quantize", "the group must be a power of two from 32 to 65536, not ",
-                         group);
+        if (!options.valid()) {
+            detail::fail("quantize",
+                         "bits must be 4 or 8 and the group a power of two from 32 to 65536, not ",
+                         bits, " and ", group);
         }
         detail::checked_shape<float>("quantize", shape);
         layout_ = {shape[0], shape[1], bits, std::countr_zero(static_cast<unsigned>(group / 32))};

@@ -98,6 +98,17 @@ public:
                scale(input / block_depth >> layout_.group_shift);
     }
 
+    /// Loads a block's codes, with `zero_code` added.
+    TESSEL_INLINE void get_codes(index_t block, std::uint8_t (&codes)[block_depth]) const {
+        std::uint32_t steps[block_steps];
+        for (int step = 0; step < 4; ++step) {
+            const std::uint32_t first = word(block, step);
+            steps[step] = layout_.bits == 4 ? first & 0x0f0f0f0fU : first;
+            steps[step + 4] = layout_.bits == 4 ? first >> 4 & 0x0f0f0f0fU : word(block, step + 4);
+        }
+        __builtin_memcpy(codes, steps, block_depth);
+    }
+
     /// Stores a block's codes, which have `zero_code` added.
     TESSEL_INLINE void set_codes(index_t block, const std::uint8_t (&codes)[block_depth]) const {
         std::uint32_t steps[block_steps];

@@ -1,0 +1,86 @@
+// Models whose linear layers keep their weights in 8 or 4 bits.
+#pragma once
+
+#include <tessel/io/quantized.hpp>
+#include <tessel/nn/sequential.hpp>
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace tessel::detail::inline TESSEL_BUILD {
+
+template <class T, class Backend>
+class quantized_weight final : public nn::compressed_weight<T, Backend> {
+    using input = tensor_view<const T, 2, Backend>;
+    using output = tensor_view<T, 2, Backend>;
+
+public:
+    quantized_weight(const basic_stream<Backend>& s, quantized<Backend> w)
+        : stream_(s), w_(std::move(w)) {}
+
+    void multiply(const basic_stream<Backend>& s, const output& y, const input& x,
+                  const std::optional<nn::parameter<T, Backend>>& bias) const override {
+        if (bias) return dense(s, y, x, w_, bias->value());
+        dense(s, y, x, w_);
+    }
+
+    /// The scales run along the axis that this sums over, so a slab of inputs is expanded at a
+    /// time.
+    void pass_back(const basic_stream<Backend>& s, const output& dx, const input& dy,
+                   const product_options& options) const override {
+        constexpr index_t slab_elements = index_t{1} << 20;
+        const index_t inputs = w_.shape()[0];
+        const index_t outputs = w_.shape()[1];
+        const index_t height = round_up(ceil_div(slab_elements, outputs), block_depth);
+        for (index_t first = 0; first < inputs; first += height) {
+            const index_t rows = std::min(height, inputs - first);
+            // A thread writes down a column: contiguously on a CPU, beside its neighbours on a GPU.
+            constexpr bool by_columns = std::same_as<Backend, cpu>;
+            tensor<T, 2, Backend> memory(s, by_columns ? dims{outputs, rows} : dims{rows, outputs});
+            const output slab = by_columns ? transpose(memory) : memory.view();
+            expand_from(s, slab, w_, first);
+            matmul(s, slice(dx, 1, first, first + rows), dy, transpose(slab),
+                   {.tf32 = options.tf32});
+        }
+    }
+
+    nn::parameter<T, Backend> expand() const override {
+        nn::parameter<T, Backend> weight(stream_, {w_.shape()[1], w_.shape()[0]});
+        dequantize(stream_, nn::linear<T, Backend>::as_factor(weight, weight.master()), w_);
+        weight.refresh();
+        return weight;
+    }
+
+    state_list state(const std::string& name) override { return state_of(stream_, name, w_); }
+
+private:
+    basic_stream<Backend> stream_;
+    quantized<Backend> w_;
+};
+
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+namespace tessel::nn::inline TESSEL_BUILD {
+
+/// Replaces the weights of linear layers, by default all, with quantised ones, which do not train.
+/// Biases and LoRA adapters still do. Nothing changes if it throws.
+template <class T, class Backend>
+void quantize(sequential<T, Backend>& model, const quantize_options& options = {},
+              const std::vector<std::string>& layers = {}) {
+    using weight = detail::quantized_weight<T, Backend>;
+    std::vector<std::pair<linear<T, Backend>*, std::shared_ptr<weight>>> made;
+    for (const auto& [prefix, layer] : model.contents().chosen_linears("quantize", layers)) {
+        try {
+            const auto& w = layer->weight();
+            auto codes = tessel::quantize(model.stream(), layer->as_factor(w, w.master()), options);
+            made.emplace_back(layer, std::make_shared<weight>(model.stream(), std::move(codes)));
+        } catch (const invalid_argument& refusal) {
+            detail::fail(prefix + "weight", refusal.what());
+        }
+    }
+    for (auto& [layer, compressed] : made) layer->compress(std::move(compressed));
+}
+
+} // namespace tessel::nn::inline TESSEL_BUILD
