@@ -5,8 +5,10 @@ set(cuda_only_groups cuda)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     set(instruction_sets baseline avx2 avx512)
+    set(byte_instruction_set avx512-vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
     set(instruction_sets neon)
+    set(byte_instruction_set neon-dot)
 else()
     set(instruction_sets baseline)
 endif()
@@ -60,6 +62,9 @@ function(find_tags sources)
 endfunction()
 
 function(add_cpu_runs group)
+    if(group STREQUAL "quantized") # no other kernels use dot products of bytes
+        list(APPEND instruction_sets ${byte_instruction_set})
+    endif()
     foreach(isa IN LISTS instruction_sets)
         tessel_add_test(${group}/${isa} BACKEND cpu COMMAND test_${group}_cpu "~[large]~[.]"
             ENVIRONMENT TESSEL_CPU_ISA=${isa})

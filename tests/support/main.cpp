@@ -4,6 +4,10 @@
 #include <cuda_runtime_api.h>
 #endif
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
@@ -22,9 +26,13 @@ bool processor_lacks(std::string_view isa) {
         return !(__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"));
     }
-    return isa == "neon";
+    if (isa == "avx512-vnni") return !__builtin_cpu_supports("avx512vnni");
+    return isa.starts_with("neon");
 #else
-    return isa == "avx2" || isa == "avx512";
+#ifdef HWCAP_ASIMDDP
+    if (isa == "neon-dot") return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0;
+#endif
+    return isa.starts_with("avx");
 #endif
 }
 
