@@ -144,7 +144,7 @@ private:
         load_queries(b.staged, pair, first_row, b.rows);
         std::fill(b.staged + b.rows * width_, b.staged + block_rows * width_, 0.0F);
         transposed(b.queries, block_rows, {b.staged, 1, width_, width_, block_rows});
-        sweep<many_rows>(b, pair, first_row, 0, p_.visible(first_row + b.rows - 1, keys), keys);
+        sweep<rows_in_lanes>(b, pair, first_row, 0, p_.visible(first_row + b.rows - 1, keys), keys);
         transposed(b.staged, width_, {b.sums, 1, block_rows, block_rows, width_});
         for (int row = 0; row < b.rows; ++row) {
             write_row_(p_.query_row(p_.y, pair, first_row + row), b.staged + row * width_,
@@ -162,7 +162,7 @@ private:
             attention_block b;
             start(b, scratch + seat * seat_floats(), p_.rows(), p_.rows());
             load_queries(b.queries, task / splits, 0, b.rows);
-            sweep<few_rows>(b, task / splits, 0, begin, std::min(begin + length, keys), keys);
+            sweep<elements_in_lanes>(b, task / splits, 0, begin, std::min(begin + length, keys), keys);
             for (int row = 0; row < b.rows; ++row) {
                 float* const to = results + task * split_floats() + row * row_floats;
                 std::copy_n(b.sums + row * width_, width_, to);

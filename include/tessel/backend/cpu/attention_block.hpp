@@ -29,7 +29,7 @@ struct attention_block {
 
 /// For many rows, which lie across the lanes: the queries and sums are [width][block_rows], and the
 /// scores [block_keys][block_rows]. No step then crosses lanes, and keys are read as they are.
-struct many_rows {
+struct rows_in_lanes {
     struct weigh_keys {
         template <class Isa>
         TESSEL_HOST_INLINE static void run(attention_block& b) {
@@ -124,7 +124,7 @@ private:
 
 /// For a few rows, one at a time, with a head's elements across the lanes: the queries and sums are
 /// [rows][width], and the scores [rows][block_keys].
-struct few_rows {
+struct elements_in_lanes {
     struct weigh_keys {
         template <class Isa>
         TESSEL_HOST_INLINE static void run(attention_block& b) {
