@@ -86,7 +86,7 @@ private:
             apply(g, i, {0, outputs}, from, to);
             if (hidden_.finish != nullptr) {
                 const matrix<std::byte> panel = in_bytes<std::byte>(matrix<float>{to, g.width, 1});
-                hidden_.finish(g.hidden, panel, {to, g.width, 1, outputs, g.rows});
+                hidden_.finish(g.hidden, panel, block_source{to, g.width, 1, outputs, g.rows});
             }
             std::swap(from, to);
         }
@@ -130,7 +130,7 @@ private:
             if (layer.bias_stride == 1) return bias;
         }
         float* const copy = g.scratch + seat_size() - deepest_;
-        read_(copy, 0, {bias, 0, layer.bias_stride, 1, outputs.count});
+        read_(copy, 0, block_source{bias, 0, layer.bias_stride, 1, outputs.count});
         return copy;
     }
 
@@ -145,7 +145,8 @@ private:
             if constexpr (narrow_float<T>) {
                 float* const copy = g.scratch + 3 * panel_size();
                 read_(copy, deepest_,
-                      {strip, weights.column_stride, weights.row_stride, height, t.depth});
+                      block_source{strip, weights.column_stride, weights.row_stride, height,
+                                   t.depth});
                 t.aim_at(copy, deepest_, 1);
                 t.repeats = 1;
             } else {
@@ -186,11 +187,12 @@ private:
         }
         if (outputs.count < finish_width) { // it works along rows, which must not be this short
             std::swap(y.row_stride, y.column_stride);
-            return output_.finish(g.output, y, {panel, g.width, 1, outputs.count, g.rows});
+            return output_.finish(g.output, y,
+                                  block_source{panel, g.width, 1, outputs.count, g.rows});
         }
         float* const upright = g.scratch + 2 * panel_size();
         transpose_(upright, deepest_, sums);
-        output_.finish(g.output, y, {upright, deepest_, 1, g.rows, outputs.count});
+        output_.finish(g.output, y, block_source{upright, deepest_, 1, g.rows, outputs.count});
     }
 
     index_t rows_;
