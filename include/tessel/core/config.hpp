@@ -30,6 +30,11 @@
 #endif
 #define TESSEL_INLINE TESSEL_HD TESSEL_HOST_INLINE
 
+// Keep code out of every caller, which is most of what an optimiser would spend its time on.
+// What follows a call to rare code counts as rare too, so it must not lie on every path.
+#define TESSEL_OUTLINE __attribute__((noinline))
+#define TESSEL_RARE __attribute__((noinline, cold))
+
 // Kernels and ops live in an inline namespace named after the build, so that the linker never
 // swaps in the copy from a file compiled with other flags. Types stay outside, to cross files.
 #if defined(__AVX512F__)

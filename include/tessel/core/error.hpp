@@ -1,6 +1,7 @@
 // The exceptions that the library throws.
 #pragma once
 
+#include <tessel/core/config.hpp>
 #include <tessel/core/text.hpp>
 
 #include <initializer_list>
@@ -51,7 +52,7 @@ public:
     template <class T>
     text_part(const T& value) : value_(&value), append_(append_value<T>) {}
 
-    __attribute__((noinline)) static std::string join(std::initializer_list<text_part> parts) {
+    TESSEL_OUTLINE static std::string join(std::initializer_list<text_part> parts) {
         std::string text;
         for (const text_part& part : parts) part.append_(text, part.value_);
         return text;
@@ -63,7 +64,7 @@ private:
     }
 
     template <class T>
-    __attribute__((cold)) static void append_value(std::string& text, const void* erased) {
+    TESSEL_RARE static void append_value(std::string& text, const void* erased) {
         const T& value = *static_cast<const T*>(erased);
         if constexpr (std::is_convertible_v<const T&, std::string_view>) {
             text += value;
@@ -85,8 +86,7 @@ std::string concat(const Parts&... parts) {
 }
 
 template <class Error>
-[[noreturn]] __attribute__((noinline, cold)) void
-throw_joined(std::initializer_list<text_part> parts) {
+[[noreturn]] TESSEL_RARE void throw_joined(std::initializer_list<text_part> parts) {
     throw Error(text_part::join(parts));
 }
 

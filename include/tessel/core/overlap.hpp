@@ -10,7 +10,8 @@ namespace tessel::detail {
 
 /// Whether multiples of the terms' strides, each below its extent, can add up to `target`.
 /// The terms come by falling stride. Answers yes once `budget` steps are spent.
-inline bool can_sum_to(std::span<const axis_layout> terms, index_t target, int& budget) {
+TESSEL_RARE inline bool can_sum_to(std::span<const axis_layout> terms, index_t target,
+                                   int& budget) {
     if (terms.empty()) return target == 0;
     const auto [extent, stride] = terms.front();
     index_t reach_of_rest = 0;

@@ -61,8 +61,8 @@ void checked_dense(const basic_stream<Backend>& s, const Y& y, const X& x, const
     if (y.empty()) return;
 
     const op_scope scope(s, "dense", y, x, weights, bias...);
-    const folded<2, X> input(s, x, last_axis::any_stride);
-    const folded<2, Y> output(s, y, last_axis::any_stride);
+    const auto input = as_matrix(s, x);
+    const auto output = as_matrix(s, y);
     product<In, typename Y::value_type, Bias> p;
     p.m = output.view().extent(0);
     p.n = y.extent(-1);

@@ -106,8 +106,8 @@ void dense_weight_gradient(const basic_stream<Backend>& s, Dw&& dw, const Dz& dz
              " do not fit dw, which is [in, out] = ", dw.shape());
     }
     const op_scope scope(s, "dense_weight_gradient", dw.view(), dz.view(), x.view());
-    const folded<2, view_t<decltype(read_only(x))>> inputs(s, x.view(), last_axis::any_stride);
-    const folded<2, view_t<decltype(read_only(dz))>> upstream(s, dz.view(), last_axis::any_stride);
+    const auto inputs = as_matrix(s, read_only(x));
+    const auto upstream = as_matrix(s, read_only(dz));
     const matmul_options how{.beta = mode == gradient::accumulate ? 1.0 : 0.0,
                              .tf32 = options.tf32};
     // Kernels write rows best, so a dw that is stored [out, in] is computed as its transpose.

@@ -83,6 +83,25 @@ private:
     tensor_view<T, Rank, Backend> view_;
 };
 
+/// A view that has the rank already, and so needs none of that code.
+template <class View>
+struct unfolded {
+    View source;
+
+    const View& view() const { return source; }
+    void commit(const basic_stream<typename View::backend>&) const {}
+};
+
+/// `source` as a matrix with any strides.
+template <class Backend, class View>
+auto as_matrix(const basic_stream<Backend>& s, const View& source) {
+    if constexpr (View::rank == 2) {
+        return unfolded<View>{source};
+    } else {
+        return folded<2, View>(s, source, last_axis::any_stride);
+    }
+}
+
 /// `source` as a matrix whose rows are contiguous runs of its last axis.
 template <class Backend, class View>
 folded<2, View> as_rows(const basic_stream<Backend>& s, const View& source) {

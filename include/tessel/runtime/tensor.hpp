@@ -23,7 +23,8 @@ public:
     /// A tensor with no elements.
     tensor() = default;
 
-    tensor(const basic_stream<Backend>& s, const dims<Rank>& shape, memory kind = memory::device)
+    TESSEL_OUTLINE tensor(const basic_stream<Backend>& s, const dims<Rank>& shape,
+                          memory kind = memory::device)
         : queue_(share_queue_of(s)) {
         const index_t count = detail::checked_shape<T>("tensor", shape).count();
         if (count > 0) memory_ = queue_of(s).allocate(count * sizeof(T), kind);

@@ -51,7 +51,7 @@ struct job {
 /// the next, and then takes what others have left. The caller never waits for a worker to wake.
 class crew {
 public:
-    explicit crew(int threads) : seats_(std::make_unique<seat[]>(threads)) {
+    TESSEL_RARE explicit crew(int threads) : seats_(std::make_unique<seat[]>(threads)) {
         try {
             for (; size_ < threads; ++size_) {
                 seats_[size_].thread = std::thread([this, index = size_] { serve(index); });
@@ -63,7 +63,7 @@ public:
     crew(const crew&) = delete;
     crew& operator=(const crew&) = delete;
 
-    ~crew() {
+    TESSEL_RARE ~crew() {
         for (int i = 1; i < size_; ++i) signal(seats_[i], dismissed);
         for (int i = 1; i < size_; ++i) seats_[i].thread.join();
     }

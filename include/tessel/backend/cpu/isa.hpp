@@ -44,7 +44,7 @@ inline bool supports(isa set) {
 }
 
 /// The set called `wanted`, or the best one if that is null or empty.
-inline isa choose_isa(const char* wanted) {
+TESSEL_RARE inline isa choose_isa(const char* wanted) {
     const std::string_view name = wanted != nullptr ? wanted : "";
     std::string offered;
     for (const isa set :

@@ -19,7 +19,7 @@ namespace tessel::detail::host {
 inline constexpr int max_threads = 1024;
 
 /// The start of a small system file, or nothing.
-inline std::string system_file(const std::string& path) {
+TESSEL_RARE inline std::string system_file(const std::string& path) {
     std::FILE* file = std::fopen(path.c_str(), "r");
     if (file == nullptr) return {};
     std::string text(4096, '\0');
@@ -29,7 +29,7 @@ inline std::string system_file(const std::string& path) {
 }
 
 /// The rest of the line that holds `key`, or nothing.
-inline std::string line_after(const std::string& text, std::string_view key) {
+TESSEL_RARE inline std::string line_after(const std::string& text, std::string_view key) {
     const std::size_t found = text.find(key);
     if (found == std::string::npos) return {};
     const std::size_t start = found + key.size();
@@ -37,7 +37,7 @@ inline std::string line_after(const std::string& text, std::string_view key) {
 }
 
 /// The processors that "QUOTA PERIOD" amounts to, if that is fewer than `processors`.
-inline int within_quota(int processors, const std::string& quota_and_period) {
+TESSEL_RARE inline int within_quota(int processors, const std::string& quota_and_period) {
     char* rest = nullptr;
     const index_t quota = std::strtoll(quota_and_period.c_str(), &rest, 10);
     const index_t period = std::strtoll(rest, nullptr, 10);
@@ -46,7 +46,7 @@ inline int within_quota(int processors, const std::string& quota_and_period) {
 }
 
 /// Applies the limits of the control group `group` and its parents, and that of cgroup v1.
-inline int within_cgroup(int processors, const std::string& root, std::string group) {
+TESSEL_RARE inline int within_cgroup(int processors, const std::string& root, std::string group) {
     for (;; group.resize(group.rfind('/'))) {
         processors = within_quota(processors, system_file(root + group + "/cpu.max"));
         if (group.find('/') == std::string::npos) break;
@@ -55,7 +55,7 @@ inline int within_cgroup(int processors, const std::string& root, std::string gr
                                         system_file(root + "/cpu/cpu.cfs_period_us"));
 }
 
-inline int usable_processors() {
+TESSEL_RARE inline int usable_processors() {
     auto count = static_cast<int>(std::thread::hardware_concurrency());
 #ifdef __linux__
     cpu_set_t allowed;
@@ -67,7 +67,7 @@ inline int usable_processors() {
 }
 
 /// The number in `setting`, or that of usable processors if it is null or empty.
-inline int choose_threads(const char* setting) {
+TESSEL_RARE inline int choose_threads(const char* setting) {
     if (setting == nullptr || *setting == '\0') return usable_processors();
     char* rest = nullptr;
     const long count = std::strtol(setting, &rest, 10);

@@ -26,7 +26,7 @@ public:
 
     static void set_threads(int count) { wanted_ = count; }
 
-    __attribute__((noinline)) static void run(const job& work) {
+    TESSEL_OUTLINE static void run(const job& work) {
         // A nested or concurrent call finds the crew busy, and does its own work.
         if (work.seats <= 1 || threads() == 1 || busy_.exchange(true, std::memory_order_acquire)) {
             for (index_t task = 0; task < work.tasks; ++task) work.run(work.context, task, 0);
@@ -56,7 +56,7 @@ private:
         }
     };
 
-    static void hire() {
+    TESSEL_RARE static void hire() {
         static const module_lifetime lifetime;
         delete std::exchange(crew_, nullptr);
         hired_ = threads();
@@ -83,9 +83,8 @@ void parallel_tasks(index_t tasks, int seats, const Task& task) {
 /// Elements of simple work that are worth a task: a few times the cost of handing one over.
 inline constexpr index_t task_elements = 8192;
 
-__attribute__((noinline)) inline void run_ranges(index_t count, index_t grain, int seats,
-                                                 const void* body,
-                                                 void (*call)(const void*, index_t, index_t, int)) {
+TESSEL_OUTLINE inline void run_ranges(index_t count, index_t grain, int seats, const void* body,
+                                      void (*call)(const void*, index_t, index_t, int)) {
     // Long ranges keep the hardware prefetcher going; this many still balance the load.
     constexpr index_t most_tasks = 512;
     const index_t length = grain * std::max<index_t>(1, count / grain / most_tasks);

@@ -9,6 +9,29 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 inline constexpr int dot_columns = 5;
 inline constexpr int most_dot_rows = 4;
 
+/// Adds up the lanes of `rows` x `dot_columns` vectors, and finishes the first `count` of each row.
+template <class T>
+struct write_dots_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(const tile<T>& t, const T* sums, int rows, index_t first,
+                                       index_t count) {
+        constexpr int n = lanes<Isa, T>;
+        const tile<T> local = t; // which stores to c cannot change
+        const T floor = t.relu ? 0 : -infinity<T>;
+        for (int r = 0; r < rows; ++r) {
+            T* const c = local.c + r * local.c_row_stride + first;
+            for (index_t j = 0; j < count; ++j) {
+                vec<Isa, T> parts;
+                load<Isa>(parts, sums + (r * dot_columns + j) * n);
+                T value = local.alpha * sum_of_lanes<T, n>(parts);
+                if (local.bias != nullptr) value += local.bias[first + j];
+                if (local.beta != 0) value += local.beta * c[j];
+                c[j] = floor > value ? floor : value;
+            }
+        }
+    }
+};
+
 /// `Rows` rows of a tile's result, `columns` wide. The depth is at least one vector, a's step and
 /// b's are 1, and b's columns are `b_panel_stride` apart.
 template <class T, class W, int Rows>
@@ -30,13 +53,12 @@ struct dot_kernel {
             for (; k + n <= t.depth; k += n) step<Isa, false>(sums, t, b, k, 0);
             if (k < t.depth) step<Isa, true>(sums, t, b, t.depth - n, k + n - t.depth);
 
-            T totals[Rows][dot_columns];
+            alignas(cache_line) T spilt[Rows][dot_columns][n];
             TESSEL_UNROLL
-            for (int j = 0; j < dot_columns; ++j) {
-                TESSEL_UNROLL
-                for (int r = 0; r < Rows; ++r) totals[r][j] = sum_of_lanes<T, n>(sums[r][j]);
-            }
-            write(totals, t, first, std::min<index_t>(dot_columns, columns - first));
+            for (int i = 0; i < Rows * dot_columns; ++i)
+                store<Isa>(spilt[i % Rows][i / Rows], sums[i % Rows][i / Rows]);
+            compiled_for<write_dots_kernel<T>, Isa>()(
+                t, &spilt[0][0][0], Rows, first, std::min<index_t>(dot_columns, columns - first));
         }
     }
 
@@ -58,20 +80,6 @@ private:
             if (IsLast) replace_first<Isa, T>(lanes_done, weights, V{}); // as 0 inf is NaN
             TESSEL_UNROLL
             for (int r = 0; r < Rows; ++r) sums[r][j] += x[r] * weights;
-        }
-    }
-
-    TESSEL_HOST_INLINE static void write(const T (&totals)[Rows][dot_columns], const tile<T>& t,
-                                         index_t first, index_t count) {
-        const T floor = t.relu ? 0 : -infinity<T>;
-        for (int r = 0; r < Rows; ++r) {
-            T* const c = t.c + r * t.c_row_stride + first;
-            for (index_t j = 0; j < count; ++j) {
-                T value = t.alpha * totals[r][j];
-                if (t.bias != nullptr) value += t.bias[first + j];
-                if (t.beta != 0) value += t.beta * c[j];
-                c[j] = floor > value ? floor : value;
-            }
         }
     }
 };

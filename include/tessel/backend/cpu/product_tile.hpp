@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/backend/cpu/simd.hpp>
+#include <tessel/core/math.hpp>
 
 #include <algorithm>
 
@@ -31,7 +32,7 @@ struct tile {
     /// so computes them twice. That needs no mask and no padding.
     int overlap;
     int b_overlap; // 0 if b's panel already holds that vector
-    /// How many tiles to compute, each below the last.
+    /// How many of the tallest tiles to compute, each below the last.
     index_t repeats;
 
     void aim_at(const T* rows, index_t row_stride, index_t step) {
@@ -50,51 +51,93 @@ inline constexpr int panel_vectors = Isa::registers / 8;
 /// A lone row takes this many vectors, to have enough sums and memory streams in flight.
 inline constexpr int wide_vectors = 8;
 
+/// Finishes one row of a tile, and stores it.
+template <class Isa, class T, int Vectors>
+TESSEL_HOST_INLINE void write_row(vec<Isa, T> (&sums)[Vectors], const tile<T>& t, index_t row) {
+    using V = vec<Isa, T>;
+    constexpr int last = Vectors - 1;
+    constexpr int n = lanes<Isa, T>;
+    T* const c = t.c + row * t.c_row_stride;
+    const T row_bias = t.row_bias != nullptr ? t.row_bias[row] : -T{0};
+    V other;
+    TESSEL_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[v] = sums[v] * t.alpha + row_bias;
+    if (t.bias != nullptr) {
+        TESSEL_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+            load<Isa>(other, t.bias + v * n - (v == last ? t.overlap : 0));
+            sums[v] += other;
+        }
+    }
+    if (t.beta != 0) {
+        TESSEL_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+            load<Isa>(other, c + v * n - (v == last ? t.overlap : 0));
+            sums[v] += t.beta * other;
+        }
+    }
+    const V floor = V{} + (t.relu ? 0 : -infinity<T>);
+    TESSEL_UNROLL
+    for (int v = 0; v < Vectors; ++v) Isa::raise_to(sums[v], floor);
+    if (Vectors == 1 && t.overlap != 0) { // those columns are the previous tile's, and are done
+        load<Isa>(other, c - t.overlap);
+        replace_first<Isa, T>(t.overlap, sums[0], other);
+    }
+    TESSEL_UNROLL
+    for (int v = 0; v < Vectors; ++v) store<Isa>(c + v * n - (v == last ? t.overlap : 0), sums[v]);
+}
+
+/// Finishes sums that are in memory. Tiles at the edges share it, which halves their code.
+template <class T, int Vectors>
+struct write_rows_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(const tile<T>& t, const T* sums, index_t first, int rows) {
+        const tile<T> local = t; // which stores to c cannot change
+        for (int r = 0; r < rows; ++r) {
+            vec<Isa, T> row[Vectors];
+            TESSEL_UNROLL
+            for (int v = 0; v < Vectors; ++v)
+                load<Isa>(row[v], sums + (r * Vectors + v) * lanes<Isa, T>);
+            write_row<Isa>(row, local, first + r);
+        }
+    }
+};
+
 /// `W` is how b is stored: as `T`, or in 16 bits.
 template <class T, class W, int Rows, int Vectors>
 struct tile_kernel {
+    static constexpr bool is_tallest = Rows == most_tile_rows;
+
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const tile<T>& t) {
-        for (index_t row = 0; row < t.repeats * Rows; row += Rows) {
+        for (index_t row = 0; row < (is_tallest ? t.repeats : 1) * Rows; row += Rows) {
             vec<Isa, T> sums[Rows][Vectors];
-            each([&](int r, int v) { sums[r][v] = vec<Isa, T>{}; });
-            T* const c = t.c + row * t.c_row_stride;
-            accumulate<Isa>(sums, t, t.a + row * t.a_row_stride, c);
-            if (t.alpha != 1) each([&](int r, int v) { sums[r][v] *= t.alpha; });
-            if (t.row_bias != nullptr)
-                each([&](int r, int v) { sums[r][v] += t.row_bias[row + r]; });
-            write<Isa>(sums, t, c);
+            TESSEL_UNROLL
+            for (int r = 0; r < Rows; ++r) {
+                TESSEL_UNROLL
+                for (int v = 0; v < Vectors; ++v) sums[r][v] = vec<Isa, T>{};
+            }
+            accumulate<Isa>(sums, t, row);
+            write<Isa>(sums, t, row);
         }
     }
 
 private:
-    template <class Visit>
-    TESSEL_HOST_INLINE static void each(const Visit& visit) {
-        TESSEL_UNROLL
-        for (int r = 0; r < Rows; ++r) {
-            TESSEL_UNROLL
-            for (int v = 0; v < Vectors; ++v) visit(r, v);
-        }
-    }
-
     template <class Isa>
     TESSEL_HOST_INLINE static void accumulate(vec<Isa, T> (&sums)[Rows][Vectors], const tile<T>& t,
-                                              const T* a, const T* c) {
+                                              index_t row) {
+        const T* a = t.a + row * t.a_row_stride;
         const auto* b = static_cast<const W*>(t.b);
-        const index_t a_row_stride = t.a_row_stride;
-        const index_t a_step = t.a_step;
-        const index_t b_step = t.b_step;
-        const index_t b_panel_stride = t.b_panel_stride;
-        const index_t b_overlap = t.b_overlap;
         for (index_t done = 0; done < t.depth;) {
             index_t steps = t.depth - done;
-            if (Rows == most_tile_rows && t.fetches_ahead) {
-                fetch_ahead<Isa>(t, a, c, done / steps_per_fetch);
-                steps = std::min<index_t>(steps, steps_per_fetch);
+            if constexpr (is_tallest) {
+                if (t.fetches_ahead) {
+                    fetch_ahead<Isa>(t, a, t.c + row * t.c_row_stride, done / steps_per_fetch);
+                    steps = std::min<index_t>(steps, steps_per_fetch);
+                }
             }
-            for (done += steps; steps > 0; --steps, a += a_step, b += b_step) {
-                step<Isa>(sums, a, a_row_stride, b, b_step, b_panel_stride, b_overlap);
-            }
+            for (done += steps; steps > 0; --steps, a += t.a_step, b += t.b_step)
+                step<Isa>(sums, t, a, b);
         }
     }
 
@@ -113,55 +156,42 @@ private:
     }
 
     template <class Isa>
-    TESSEL_HOST_INLINE static void step(vec<Isa, T> (&sums)[Rows][Vectors], const T* a,
-                                        index_t a_row_stride, const W* b, index_t b_step,
-                                        index_t b_panel_stride, index_t b_overlap) {
-        constexpr int n = lanes<Isa, T>;
-        constexpr index_t steps_ahead = 8;
+    TESSEL_HOST_INLINE static void step(vec<Isa, T> (&sums)[Rows][Vectors], const tile<T>& t,
+                                        const T* a, const W* b) {
+        constexpr index_t bytes_ahead = 8 * sizeof(W);
         vec<Isa, T> weights[Vectors];
         TESSEL_UNROLL
         for (int v = 0; v < Vectors; ++v) {
-            const int column = v % panel_vectors<Isa> * n;
-            const W* const from = b + v / panel_vectors<Isa> * b_panel_stride + column;
-            load<Isa>(weights[v], v == Vectors - 1 ? from - b_overlap : from);
+            const int column = v % panel_vectors<Isa> * lanes<Isa, T>;
+            const W* const from = b + v / panel_vectors<Isa> * t.b_panel_stride + column;
+            load<Isa>(weights[v], v == Vectors - 1 ? from - t.b_overlap : from);
             if (Rows <= 4 && column * sizeof(W) % cache_line == 0) { // bound by memory
-                prefetch<cache::l1>(from, steps_ahead * b_step * index_t{sizeof(W)});
+                prefetch<cache::l1>(from, bytes_ahead * t.b_step);
             }
         }
-        each([&](int r, int v) { sums[r][v] += a[r * a_row_stride] * weights[v]; });
+        TESSEL_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+            TESSEL_UNROLL
+            for (int v = 0; v < Vectors; ++v) sums[r][v] += a[r * t.a_row_stride] * weights[v];
+        }
     }
 
     template <class Isa>
     TESSEL_HOST_INLINE static void write(vec<Isa, T> (&sums)[Rows][Vectors], const tile<T>& t,
-                                         T* c) {
-        using V = vec<Isa, T>;
-        constexpr int n = lanes<Isa, T>;
-        const index_t stride = t.c_row_stride;
-        const int overlap = t.overlap;
-        const auto column = [=](int v) { return v * n - (v == Vectors - 1 ? overlap : 0); };
-        if (t.bias != nullptr) {
-            each([&](int r, int v) {
-                V bias;
-                load<Isa>(bias, t.bias + column(v));
-                sums[r][v] += bias;
-            });
+                                         index_t row) {
+        if constexpr (is_tallest && 2 * Vectors >= panel_vectors<Isa>) {
+            const tile<T> local = t; // which stores to c cannot change
+            TESSEL_UNROLL
+            for (int r = 0; r < Rows; ++r) write_row<Isa>(sums[r], local, row + r);
+        } else {
+            alignas(cache_line) T spilt[Rows][Vectors][lanes<Isa, T>];
+            TESSEL_UNROLL
+            for (int r = 0; r < Rows; ++r) {
+                TESSEL_UNROLL
+                for (int v = 0; v < Vectors; ++v) store<Isa>(spilt[r][v], sums[r][v]);
+            }
+            compiled_for<write_rows_kernel<T, Vectors>, Isa>()(t, &spilt[0][0][0], row, Rows);
         }
-        if (t.beta != 0) {
-            each([&](int r, int v) {
-                V before;
-                load<Isa>(before, c + r * stride + column(v));
-                sums[r][v] += t.beta * before;
-            });
-        }
-        if (t.relu) each([&](int r, int v) { Isa::raise_to(sums[r][v], V{}); });
-        if (Vectors == 1 && overlap != 0) { // those columns are the previous tile's, and are done
-            each([&](int r, int) {
-                V done;
-                load<Isa>(done, c + r * stride - overlap);
-                replace_first<Isa, T>(overlap, sums[r][0], done);
-            });
-        }
-        each([&](int r, int v) { store<Isa>(c + r * stride + column(v), sums[r][v]); });
     }
 };
 

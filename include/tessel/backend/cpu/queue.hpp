@@ -68,8 +68,8 @@ public:
     activation activate() const { return {}; }
     memory_pool& pool(memory = memory::device) const { return immortal<memory_pool>::get(); }
 
-    __attribute__((noinline)) std::shared_ptr<allocation> allocate(std::size_t bytes,
-                                                                   memory kind = memory::device) {
+    TESSEL_OUTLINE std::shared_ptr<allocation> allocate(std::size_t bytes,
+                                                        memory kind = memory::device) {
         if (auto block = recycled(bytes, kind)) return block;
         auto record = std::make_shared<leased>();
         record->block = pool().acquire(bytes, [](memory_source::ticket) { return true; });
@@ -112,7 +112,7 @@ private:
         void (*destroy)(const void*);
     };
 
-    __attribute__((noinline)) void submit(const closure_type& type, const void* work) {
+    TESSEL_OUTLINE void submit(const closure_type& type, const void* work) {
         if (!capturing()) return type.run(work);
         graph::step step{{type.clone(work), type.destroy}, type.run};
         steps_.push_back(std::move(step));

@@ -49,7 +49,7 @@ struct baseline {
 #endif
 
     template <class Kernel, class... Args>
-    __attribute__((flatten)) static void entry(Args... args) {
+    __attribute__((flatten, noinline)) static void entry(Args... args) {
         Kernel::template run<baseline>(args...);
     }
 
@@ -91,7 +91,7 @@ struct baseline {
         using codes = vector_of<std::uint16_t, bytes / 4>::stored;                                 \
                                                                                                    \
         template <class Kernel, class... Args>                                                     \
-        __attribute__((target(features), flatten)) static void entry(Args... args) {               \
+        __attribute__((target(features), flatten, noinline)) static void entry(Args... args) {     \
             Kernel::template run<name>(args...);                                                   \
         }                                                                                          \
         template <class V>                                                                         \

@@ -3,13 +3,13 @@
 
 #include <tessel/backend/cuda/memory.hpp>
 
-#include <deque>
+#include <list>
 #include <memory>
 #include <mutex>
 
 namespace tessel::detail::gpu {
 
-inline device_list list_devices() {
+TESSEL_OUTLINE inline device_list list_devices() {
     device_list list;
     int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);
@@ -50,7 +50,7 @@ struct device_context {
     memory_pool pools[3];
     lazy_slot blas;
 
-    explicit device_context(const device_info& device)
+    TESSEL_RARE explicit device_context(const device_info& device)
         : info(device), pools{memory_pool({device.index, memory::device}),
                               memory_pool({device.index, memory::pinned}),
                               memory_pool({device.index, memory::managed})} {
@@ -62,7 +62,7 @@ struct device_context {
 /// Never destroyed: cuBLAS handles must not be closed after the runtime has gone.
 class device_registry {
 public:
-    device_registry() {
+    TESSEL_RARE device_registry() {
         const device_list list = list_devices();
         why_empty_ = list.why_empty;
         for (const device_info& device : list) contexts_.emplace_back(device);
@@ -74,7 +74,7 @@ public:
             fail<device_error>("stream", "there is no GPU ", index, "; there are ",
                                contexts_.size());
         }
-        return contexts_[index];
+        return *std::next(contexts_.begin(), index);
     }
 
     void trim() noexcept {
@@ -84,7 +84,7 @@ public:
     }
 
 private:
-    std::deque<device_context> contexts_;
+    std::list<device_context> contexts_;
     std::string why_empty_;
 };
 

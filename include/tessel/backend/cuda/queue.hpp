@@ -33,7 +33,8 @@ public:
 
     static device_list devices() { return list_devices(); }
 
-    explicit queue(int device) : context_(immortal<device_registry>::get().at(device)) {
+    TESSEL_OUTLINE explicit queue(int device)
+        : context_(immortal<device_registry>::get().at(device)) {
         const device_guard guard(device);
         check("stream", cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
         owned_.reset(stream_);
@@ -44,7 +45,7 @@ public:
         : context_(immortal<device_registry>::get().at(device)), stream_(borrowed),
           timeline_(std::make_shared<timeline>(device, borrowed)) {}
 
-    ~queue() {
+    TESSEL_OUTLINE ~queue() {
         const device_guard guard(device());
         timeline_->close();
     }
@@ -62,7 +63,8 @@ public:
     /// This stream's cuBLASLt plans and workspace.
     lazy_slot blas;
 
-    std::shared_ptr<allocation> allocate(std::size_t bytes, memory kind = memory::device) {
+    TESSEL_OUTLINE std::shared_ptr<allocation> allocate(std::size_t bytes,
+                                                        memory kind = memory::device) {
         refuse_foreign_capture();
         if (auto block = recycled(bytes, kind)) return block;
         return lease(bytes, kind, [this](const memory_source::ticket& last_use) {
@@ -77,7 +79,7 @@ public:
 
     /// Notes that work on `block` is about to be queued here. A guest's first use waits for the
     /// owner, whose earlier work may still be filling the block, or reading its last contents.
-    void use(allocation& block) {
+    TESSEL_OUTLINE void use(allocation& block) {
         keep_for_graph(block);
         auto& record = static_cast<leased&>(block);
         if (record.ticket().owner == timeline_) return;
@@ -90,7 +92,7 @@ public:
     }
 
     /// Orders this stream after all work that other streams have queued on `block`.
-    void wait_for_users(allocation& block) {
+    TESSEL_OUTLINE void wait_for_users(allocation& block) {
         auto& record = static_cast<leased&>(block);
         const std::lock_guard lock(record.mutex);
         if (record.ticket().owner != timeline_) wait(record.ticket().owner->mark());
@@ -121,7 +123,7 @@ public:
         return std::make_shared<event>(device(), stream_, timed);
     }
 
-    void wait(const std::shared_ptr<event>& other) {
+    TESSEL_OUTLINE void wait(const std::shared_ptr<event>& other) {
         if (!other) return;
         // A graph cannot wait for work outside it, so the stream does, before any replay.
         if (capturing()) return waits_after_capture_.push_back(other);

@@ -11,7 +11,7 @@ namespace tessel::detail::gpu {
 
 class event {
 public:
-    event(int device, cudaStream_t stream, bool timed) {
+    TESSEL_OUTLINE event(int device, cudaStream_t stream, bool timed) {
         const device_guard guard(device);
         cudaEvent_t created = nullptr;
         check("event", cudaEventCreateWithFlags(&created, timed ? 0 : cudaEventDisableTiming));
@@ -48,7 +48,7 @@ public:
     timeline(int device, cudaStream_t stream) : device_(device), stream_(stream) {}
 
     /// An event after all the work so far, or null if the stream has finished for good.
-    std::shared_ptr<event> mark() {
+    TESSEL_OUTLINE std::shared_ptr<event> mark() {
         const std::lock_guard lock(mutex_);
         if (closed_) return nullptr;
         return frozen_ ? frozen_ : std::make_shared<event>(device_, stream_, false);
@@ -66,7 +66,7 @@ public:
     }
 
     /// Waits for the work so far. It reports nothing: the device's faults surface in later calls.
-    void drain() noexcept {
+    TESSEL_OUTLINE void drain() noexcept {
         const std::lock_guard lock(mutex_);
         if (closed_) return;
         succeeded(frozen_ ? cudaEventSynchronize(frozen_->native())

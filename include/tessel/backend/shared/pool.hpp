@@ -75,7 +75,7 @@ private:
     static constexpr std::size_t granule = 256;
     static constexpr std::size_t idle_allowance = std::size_t{256} << 20;
 
-    lease grow(std::size_t bytes) {
+    TESSEL_RARE lease grow(std::size_t bytes) {
         lease fresh = idle_.extract(idle_.emplace(bytes, block{}));
         // Sizes that only grow would otherwise pile up without bound.
         if (hoarding()) free_idle(bytes);
@@ -107,7 +107,7 @@ private:
     }
 
     /// Frees the idle blocks that are smaller than `bytes`.
-    void free_idle(std::size_t bytes = no_limit) noexcept {
+    TESSEL_OUTLINE void free_idle(std::size_t bytes = no_limit) noexcept {
         if (!source_.can_free()) return;
         const auto end = idle_.lower_bound(bytes);
         for (auto idle = idle_.begin(); idle != end; idle = idle_.erase(idle)) {
