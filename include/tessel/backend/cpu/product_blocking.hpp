@@ -74,7 +74,6 @@ inline bool suits_dots(const product_shape& p, index_t lanes, bool b_is_by_colum
 template <class In>
 index_t choose_depth(blocking& plan, const factors<In>& p, const panel_format& format) {
     constexpr index_t size = sizeof(compute_t<In>);
-    constexpr index_t few_rows = 8;            // too few to repay a copy of b
     constexpr index_t beyond_caches = 8 << 20; // bytes
     const index_t k = std::max<index_t>(p.k, 1);
     const index_t half_of_l2 = l2_cache_bytes() / 2 / size;
