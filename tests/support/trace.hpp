@@ -6,6 +6,7 @@
 #include "support/reference.hpp"
 
 #include <cstdlib>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,13 @@ public:
         const std::vector<double> values = values_after('"' + name + "\":");
         REQUIRE(values.size() == 1);
         return values[0];
+    }
+
+    /// A counter, summed over all kernels.
+    double total(const std::string& name) const {
+        const std::vector<double> values = values_after('"' + name + "\":");
+        REQUIRE(!values.empty());
+        return std::accumulate(values.begin(), values.end(), 0.0);
     }
 
 private:

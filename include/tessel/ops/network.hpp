@@ -3,6 +3,10 @@
 
 #include <tessel/backend/cpu/network.hpp>
 #include <tessel/ops/dense.hpp>
+#ifdef TESSEL_CUDA_KERNELS
+#include <tessel/backend/cuda/network.cuh>
+#include <tessel/backend/cuda/network_gradients.cuh>
+#endif
 
 #include <vector>
 
@@ -28,12 +32,6 @@ struct network_options {
     fusion fuse = fusion::when_faster;
     product_options product = {}; ///< for layers that run one by one
 };
-
-enum class network_path : bool { layer_by_layer, fused };
-
-inline const char* to_string(network_path path) {
-    return path == network_path::fused ? "fused" : "layer by layer";
-}
 
 } // namespace tessel
 
@@ -97,15 +95,19 @@ bool may_fuse(const dense_layers<T, Backend>& layers, index_t widest, fusion whe
     return true;
 }
 
+template <class T, class Backend>
+layer_weights<T> weights_of(const dense_layer<T, Backend>& layer) {
+    const auto& [w, bias] = layer;
+    return {w.extent(0), w.extent(1), matrix_of(w), bias.empty() ? nullptr : bias.data(),
+            bias.stride(0)};
+}
+
 template <class T, class Out, class Backend>
 network_pass<T, Out> pass_of(const tensor_view<Out, 2, Backend>& y,
                              const tensor_view<const T, 2, Backend>& x,
                              const dense_layers<T, Backend>& layers, fusion when) {
     network_pass<T, Out> pass{x.extent(0), matrix_of(x), matrix_of(y), when, 0, {}};
-    for (const auto& [w, bias] : layers) {
-        pass.layers[pass.depth++] = {w.extent(0), w.extent(1), matrix_of(w),
-                                     bias.empty() ? nullptr : bias.data(), bias.stride(0)};
-    }
+    for (const auto& layer : layers) pass.layers[pass.depth++] = weights_of(layer);
     return pass;
 }
 

@@ -8,6 +8,12 @@ namespace tessel {
 /// When a network goes through one kernel.
 enum class fusion { when_faster, whenever_possible, never };
 
+enum class network_path : bool { layer_by_layer, fused };
+
+inline const char* to_string(network_path path) {
+    return path == network_path::fused ? "fused" : "layer by layer";
+}
+
 namespace detail {
 
 inline constexpr int max_fused_layers = 16;
@@ -42,7 +48,10 @@ struct network_pass {
     layer_weights<T> layers[max_fused_layers];
 };
 
-/// A layer's values before and after its activation. Either may be null. Going backward,
+/// Values that are kept for training lie in rows that are padded to this, and aligned to it.
+inline constexpr index_t kept_row_multiple = 8;
+
+/// A layer's kept values before and after its activation. Either may be null. Going backward,
 /// `argument` is read, and `result` takes the gradient with respect to it.
 template <class T>
 struct layer_values {
@@ -50,7 +59,8 @@ struct layer_values {
     matrix<T> result;
 };
 
-/// weights = x' dz, and bias = dz summed over its rows. Either may be null.
+/// weights += x' dz, and bias += dz summed over its rows. Either may be null. All x but the first
+/// layer's, and all dz but the last's, are kept values.
 template <class T>
 struct layer_gradients {
     index_t inputs = 0;
