@@ -45,7 +45,7 @@ tensor<float, 0, Backend> backward(const sequential<T, Backend>& model,
                                    const optimizer<T, Rule, Backend>& optimizer, const X& x,
                                    const Loss& loss, const Target& target, double weight = 1) {
     const auto& s = model.stream();
-    const auto [output, propagate] = model.forward({.stream = s, .training = true}, x);
+    const auto [output, propagate, path] = model.forward({.stream = s, .training = true}, x);
     tensor<float, 0, Backend> value(s, {});
     const rows<T, Backend> slope(s, output.shape());
     loss(s, loss_options<Backend>{.weight = weight, .gradient_scale = optimizer.loss_scale()},

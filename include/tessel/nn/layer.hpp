@@ -2,6 +2,7 @@
 // it has parameters, `describe`.
 #pragma once
 
+#include <tessel/backend/shared/network.hpp>
 #include <tessel/nn/parameter.hpp>
 
 #include <functional>
@@ -50,6 +51,8 @@ struct forward_result {
     /// Takes the output's gradient, adds to the gradients of the trainable parameters, and gives
     /// the input's. It holds what it needs of the forward pass.
     std::function<rows<const T, Backend>(const rows<const T, Backend>&)> backward = nullptr;
+    /// `fused` if any run of layers went through one kernel.
+    network_path path = network_path::layer_by_layer;
 };
 
 template <class T, class Backend>

@@ -4,6 +4,7 @@
 #include <tessel/core/operators.hpp>
 #include <tessel/nn/dropout.hpp>
 #include <tessel/nn/embedding.hpp>
+#include <tessel/nn/fusion.hpp>
 #include <tessel/nn/linear.hpp>
 #include <tessel/nn/norm.hpp>
 
@@ -27,12 +28,22 @@ class sequential {
 public:
     /// `seed` decides the initial weights and the dropout masks.
     explicit sequential(const basic_stream<Backend>& s, std::uint64_t seed = 0)
-        : stream_(s), keys_(std::make_shared<random_key>(random_key{seed, 0})) {}
+        : stream_(s), shared_(std::make_shared<with_branches>(with_branches{{seed, 0}})) {}
 
     const basic_stream<Backend>& stream() const { return stream_; }
 
     /// A key for a new layer. The 2^40 sequences from it on are that layer's alone.
-    random_key next_key() { return {keys_->seed, keys_->sequence += std::uint64_t{1} << 40}; }
+    random_key next_key() {
+        shared_->key.sequence += std::uint64_t{1} << 40;
+        return shared_->key;
+    }
+
+    /// When runs of linear layers, with one activation between them, go through one kernel.
+    /// `forward(...).path` says whether any did.
+    sequential& set_fusion(fusion when) {
+        shared_->fuse = when;
+        return *this;
+    }
 
     /// Appends any layer, made from `arguments`.
     template <class Layer, class... Arguments>
@@ -47,7 +58,12 @@ public:
 
     template <class Activation>
     sequential& activation(const Activation& function) {
-        return add<nn::activation<Activation, T, Backend>>(function);
+        add<nn::activation<Activation, T, Backend>>(function);
+        if constexpr (widest.inference > 0) {
+            joints_.resize(layers_.size());
+            joints_.back() = std::make_unique<detail::joint_of<Activation, T, Backend>>(function);
+        }
+        return *this;
     }
 
     sequential& layer_norm(index_t width, double epsilon = layer_norm_epsilon) {
@@ -70,7 +86,7 @@ public:
     template <class Build>
     sequential& residual(const Build& build) {
         sequential branch(stream_);
-        branch.keys_ = keys_;
+        branch.shared_ = shared_;
         build(branch);
         return add<nn::residual<T, Backend>>(std::move(branch));
     }
@@ -139,6 +155,13 @@ public:
     }
 
 private:
+    static constexpr detail::fused_widths widest = detail::widest_fused<Backend, T>;
+
+    struct with_branches {
+        random_key key;
+        fusion fuse = fusion::when_faster;
+    };
+
     template <class E, class X>
     static rows<const E, Backend> as_rows_of(const pass<Backend>& p, const X& x) {
         if constexpr (std::same_as<value_t<const X>, E>) {
@@ -155,31 +178,72 @@ private:
                            [](const auto& p) { return p.trainable(); });
     }
 
+    /// The layer at `index`, if it is a plain linear one that takes `width` values.
+    const nn::linear<T, Backend>* fusable(std::size_t index, index_t width) const {
+        const auto* affine = index < layers_.size() ? layers_[index]->as_linear() : nullptr;
+        const bool fits =
+            affine != nullptr && detail::is_plain(*affine) && affine->weight().shape()[1] == width;
+        return fits ? affine : nullptr;
+    }
+
+    /// Tries the longest run of linear layers from `index` on, and moves `index` past it.
+    std::optional<result> try_fused(std::size_t& index, const pass<Backend>& p,
+                                    const input& x) const {
+        const index_t most = p.training ? widest.training : widest.inference;
+        if (most == 0 || shared_->fuse == fusion::never || x.empty()) return std::nullopt;
+        const nn::linear<T, Backend>* run[detail::max_fused_layers];
+        std::size_t depth = 0;
+        for (index_t width = x.extent(1); depth < std::size(run);) {
+            const std::size_t at = index + 2 * depth;
+            if ((run[depth] = fusable(at, width)) == nullptr) break;
+            width = run[depth++]->weight().shape()[0];
+            const auto* next = at + 1 < joints_.size() ? joints_[at + 1].get() : nullptr;
+            if (width > most || next == nullptr || !next->matches(*joints_[index + 1])) break;
+        }
+        if (depth < 2) return std::nullopt;
+        auto fused = joints_[index + 1]->try_run(p, {run, depth}, x, shared_->fuse);
+        if (fused) index += 2 * depth - 1;
+        return fused;
+    }
+
+    /// Runs the layer at `index` and any that fuse with it, and moves `index` past them.
+    result advance(std::size_t& index, const pass<Backend>& p, const input& x) const {
+        if (auto run = try_fused(index, p, x)) return std::move(*run);
+        const layer<T, Backend>& current = *layers_[index++];
+        if (const auto* affine = current.as_linear(); affine != nullptr && index < layers_.size()) {
+            if (auto pair = layers_[index]->fused_after(*affine, p, x)) {
+                ++index;
+                return std::move(*pair);
+            }
+        }
+        return current.forward(p, x);
+    }
+
     /// Runs the layers from `index` on. `step` is the result of the one before, if there is one.
     result continue_from(std::size_t index, pass<Backend> p, result step) const {
         std::vector<decltype(step.backward)> tape;
         // Layers before the first that trains need no backward pass, and keep nothing for one.
-        const auto keep = [&](layer<T, Backend>& source) {
-            p.needs_input_gradient = p.training && (p.needs_input_gradient || trains(source));
+        const auto keep = [&](std::size_t first) {
+            p.needs_input_gradient =
+                p.training && (p.needs_input_gradient ||
+                               std::any_of(layers_.begin() + first, layers_.begin() + index,
+                                           [](const auto& one) { return trains(*one); }));
             if (p.needs_input_gradient && !step.backward)
                 detail::fail("forward", "a layer gave no backward pass");
             if (p.needs_input_gradient) tape.push_back(std::move(step.backward));
             step.backward = nullptr;
         };
-        if (index > 0) keep(*layers_[index - 1]);
+        if (index > 0) keep(0);
+        network_path path = step.path;
         while (index < layers_.size()) {
-            layer<T, Backend>& current = *layers_[index++];
-            std::optional<result> fused;
-            if (const auto* affine = current.as_linear();
-                affine != nullptr && index < layers_.size()) {
-                fused = layers_[index]->fused_after(*affine, p, step.output);
-            }
-            if (fused) ++index;
-            step = fused ? std::move(*fused) : current.forward(p, step.output);
-            keep(current);
+            const std::size_t first = index;
+            step = advance(index, p, step.output);
+            path = std::max(path, step.path);
+            keep(first);
         }
-        if (!p.training) return step;
-        return {step.output, [tape = std::move(tape), shape = step.output.shape()](input upstream) {
+        if (!p.training) return {std::move(step.output), nullptr, path};
+        return {step.output,
+                [tape = std::move(tape), shape = step.output.shape()](input upstream) {
                     if (upstream.shape() != shape) {
                         detail::fail("backward", "the output is ", shape, ", but its gradient is ",
                                      upstream.shape());
@@ -187,12 +251,14 @@ private:
                     for (auto back = tape.rbegin(); back != tape.rend(); ++back)
                         upstream = (*back)(upstream);
                     return upstream;
-                }};
+                },
+                path};
     }
 
     basic_stream<Backend> stream_;
-    std::shared_ptr<random_key> keys_;
+    std::shared_ptr<with_branches> shared_;
     std::vector<std::unique_ptr<layer<T, Backend>>> layers_;
+    std::vector<std::unique_ptr<detail::joint<T, Backend>>> joints_; // at the activations' places
 };
 
 /// x + branch(x). Its keys are those of a PyTorch `Sequential` subclass that does the same.
@@ -212,7 +278,8 @@ public:
                 [p, through_branch = std::move(inner.backward)](const input& dy) {
                     const input dx = through_branch(dy);
                     return p.needs_input_gradient ? sum(p.stream, dy, dx) : input{};
-                }};
+                },
+                inner.path};
     }
 
     void describe(inventory<T, Backend>& all, const std::string& prefix) override {

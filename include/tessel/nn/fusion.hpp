@@ -1,0 +1,77 @@
+// How a model hands a run of linear layers, with one activation between them, to a fused kernel.
+#pragma once
+
+#include <tessel/nn/fused_training.hpp>
+
+#include <string_view>
+
+namespace tessel::detail {
+
+/// Whether the layer is no more than x weight' + bias.
+template <class T, class Backend>
+bool is_plain(const nn::linear<T, Backend>& layer) {
+    return !const_cast<nn::linear<T, Backend>&>(layer).lora();
+}
+
+/// An activation, as what joins two linear layers.
+template <class T, class Backend>
+class joint {
+public:
+    virtual ~joint() = default;
+
+    /// Whether both are one function with the same settings.
+    bool matches(const joint& other) const { return identify() == other.identify(); }
+
+    /// Gives nothing, with nothing done, if the layers had better run one by one.
+    virtual std::optional<nn::forward_result<T, Backend>>
+    try_run(const nn::pass<Backend>& p, linear_run<T, Backend> run,
+            const nn::rows<const T, Backend>& x, fusion when) const = 0;
+
+private:
+    /// An address that stands for the functor's type, and its bytes.
+    virtual std::pair<const void*, std::string_view> identify() const = 0;
+};
+
+template <class Activation, class T, class Backend>
+class joint_of final : public joint<T, Backend> {
+    using result = nn::forward_result<T, Backend>;
+
+public:
+    explicit joint_of(const Activation& function) : function_(function) {}
+
+    std::optional<result> try_run(const nn::pass<Backend>& p, linear_run<T, Backend> run,
+                                  const nn::rows<const T, Backend>& x, fusion when) const override {
+        dense_layers<T, Backend> layers;
+        layers.reserve(run.size());
+        for (const auto* layer : run) {
+            layers.emplace_back(as_in_by_out(layer->weight().value(), layer->weight()));
+            if (layer->bias()) layers.back().bias = layer->bias()->value();
+        }
+        const nn::rows<T, Backend> y(p.stream, {x.extent(0), layers.back().weights.extent(1)});
+        const op_scope scope(p.stream, "network", y.view(), x.view());
+        use_layers(scope, "network", layers);
+        const auto all = pass_of(y, x, layers, when);
+        if constexpr (widest_fused<Backend, T>.training > 0) {
+            if (p.training) {
+                fused_tape<Activation, T, Backend> tape(p, run, x, function_, when);
+                if (!try_network(scope.queue(), all, function_, identity{}, tape.destinations()))
+                    return std::nullopt;
+                return result{y, std::move(tape), network_path::fused};
+            }
+        }
+        if (!try_network(scope.queue(), all, function_, identity{})) return std::nullopt;
+        return result{y, nullptr, network_path::fused};
+    }
+
+private:
+    std::pair<const void*, std::string_view> identify() const override {
+        static char type; // not const, or a linker may fold it with another
+        return {&type,
+                {reinterpret_cast<const char*>(&function_),
+                 std::is_empty_v<Activation> ? 0 : sizeof function_}};
+    }
+
+    Activation function_;
+};
+
+} // namespace tessel::detail
