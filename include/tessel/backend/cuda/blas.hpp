@@ -5,11 +5,24 @@
 #include <tessel/backend/cuda/blas_plan.hpp>
 #include <tessel/backend/cuda/queue.hpp>
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 
 namespace tessel::detail::gpu {
+
+/// Overrules cuBLASLt's heuristic. Only programs that tune their products compile one.
+class blas_advisor {
+public:
+    virtual ~blas_advisor() = default;
+    virtual void improve(queue& q, cublasLtHandle_t library, blas_plan& plan,
+                         const blas_call& call) = 0;
+    /// It may run both ways, which give the same result, any number of times.
+    virtual bool prefers_epilogue(queue& q, const blas_shape& shape,
+                                  const std::function<bool()>& fused,
+                                  const std::function<void()>& unfused) = 0;
+};
 
 class stream_blas {
 public:
@@ -27,8 +40,32 @@ public:
         if (plans_.size() > most_plans) plans_.clear();
         blas_plan& plan =
             plans_.try_emplace(call.shape, library, call, workspace_limit(q)).first->second;
-        return plan.usable() &&
-               plan.run(library, call, workspace(q, plan.workspace_bytes()), q.native());
+        if (advisor_ && plan.choice() && !plan.is_tuned) advisor_->improve(q, library, plan, call);
+        const auto& how = plan.choice();
+        return how && plan.run(library, call, *how, workspace(q, how->workspace_bytes), q.native());
+    }
+
+    /// Also false if `unfused`, which does the epilogue's work apart, has proved faster.
+    template <class Unfused>
+    bool try_lt(queue& q, const blas_call& call, const Unfused& unfused) {
+        const auto fused = [&] { return try_lt(q, call); };
+        const auto asked = call.shape.epilogue == CUBLASLT_EPILOGUE_DEFAULT ? nullptr : advisor();
+        return (!asked || asked->prefers_epilogue(q, call.shape, fused, unfused)) && fused();
+    }
+
+    /// False if there is one already.
+    bool attach(std::shared_ptr<blas_advisor> advisor) {
+        const std::lock_guard lock(mutex_);
+        if (advisor_) return false;
+        advisor_ = std::move(advisor);
+        return true;
+    }
+
+    /// Goes back to the heuristic's choices.
+    void detach() {
+        const std::lock_guard lock(mutex_);
+        advisor_ = nullptr;
+        plans_.clear();
     }
 
     /// The last resort, for a call with no epilogue.
@@ -64,6 +101,11 @@ private:
         handles() { check("product", cublasLtCreate(&lt)); }
     };
 
+    std::shared_ptr<blas_advisor> advisor() {
+        const std::lock_guard lock(mutex_);
+        return advisor_;
+    }
+
     static void make_handles(device_context& device) { device.blas.get<handles>(); }
 
     template <class>
@@ -87,6 +129,7 @@ private:
 
     std::mutex mutex_;
     std::map<blas_shape, blas_plan> plans_;
+    std::shared_ptr<blas_advisor> advisor_;
     std::shared_ptr<allocation> workspace_;
     std::size_t workspace_bytes_ = 0;
 };

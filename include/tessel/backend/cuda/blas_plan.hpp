@@ -4,7 +4,9 @@
 #include <tessel/backend/cuda/blas_call.hpp>
 
 #include <memory>
+#include <optional>
 #include <type_traits>
+#include <vector>
 
 namespace tessel::detail::gpu {
 
@@ -21,7 +23,17 @@ using owned = std::unique_ptr<std::remove_pointer_t<Handle>, destroy_with<Destro
 
 class blas_plan {
 public:
-    blas_plan(cublasLtHandle_t library, const blas_call& call, std::size_t workspace_limit) {
+    struct algorithm {
+        cublasLtMatmulAlgo_t algo;
+        std::size_t workspace_bytes;
+    };
+
+    static constexpr int most_candidates = 16;
+
+    bool is_tuned = false;
+
+    blas_plan(cublasLtHandle_t library, const blas_call& call, std::size_t workspace_limit)
+        : workspace_limit_(workspace_limit) {
         const blas_shape& s = call.shape;
         cublasLtMatmulDesc_t operation = nullptr;
         check("product",
@@ -37,24 +49,45 @@ public:
         b_ = describe(s.input_type, s.k, s.n, s.batches, s.b);
         d_ = describe(s.output_type, s.m, s.n, s.batches, s.d);
 
-        int found = 0;
-        usable_ = accepted(cublasLtMatmulAlgoGetHeuristic(
-                      library, operation, a_.get(), b_.get(), d_.get(), d_.get(),
-                      preference(s, workspace_limit).get(), 1, &choice_, &found)) &&
-                  found > 0 && choice_.state == CUBLAS_STATUS_SUCCESS;
+        if (const auto first = candidates(library, s, 1); !first.empty()) choice_ = first[0];
     }
 
-    bool usable() const { return usable_; }
-    std::size_t workspace_bytes() const { return choice_.workspaceSize; }
+    /// Empty if cuBLASLt has no algorithm.
+    const std::optional<algorithm>& choice() const { return choice_; }
+
+    /// What the heuristic offers, best first.
+    std::vector<algorithm> candidates(cublasLtHandle_t library, const blas_shape& s,
+                                      int most = most_candidates) const {
+        cublasLtMatmulHeuristicResult_t offered[most_candidates]{};
+        int found = 0;
+        const bool any = accepted(cublasLtMatmulAlgoGetHeuristic(
+            library, operation_.get(), a_.get(), b_.get(), d_.get(), d_.get(),
+            preference(s, workspace_limit_).get(), most, offered, &found));
+        std::vector<algorithm> usable;
+        for (int i = 0; any && i < found; ++i) {
+            if (offered[i].state == CUBLAS_STATUS_SUCCESS)
+                usable.push_back({offered[i].algo, offered[i].workspaceSize});
+        }
+        return usable;
+    }
+
+    /// Makes `other` the choice, if cuBLASLt accepts it for this shape.
+    void adopt(cublasLtHandle_t library, const cublasLtMatmulAlgo_t& other) {
+        cublasLtMatmulHeuristicResult_t checked{};
+        const cublasStatus_t status = cublasLtMatmulAlgoCheck(
+            library, operation_.get(), a_.get(), b_.get(), d_.get(), d_.get(), &other, &checked);
+        if (status == CUBLAS_STATUS_SUCCESS && checked.workspaceSize <= workspace_limit_)
+            choice_ = {other, checked.workspaceSize};
+    }
 
     /// False if cuBLASLt refuses after all, having queued nothing.
-    bool run(cublasLtHandle_t library, const blas_call& call, void* workspace,
+    bool run(cublasLtHandle_t library, const blas_call& call, const algorithm& how, void* workspace,
              cudaStream_t stream) {
         if (call.bias != nullptr) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
         return accepted(cublasLtMatmul(
             library, operation_.get(), blas_scalar(call.shape, call.alpha).address(), call.a,
             a_.get(), call.b, b_.get(), blas_scalar(call.shape, call.beta).address(), call.d,
-            d_.get(), call.d, d_.get(), &choice_.algo, workspace, workspace_bytes(), stream));
+            d_.get(), call.d, d_.get(), &how.algo, workspace, how.workspace_bytes, stream));
     }
 
 private:
@@ -104,8 +137,8 @@ private:
 
     owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation_;
     layout a_, b_, d_;
-    cublasLtMatmulHeuristicResult_t choice_{};
-    bool usable_ = false;
+    std::size_t workspace_limit_;
+    std::optional<algorithm> choice_;
 };
 
 } // namespace tessel::detail::gpu

@@ -221,19 +221,22 @@ void multiply(queue& q, const product<In, Out, Bias>& p, const Activation& activ
     }
     stream_blas& blas = stream_blas::of<In>(q);
     const blas_product<In> prepared(q, p, p.options.tf32);
+    const auto unfused = [&] {
+        scratch_matrix<T> sums;
+        if constexpr (std::same_as<Out, T>) {
+            if (p.beta == 0 && blas_layout_of(p.c, p.batches, p.m, p.n))
+                static_cast<matrix<T>&>(sums) = p.c;
+        }
+        if (sums.data == nullptr) sums = scratch_matrix<T>(q, p.batches, p.m, p.n);
+        const blas_call plain = *prepared.call(sums, 0, CUBLASLT_EPILOGUE_DEFAULT, nullptr);
+        if (!blas.try_lt(q, plain)) blas.run_classic(q, plain);
+        finish_product(q, p, sums, activation);
+    };
     if (const auto epilogue = fused_epilogue<Activation>(p)) {
         const auto call = prepared.call(p.c, p.beta, *epilogue, p.bias.data);
-        if (call && blas.try_lt(q, *call)) return;
+        if (call && blas.try_lt(q, *call, unfused)) return;
     }
-    scratch_matrix<T> sums;
-    if constexpr (std::same_as<Out, T>) {
-        if (p.beta == 0 && blas_layout_of(p.c, p.batches, p.m, p.n))
-            static_cast<matrix<T>&>(sums) = p.c;
-    }
-    if (sums.data == nullptr) sums = scratch_matrix<T>(q, p.batches, p.m, p.n);
-    const blas_call plain = *prepared.call(sums, 0, CUBLASLT_EPILOGUE_DEFAULT, nullptr);
-    if (!blas.try_lt(q, plain)) blas.run_classic(q, plain);
-    finish_product(q, p, sums, activation);
+    unfused();
 }
 
 } // namespace tessel::detail::gpu::inline TESSEL_BUILD
