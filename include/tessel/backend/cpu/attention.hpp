@@ -9,14 +9,28 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// Converts `rows` rows to float, and pads them with zeros to `width`.
+/// One head's rows, from some token on.
+template <class T>
+struct head_run {
+    const T* first;
+    index_t stride;
+
+    head_run operator+(index_t tokens) const { return {first + tokens * stride, stride}; }
+};
+
+/// Converts `rows` rows to float, and pads them with zeros to `width`. Meanwhile it fetches the
+/// rows at `next`: a block of keys is too short for the hardware to start on that in time.
 template <class T>
 struct widen_rows {
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(float* to, index_t width, const T* from, index_t stride,
-                                       index_t rows, index_t size) {
+    TESSEL_HOST_INLINE static void run(float* to, index_t width, head_run<T> source, index_t rows,
+                                       index_t size, head_run<T> next) {
         constexpr int n = lanes<Isa, float>;
-        for (; rows > 0; --rows, to += width, from += stride) {
+        constexpr index_t bytes = sizeof(T);
+        for (index_t row = 0; row < rows; ++row, to += width) {
+            const T* const from = (source + row).first;
+            for (index_t byte = 0; byte < size * bytes; byte += cache_line)
+                prefetch<cache::l2>(next.first, row * next.stride * bytes + byte);
             index_t i = 0;
             for (; i + n <= size; i += n) {
                 vec<Isa, float> v;
@@ -104,8 +118,8 @@ private:
         std::fill_n(b.visible, block_rows, 0);
     }
 
-    void stage(attention_block& b, const K* from, index_t stride) const {
-        widen_keys_(b.staged, width_, from, stride, b.keys, p_.head_size);
+    void stage(attention_block& b, head_run<K> from, head_run<K> next) const {
+        widen_keys_(b.staged, width_, from, b.keys, p_.head_size, next);
         std::fill(b.staged + b.keys * width_, b.staged + round_up(b.keys, lane_count) * width_,
                   0.0F);
     }
@@ -116,6 +130,8 @@ private:
                index_t keys) const {
         const auto weigh_keys = compiled<typename Steps::weigh_keys>();
         const auto add_values = compiled<typename Steps::add_values>();
+        const head_run<K> k{p_.first_key(p_.k, pair), p_.k.token_stride};
+        const head_run<K> v{p_.first_key(p_.v, pair), p_.v.token_stride};
         index_t visible[block_rows];
         for (int row = 0; row < b.rows; ++row) visible[row] = p_.visible(first_row + row, keys);
         for (index_t key = begin; key < end; key += block_keys) {
@@ -123,17 +139,17 @@ private:
             for (int row = 0; row < b.rows; ++row)
                 b.visible[row] =
                     static_cast<int>(std::clamp<index_t>(visible[row] - key, 0, b.keys));
-            stage(b, p_.first_key(p_.k, pair) + key * p_.k.token_stride, p_.k.token_stride);
+            stage(b, k + key, v + key);
             weigh_keys(b);
-            stage(b, p_.first_key(p_.v, pair) + key * p_.v.token_stride, p_.v.token_stride);
+            stage(b, v + key, k + std::min(key + block_keys, keys - 1));
             add_values(b);
         }
     }
 
     void load_queries(float* to, index_t pair, index_t first_row, index_t rows) const {
         for (index_t row = 0; row < rows; ++row) {
-            widen_queries_(to + row * width_, width_, p_.query_row(p_.q, pair, first_row + row), 0,
-                           1, p_.head_size);
+            const head_run<Q> query{p_.query_row(p_.q, pair, first_row + row), 0};
+            widen_queries_(to + row * width_, width_, query, 1, p_.head_size, query);
         }
     }
 
@@ -162,7 +178,8 @@ private:
             attention_block b;
             start(b, scratch + seat * seat_floats(), p_.rows(), p_.rows());
             load_queries(b.queries, task / splits, 0, b.rows);
-            sweep<elements_in_lanes>(b, task / splits, 0, begin, std::min(begin + length, keys), keys);
+            sweep<elements_in_lanes>(b, task / splits, 0, begin, std::min(begin + length, keys),
+                                     keys);
             for (int row = 0; row < b.rows; ++row) {
                 float* const to = results + task * split_floats() + row * row_floats;
                 std::copy_n(b.sums + row * width_, width_, to);
