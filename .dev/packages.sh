@@ -3,7 +3,7 @@
 # downloads from upstream (cmake/Downloads.cmake).
 
 : "${root:?set root to the folder of the repository}"
-libraries=(catch2 zlib1g-dev libstb-dev dataset-fashion-mnist)
+libraries=(catch2 zlib1g-dev libstb-dev nlohmann-json3-dev libpcre2-dev dataset-fashion-mnist)
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2> /dev/null) == installed ]]; }
 

@@ -37,6 +37,26 @@ function(tessel_require target option)
     endif()
 endfunction()
 
+# Gives the target PCRE2::8BIT, if it can be had. Few systems ship PCRE2's own CMake package.
+function(tessel_find_pcre2)
+    find_path(TESSEL_PCRE2_INCLUDE pcre2.h)
+    find_library(TESSEL_PCRE2_LIBRARY pcre2-8)
+    if(TESSEL_PCRE2_INCLUDE AND TESSEL_PCRE2_LIBRARY)
+        add_library(PCRE2::8BIT UNKNOWN IMPORTED GLOBAL)
+        set_target_properties(PCRE2::8BIT PROPERTIES IMPORTED_LOCATION "${TESSEL_PCRE2_LIBRARY}"
+            INTERFACE_INCLUDE_DIRECTORIES "${TESSEL_PCRE2_INCLUDE}")
+        return()
+    endif()
+    tessel_find_source(pcre2)
+    if(pcre2_SOURCE)
+        set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
+        set(PCRE2_BUILD_PCRE2GREP OFF CACHE BOOL "")
+        set(PCRE2_BUILD_TESTS OFF CACHE BOOL "")
+        add_subdirectory("${pcre2_SOURCE}" deps/pcre2 EXCLUDE_FROM_ALL SYSTEM)
+        add_library(PCRE2::8BIT ALIAS pcre2-8-static)
+    endif()
+endfunction()
+
 find_package(ZLIB QUIET)
 if(NOT ZLIB_FOUND)
     tessel_find_source(zlib)
@@ -72,6 +92,9 @@ if(TESSEL_BUILD_EXAMPLES)
         tessel_find_source(stb)
         set(TESSEL_STB_INCLUDE "${TESSEL_DEPS}/src")
     endif()
+
+    tessel_find_project(nlohmann_json 3.9)
+    tessel_find_pcre2()
 
     find_path(TESSEL_DEFAULT_DATA train-labels-idx1-ubyte.gz
         PATH_SUFFIXES share/datasets/fashion-mnist

@@ -5,6 +5,8 @@ set(upstream_Catch2 https://github.com/catchorg/Catch2 v2.13.10)
 set(upstream_benchmark https://github.com/google/benchmark v1.9.1)
 set(upstream_zlib https://github.com/madler/zlib v1.3.1)
 set(upstream_stb https://github.com/nothings/stb master) # has no releases
+set(upstream_nlohmann_json https://github.com/nlohmann/json v3.11.3)
+set(upstream_pcre2 https://github.com/PCRE2Project/pcre2 pcre2-10.44)
 
 set(fashion_mnist_url https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion)
 set(fashion_mnist_files # with the checksums that their authors publish
@@ -44,7 +46,7 @@ function(tessel_download_data)
 endfunction()
 
 if(CMAKE_SCRIPT_MODE_FILE)
-    foreach(name Catch2 benchmark zlib stb)
+    foreach(name Catch2 benchmark zlib stb nlohmann_json pcre2)
         tessel_download_source(${name})
     endforeach()
     tessel_download_data()

@@ -13,11 +13,23 @@ target_compile_definitions(example_support INTERFACE
     TESSEL_DEFAULT_MODEL="${PROJECT_SOURCE_DIR}/tests/data/fashion-mlp.safetensors")
 target_link_libraries(example_support INTERFACE tessel::zlib)
 
+# The tokenizer has no kernels, so it is compiled once, and not by nvcc.
+list(REMOVE_ITEM sources generate/tokenizer.cpp)
+if(TARGET nlohmann_json::nlohmann_json AND TARGET PCRE2::8BIT)
+    add_library(tokenizer STATIC generate/tokenizer.cpp)
+    target_link_libraries(tokenizer
+        PUBLIC nlohmann_json::nlohmann_json PRIVATE PCRE2::8BIT tessel_warnings)
+    set(generate_libraries tokenizer)
+else()
+    message(NOTICE "tessel: examples without generate: nlohmann-json or PCRE2 was not found")
+    list(REMOVE_ITEM examples generate)
+endif()
+
 foreach(example IN LISTS examples)
     set(own_sources ${sources})
     list(FILTER own_sources INCLUDE REGEX "^${example}(/|\\.cpp$)")
     foreach(backend IN LISTS TESSEL_BACKENDS)
         tessel_add_program(${example} ${backend} ${own_sources})
-        target_link_libraries(${example}_${backend} PRIVATE example_support)
+        target_link_libraries(${example}_${backend} PRIVATE example_support ${${example}_libraries})
     endforeach()
 endforeach()

@@ -1,0 +1,115 @@
+// The config.json of a Llama-family model, as Hugging Face ships it.
+#pragma once
+
+#include "json_file.hpp"
+
+#include <cstdint>
+#include <vector>
+
+namespace example {
+
+/// How RoPE's frequencies are lowered, for a longer context than the model first learnt.
+struct rope_scaling {
+    std::string type = "default"; ///< or "linear" or "llama3"
+    double factor = 1;
+    double low_frequency_factor = 1;
+    double high_frequency_factor = 4;
+    double original_context = 8192;
+};
+
+struct model_config {
+    std::int64_t vocabulary = 0;
+    std::int64_t width = 0;
+    std::int64_t hidden_width = 0; ///< of the gated network
+    std::int64_t layers = 0;
+    std::int64_t heads = 0;
+    std::int64_t key_heads = 0;
+    std::int64_t head_size = 0;
+    std::int64_t context = 0; ///< the most tokens that may attend to each other
+    double norm_epsilon = 0;
+    double rope_theta = 0;
+    rope_scaling scaling;
+    bool tied_embedding = false;
+    std::vector<int> end_tokens;
+};
+
+/// Without a fallback, the key must be there.
+inline std::int64_t size_field(const nlohmann::json& object, const char* key,
+                               std::int64_t fallback = 0) {
+    const nlohmann::json& value = field(object, key);
+    if (value.is_null() && fallback > 0) return fallback;
+    if (value.is_null()) throw std::runtime_error(std::string(key) + " is missing");
+    const std::int64_t size = value.is_number_integer() ? value.get<std::int64_t>() : 0;
+    if (size < 1 || size > 1 << 30)
+        throw std::runtime_error(std::string(key) + " must be a whole number from 1 to 2^30");
+    return size;
+}
+
+inline std::vector<int> end_tokens_of(const nlohmann::json& config) {
+    const nlohmann::json& ids = field(config, "eos_token_id");
+    if (ids.is_number()) return {ids.get<int>()};
+    return field_or(config, "eos_token_id", std::vector<int>{});
+}
+
+inline void check_architecture(const nlohmann::json& config) {
+    const auto refuse = [](const std::string& what) {
+        throw std::runtime_error("unknown architecture " + what +
+                                 "; only Llama's and Mistral's are supported");
+    };
+    const auto type = field_or<std::string>(config, "model_type", "");
+    for (const auto& name : field_or(config, "architectures", std::vector<std::string>{})) {
+        if (name != "LlamaForCausalLM" && name != "MistralForCausalLM")
+            refuse('"' + name + "\" of the model_type \"" + type + '"');
+    }
+    if (type != "llama" && type != "mistral") refuse("of the model_type \"" + type + '"');
+    if (const auto name = field_or<std::string>(config, "hidden_act", "silu"); name != "silu")
+        refuse("with the hidden_act \"" + name + '"');
+    for (const char* key : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
+        if (field_or(config, key, false)) refuse(std::string("with ") + key);
+    }
+    if (!field(config, "quantization_config").is_null()) refuse("with a quantization_config");
+}
+
+inline rope_scaling rope_scaling_of(const nlohmann::json& rope) {
+    rope_scaling s;
+    s.type = field_or(rope, "rope_type", field_or(rope, "type", s.type));
+    if (s.type != "default" && s.type != "linear" && s.type != "llama3")
+        throw std::runtime_error("unknown RoPE scaling \"" + s.type + '"');
+    s.factor = field_or(rope, "factor", s.factor);
+    s.low_frequency_factor = field_or(rope, "low_freq_factor", s.low_frequency_factor);
+    s.high_frequency_factor = field_or(rope, "high_freq_factor", s.high_frequency_factor);
+    s.original_context = field_or(rope, "original_max_position_embeddings", s.original_context);
+    if (s.factor <= 0 || s.high_frequency_factor <= s.low_frequency_factor)
+        throw std::runtime_error("the factors of the RoPE scaling are out of range");
+    return s;
+}
+
+/// Keys that are not needed are ignored, and those left out have the defaults of `transformers`.
+inline model_config read_model_config(const std::filesystem::path& path) {
+    return with_json_file(path, [](const nlohmann::json& config) {
+        check_architecture(config);
+        model_config c;
+        c.vocabulary = size_field(config, "vocab_size");
+        c.width = size_field(config, "hidden_size");
+        c.hidden_width = size_field(config, "intermediate_size");
+        c.layers = size_field(config, "num_hidden_layers");
+        c.heads = size_field(config, "num_attention_heads");
+        c.key_heads = size_field(config, "num_key_value_heads", c.heads);
+        c.head_size = size_field(config, "head_dim", c.width / c.heads);
+        if (c.heads % c.key_heads != 0)
+            throw std::runtime_error("num_key_value_heads must divide num_attention_heads");
+        // Within a sliding window, attention is of the ordinary kind.
+        c.context = size_field(config, "max_position_embeddings", 2048);
+        c.context = std::min(c.context, size_field(config, "sliding_window", c.context));
+        c.norm_epsilon = field_or(config, "rms_norm_eps", 1e-6);
+        const auto& rope = field(config, field(config, "rope_scaling").is_null() ? "rope_parameters"
+                                                                                 : "rope_scaling");
+        c.rope_theta = field_or(rope, "rope_theta", field_or(config, "rope_theta", 1e4));
+        c.scaling = rope_scaling_of(rope);
+        c.tied_embedding = field_or(config, "tie_word_embeddings", false);
+        c.end_tokens = end_tokens_of(config);
+        return c;
+    });
+}
+
+} // namespace example

@@ -1,0 +1,21 @@
+# The example generate, on a tiny random model that the script writes.
+
+find_program(TESSEL_PYTHON python3)
+if(NOT TESSEL_PYTHON OR NOT TARGET generate_cpu)
+    message(NOTICE "tessel: tests without generate's: it, or python3, was not found")
+    return()
+endif()
+
+set(scenario COMMAND "${TESSEL_PYTHON}" -B "${CMAKE_CURRENT_LIST_DIR}/generate.py")
+set(on_cpu $<TARGET_FILE:generate_cpu>)
+set(on_cuda $<TARGET_FILE:generate_cuda>)
+foreach(backend cpu cuda)
+    foreach(name computes formats refuses)
+        tessel_add_test(generate/${name} BACKEND ${backend} ${scenario} ${name} ${on_${backend}})
+    endforeach()
+endforeach()
+foreach(name tokenizes samples scores)
+    tessel_add_test(generate/${name} BACKEND cpu ${scenario} ${name} ${on_cpu})
+endforeach()
+tessel_add_test(generate/follows BACKEND cuda ${scenario} follows ${on_cuda} ${on_cpu})
+tessel_add_test(generate/trace BACKEND cuda SIMULATOR_ONLY ${scenario} replays ${on_cuda})

@@ -1,0 +1,177 @@
+"""Runs generate as a user would: generate.py SCENARIO PROGRAM [OTHER PROGRAM]."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tiny_llama import LETTERS, Matrix, TinyLlama, softmax
+
+PROMPT = "thequickbrownfoxjumps"
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+
+
+class Run:
+    """What the program printed and recorded."""
+
+    def __init__(self, folder: Path, program: str, *options: str, prompt: str = PROMPT) -> None:
+        record = folder / "record"
+        command = [program, f"--model={folder}", f"--prompt={prompt}", f"--record={record}"]
+        done = subprocess.run([*command, "--tokens=8", *options], capture_output=True)
+        assert done.returncode == 0, done.stderr
+        self.bytes, self.report = done.stdout.removesuffix(b"\n"), done.stderr.decode()
+        self.text = self.bytes.decode(errors="replace")
+        first, *steps = [line.split() for line in record.read_text().splitlines()]
+        self.prompt = [int(word) for word in first]
+        self.tokens = [int(step[0]) for step in steps]
+        self.logits = [[float(word) for word in step[1:]] for step in steps]
+
+    def wanted_logits(self, model: TinyLlama) -> Matrix:
+        return model.logits(self.prompt + self.tokens[:-1])[len(self.prompt) - 1 :]
+
+
+def check_close(got: Matrix, want: Matrix, bound: float) -> None:
+    gaps = [abs(a - b) for x, y in zip(got, want, strict=True) for a, b in zip(x, y, strict=True)]
+    assert all(gap <= bound for gap in gaps), (max(gaps), bound)
+
+
+def computes(folder: Path, program: str) -> None:
+    """The logits are those of plain loops, and the same with the cache as in one pass."""
+    tied = TinyLlama(tie_word_embeddings=True, rope_scaling=LLAMA3_ROPE)
+    for model, dtype in [(tied, "F32"), (TinyLlama(), "BF16")]:
+        model.write(folder, dtype)
+        run = Run(folder, program)
+        assert run.tokens == [row.index(max(row)) for row in run.logits]
+        assert run.text == "".join(LETTERS[token] for token in run.tokens)
+        check_close(run.logits, run.wanted_logits(model), 1e-4)
+    for words in ["prompt: 21 tokens", "decode: 7 tokens", "memory bandwidth", "peak memory"]:
+        assert words in run.report, run.report
+
+    long_prompt = PROMPT * 24  # its continuation is more than the model takes at once
+    run = Run(folder, program, "--tokens=12", prompt=long_prompt)
+    at_once = Run(folder, program, "--tokens=1", prompt=long_prompt + run.text[:-1])
+    check_close(at_once.logits, run.logits[-1:], 1e-4)
+
+
+def formats(folder: Path, program: str) -> None:
+    """Logits of about 1 move by a few times each format's step."""
+    for model, dtype in [(TinyLlama(tie_word_embeddings=True), "F32"), (TinyLlama(), "BF16")]:
+        model.write(folder, dtype)
+        for weights, bound in [("bf16", 0.03), ("int8", 0.06), ("int4", 0.6)]:
+            run = Run(folder, program, f"--weights={weights}")
+            check_close(run.logits, run.wanted_logits(model), bound)
+
+
+def follows(folder: Path, program: str, other: str) -> None:
+    TinyLlama().write(folder)
+    check_close(Run(folder, program).logits, Run(folder, other).logits, 1e-4)
+
+
+def replays(folder: Path, program: str) -> None:
+    """Between one token and the next there is one graph, and the copy that fetches its result."""
+    TinyLlama().write(folder)
+    trace = folder / "trace"
+    for weights in ["f32", "int4"]:
+        trace.unlink(missing_ok=True)
+        subprocess.run(
+            [program, f"--model={folder}", "--prompt=abc", "--tokens=5", f"--weights={weights}"],
+            env=os.environ | {"GPUSIM_TRACE": str(trace)},
+            check=True,
+        )
+        events = [json.loads(line) for line in trace.read_text().splitlines()]
+        kinds = [e["kind"] for e in events if e["kind"] == "graph" or not e.get("graph")]
+        steps = " ".join(kind for kind in kinds if kind != "sync").split("graph")[1:]
+        assert len(steps) == 4, kinds
+        assert all(step.split() == ["copy"] for step in steps[:-1]), steps
+
+
+def samples(folder: Path, program: str) -> None:
+    TinyLlama().write(folder)
+    greedy = Run(folder, program)
+    for narrowing in ["--top-k=1", "--top-p=0.001"]:
+        assert Run(folder, program, "--temperature=2", narrowing).text == greedy.text
+    drawn = [Run(folder, program, "--temperature=2", f"--seed={seed}").text for seed in [1, 1, 2]]
+    assert drawn[0] == drawn[1] != drawn[2]
+
+    end = greedy.tokens[3]
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [99, end]}))
+    assert Run(folder, program).text == greedy.text[: greedy.tokens.index(end)]
+
+
+def scores(folder: Path, program: str) -> None:
+    model = TinyLlama()
+    model.write(folder)
+    (folder / "text").write_text(PROMPT)
+    command = [program, f"--model={folder}", f"--perplexity={folder / 'text'}", "--context=9"]
+    words = subprocess.check_output(command, text=True).split()
+    losses = []
+    for window in [PROMPT[:9], PROMPT[9:18]]:
+        tokens = [LETTERS.index(letter) for letter in window]
+        pairs = zip(model.logits(tokens[:-1]), tokens[1:], strict=True)
+        losses.append([-math.log(softmax(logits)[token]) for logits, token in pairs])
+    want = [math.exp(sum(sum(row[skip:]) for row in losses) / (16 - 2 * skip)) for skip in [0, 4]]
+    check_close([[float(words[1]), float(words[5])]], [want], 1e-3)
+    assert words[3] == "16"
+
+
+def tokenizes(folder: Path, program: str) -> None:
+    """The cases' ids are those that the `tokenizers` library gives."""
+    model = TinyLlama()
+    cases = json.loads((Path(__file__).parent / "../data/tokenizers.json").read_text("utf-8"))
+    for case in cases:
+        model.tokenizer = case["tokenizer"]
+        model.write(folder)
+        for text, ids in case["ids"].items():
+            assert Run(folder, program, prompt=text).prompt == ids, (case["name"], text)
+        run = Run(folder, program, "--tokens=200", "--temperature=100", prompt="the")
+        texts = dict(enumerate(case["bytes"]))
+        assert run.bytes.hex() == "".join(texts.get(token, "") for token in run.tokens)
+
+
+def refuses(folder: Path, program: str) -> None:
+    def check(model: TinyLlama, words: list[str], *options: str) -> None:
+        model.write(folder)
+        command = [program, f"--model={folder}", f"--prompt={PROMPT}", "--tokens=8", *options]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 1 and all(word in done.stderr for word in words), done
+
+    check(TinyLlama(), ["the cache is full"], "--context=20")
+    check(TinyLlama(max_position_embeddings=24), ["the cache is full", "24"])
+    check(TinyLlama(), ["no tokens"], "--prompt=")
+    configs: list[tuple[dict[str, Any], list[str]]] = [
+        ({"architectures": ["GPT2LMHeadModel"]}, ["unknown architecture", "GPT2LMHeadModel"]),
+        ({"model_type": "mamba"}, ["unknown architecture", "mamba"]),
+        ({"rope_scaling": {"type": "yarn"}}, ["RoPE", "yarn"]),
+        ({"hidden_size": None}, ["config.json", "hidden_size is missing"]),
+        ({"intermediate_size": 64}, ["gate_proj", "[72, 40]", "[64, 40]"]),
+    ]
+    for config, words in configs:
+        check(TinyLlama(**config), words)
+
+    name = "model.layers.1.mlp.up_proj.weight"
+    model = TinyLlama()
+    for value, word, weights in [(math.nan, "NaN", "f32"), (-math.inf, "infinite", "int4")]:
+        model.tensors[name][3][5] = value
+        check(model, [name, word], f"--weights={weights}")
+    del model.tensors[name]
+    check(model, [name, "missing"])
+
+
+def main() -> None:
+    scenario, *programs = sys.argv[1:]
+    with tempfile.TemporaryDirectory() as folder:
+        globals()[scenario](Path(folder), *programs)
+
+
+if __name__ == "__main__":
+    main()
