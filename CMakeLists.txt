@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(tessel VERSION 0.1.0 LANGUAGES CXX
+file(STRINGS include/tessel/core/version.hpp version REGEX "^#define TESSEL_VERSION_[A-Z]+ ")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+project(tessel VERSION ${version} LANGUAGES CXX
     DESCRIPTION "GPU compute and neural layers from one source, on CUDA and on the CPU")
 
 option(TESSEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

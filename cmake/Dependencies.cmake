@@ -70,7 +70,6 @@ if(zlib_SOURCE) # zlib's own CMake project rewrites its source folder and export
     target_compile_options(tessel_own_zlib PRIVATE -O2 -w)
     add_library(ZLIB::ZLIB ALIAS tessel_own_zlib)
 endif()
-tessel_require(ZLIB::ZLIB TESSEL_BUILD_TESTS)
 tessel_require(ZLIB::ZLIB TESSEL_BUILD_EXAMPLES)
 
 if(TESSEL_BUILD_TESTS)

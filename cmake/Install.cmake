@@ -5,7 +5,7 @@ set(package_dir "${CMAKE_INSTALL_DATADIR}/cmake/tessel")
 configure_package_config_file(cmake/package/tesselConfig.cmake.in tesselConfig.cmake
     INSTALL_DESTINATION "${package_dir}" PATH_VARS CMAKE_INSTALL_INCLUDEDIR NO_SET_AND_CHECK_MACRO)
 write_basic_package_version_file(tesselConfigVersion.cmake
-    COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+    COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
 
 install(DIRECTORY include/tessel TYPE INCLUDE)
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/tessel")
@@ -15,3 +15,10 @@ install(FILES
     "${PROJECT_BINARY_DIR}/tesselConfig.cmake"
     "${PROJECT_BINARY_DIR}/tesselConfigVersion.cmake"
     DESTINATION "${package_dir}")
+
+if(PROJECT_IS_TOP_LEVEL)
+    set(CPACK_GENERATOR TGZ)
+    set(CPACK_PACKAGE_FILE_NAME tessel-${PROJECT_VERSION}) # headers suit every platform
+    set(CPACK_RESOURCE_FILE_LICENSE "${PROJECT_SOURCE_DIR}/LICENSE")
+    include(CPack)
+endif()

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cfenv>
+#include <csignal>
 #include <filesystem>
 #include <stdexcept>
 
@@ -82,6 +83,33 @@ TEST_CASE("a launch too small to share wakes no thread") {
     };
     CHECK(in_child(stays_alone) == 0);
 }
+
+TEST_CASE("workers leave signals to a thread that waits for them") {
+    const thread_count four(4);
+    const auto receives = [] {
+        shared_work(512); // the workers start before the application blocks anything
+        sigset_t wanted;
+        sigemptyset(&wanted);
+        sigaddset(&wanted, SIGUSR1);
+        pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
+        kill(getpid(), SIGUSR1);
+        shared_work(512);
+        int received = 0;
+        return sigwait(&wanted, &received) == 0 && received == SIGUSR1;
+    };
+    CHECK(in_child(receives) == 0);
+}
+
+#if defined(__GLIBC__) && defined(__x86_64__)
+TEST_CASE("products and softmax on finite numbers raise no floating-point trap") {
+    const auto survives = [] {
+        feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
+        return std::ranges::all_of(std::array{1, 7, 100},
+                                   [](int rows) { return !shared_work(rows).empty(); });
+    };
+    CHECK(in_child(survives) == 0);
+}
+#endif
 
 TEST_CASE("an exception from a kernel reaches the caller, and the stream goes on") {
     const thread_count four(4);

@@ -44,7 +44,9 @@ struct leaky_relu {
 struct sigmoid {
     template <class T>
     TESSEL_INLINE T operator()(T x) const {
-        return 1 / (1 + exp(-x));
+        // Not 1 / (1 + exp(-x)): under -ffast-math, dividing by infinity gives NaN.
+        const T e = exp(-abs(x));
+        return select(x < 0, e, 1) / (1 + e);
     }
     template <class T>
     TESSEL_INLINE T slope(T x) const {
@@ -69,7 +71,7 @@ struct tanh_activation {
 struct silu {
     template <class T>
     TESSEL_INLINE T operator()(T x) const {
-        return x / (1 + exp(-x));
+        return x * sigmoid{}(x);
     }
     template <class T>
     TESSEL_INLINE T slope(T x) const {
@@ -100,7 +102,7 @@ private:
 struct gelu_tanh {
     template <class T>
     TESSEL_INLINE T operator()(T x) const {
-        return x / (1 + exp(-cubic(x)));
+        return x * sigmoid{}(cubic(x));
     }
     template <class T>
     TESSEL_INLINE T slope(T x) const {

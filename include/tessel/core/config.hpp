@@ -1,7 +1,16 @@
 // Build switches and the annotations that let one function serve both back ends.
 #pragma once
 
+#include <tessel/core/version.hpp>
+
 #include <cstdint>
+
+#if __cplusplus <= 201703L
+#error "tessel needs C++20: compile with -std=c++20 or later"
+#endif
+#if !defined(__cpp_exceptions) && !defined(__CUDACC__)
+#error "tessel reports errors by exceptions: compile this file without -fno-exceptions"
+#endif
 
 // TESSEL_BACKEND_CUDA makes CUDA the default back end. TESSEL_WITH_CUDA only makes it available.
 #if defined(TESSEL_BACKEND_CUDA) && !defined(TESSEL_WITH_CUDA)
@@ -14,11 +23,11 @@
 #define TESSEL_HD __host__ __device__
 // Precedes a template that passes a call on to a functor, which may exist on the host alone.
 #define TESSEL_FORWARDS_CALL _Pragma("nv_exec_check_disable")
-#define TESSEL_BUILD_FOR(isa) isa##_nvcc
+#define TESSEL_BUILD_BY(flags) flags##_nvcc
 #else
 #define TESSEL_HD
 #define TESSEL_FORWARDS_CALL
-#define TESSEL_BUILD_FOR(isa) isa##_host
+#define TESSEL_BUILD_BY(flags) flags##_host
 #endif
 
 // Code is vectorised for the processor only once it is inlined into a kernel's entry point.
@@ -37,6 +46,11 @@
 
 // Kernels and ops live in an inline namespace named after the build, so that the linker never
 // swaps in the copy from a file compiled with other flags. Types stay outside, to cross files.
+#ifdef __FAST_MATH__
+#define TESSEL_BUILD_FOR(isa) TESSEL_BUILD_BY(isa##_fast)
+#else
+#define TESSEL_BUILD_FOR(isa) TESSEL_BUILD_BY(isa)
+#endif
 #if defined(__AVX512F__)
 #define TESSEL_BUILD TESSEL_BUILD_FOR(avx512)
 #elif defined(__AVX2__)

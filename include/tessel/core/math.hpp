@@ -60,6 +60,17 @@ TESSEL_INLINE T polynomial(T x, T c0, Higher... higher) {
     }
 }
 
+/// x, which -ffast-math then cannot regroup with the sums around it. The compilers' own barriers do
+/// not survive vectorisation.
+template <class T>
+TESSEL_INLINE T settled(T x) {
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__)
+    return from_bits<T>(to_bits(x) | static_cast<bits_t<T>>(is_nan(x)));
+#else
+    return x;
+#endif
+}
+
 TESSEL_INLINE float with_sign_of(float magnitude, float sign) {
     return from_bits(to_bits(magnitude) | (to_bits(sign) & 0x80000000U));
 }
@@ -83,7 +94,8 @@ TESSEL_INLINE float shifted_sine(float x, std::uint32_t quarter_turns) {
     const std::uint32_t turns = nearest_integer(x * 0.636619772F);
     // pi / 2 in two parts; the first has few enough bits for its multiples to be exact.
     const double n = static_cast<std::int32_t>(turns);
-    const auto r = static_cast<float>(x - n * 1.5707963267341256 - n * 6.077100506506192e-11);
+    const auto r =
+        static_cast<float>(settled(x - n * 1.5707963267341256) - n * 6.077100506506192e-11);
     const float z = r * r;
     const float sine = r + r * z * polynomial(z, -0.166666552F, 8.33218236e-3F, -1.95170223e-4F);
     const float cosine =
@@ -127,7 +139,7 @@ TESSEL_INLINE float exp(float x) {
     using namespace detail;
     const std::uint32_t exponent = nearest_integer(x * 1.44269504F);
     const float n = signed_to_float(exponent);
-    const float r = x - n * ln2_high - n * ln2_low;
+    const float r = settled(x - n * ln2_high) - n * ln2_low;
     const float fraction = polynomial(r, 1.0F, 1.0F, 0.5F, 0.166665194F, 4.16662084e-2F,
                                       8.36884099e-3F, 1.39503677e-3F);
     const float result = from_bits(to_bits(fraction) + (exponent << 23));
@@ -159,8 +171,8 @@ TESSEL_INLINE float log1p(float x) {
 #ifdef __CUDA_ARCH__
     return ::log1pf(x);
 #else
-    const float sum = 1.0F + x;
-    const float lost = (x - (sum - 1.0F)) / sum;
+    const float sum = detail::settled(1.0F + x);
+    const float lost = (x - detail::settled(sum - 1.0F)) / sum;
     return log(sum) + select(abs(x) < 1, lost, 0.0F);
 #endif
 }
@@ -175,7 +187,8 @@ TESSEL_INLINE float tanh(float x) {
         a + a * z *
                 detail::polynomial(z, -0.33333295F, 0.13331725F, -5.37598194e-2F, 2.06969e-2F,
                                    -5.76319036e-3F);
-    const float elsewhere = 1.0F - 2.0F / (exp(2.0F * a) + 1.0F);
+    const float e = exp(-2.0F * a);
+    const float elsewhere = 1.0F - 2.0F * e / (1.0F + e);
     return detail::with_sign_of(select(a < 0.625F, near_zero, elsewhere), x);
 #endif
 }

@@ -15,13 +15,13 @@ struct slot {
 };
 
 template <class Indices, class... T>
-struct slots;
+struct slot_set;
 
 template <std::size_t... Index, class... T>
-struct slots<std::index_sequence<Index...>, T...> : slot<Index, T>... {
-    slots() = default;
+struct slot_set<std::index_sequence<Index...>, T...> : slot<Index, T>... {
+    slot_set() = default;
 
-    TESSEL_INLINE explicit slots(const T&... items) requires(sizeof...(T) > 0)
+    TESSEL_INLINE explicit slot_set(const T&... items) requires(sizeof...(T) > 0)
         : slot<Index, T>{items}... {}
 };
 
@@ -42,11 +42,11 @@ struct type_list {};
 
 /// Several results of one call: `return ts::values{sum, difference};`. Read them with `get<I>`.
 template <class... T>
-struct values : detail::slots<std::index_sequence_for<T...>, T...> {
+struct values : detail::slot_set<std::index_sequence_for<T...>, T...> {
     values() = default;
 
     TESSEL_INLINE values(const T&... items) requires(sizeof...(T) > 0)
-        : detail::slots<std::index_sequence_for<T...>, T...>(items...) {}
+        : detail::slot_set<std::index_sequence_for<T...>, T...>(items...) {}
 };
 
 using detail::get;

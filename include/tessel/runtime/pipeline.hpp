@@ -80,13 +80,13 @@ void run_staged(const basic_stream<Backend>& s, const Out& out, const In& in, co
     const index_t rows = in.extent(0);
     const index_t chunks = ceil_div(rows, chunk_rows);
     const index_t depth = std::min(std::same_as<Backend, cuda> ? pipeline_depth : 1, chunks);
-    std::vector<slot> slots;
-    slots.reserve(depth);
+    std::vector<slot> ring;
+    ring.reserve(depth);
     for (index_t i = 0; i < depth; ++i) {
-        slots.push_back({{s, in.shape(), chunk_rows}, {s, out.shape(), chunk_rows}, {}});
+        ring.push_back({{s, in.shape(), chunk_rows}, {s, out.shape(), chunk_rows}, {}});
     }
     for (index_t turn = 0; turn < chunks + depth; ++turn) {
-        slot& mine = slots[turn % depth];
+        slot& mine = ring[turn % depth];
         if (turn >= depth) {
             const index_t first = (turn - depth) * chunk_rows;
             const index_t count = std::min(chunk_rows, rows - first);

@@ -5,5 +5,5 @@ include(FetchContent)
 FetchContent_Declare(tessel GIT_REPOSITORY "${TESSEL_URL}" GIT_TAG main)
 FetchContent_MakeAvailable(tessel)
 
-add_executable(app ../round_trip.cpp)
+add_executable(app ../../../examples/sample.cpp)
 tessel_target_backend(app)

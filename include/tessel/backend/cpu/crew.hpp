@@ -1,6 +1,7 @@
 // Worker threads that help a caller through a numbered list of tasks.
 #pragma once
 
+#include <tessel/backend/cpu/thread_state.hpp>
 #include <tessel/core/config.hpp>
 
 #include <atomic>
@@ -15,31 +16,6 @@
 
 namespace tessel::detail::host {
 
-/// Rounding and flush-to-zero modes. Workers adopt the caller's, or bits would depend on who ran.
-struct float_mode {
-#if defined(__x86_64__)
-    static unsigned long get() {
-        unsigned mode = 0;
-        asm volatile("stmxcsr %0" : "=m"(mode));
-        return mode & ~0x3fU; // without the sticky exception flags
-    }
-    static void set(unsigned long wanted) {
-        const auto mode = static_cast<unsigned>(wanted);
-        asm volatile("ldmxcsr %0" : : "m"(mode));
-    }
-#elif defined(__aarch64__)
-    static unsigned long get() {
-        unsigned long mode = 0;
-        asm volatile("mrs %0, fpcr" : "=r"(mode));
-        return mode;
-    }
-    static void set(unsigned long mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-    static unsigned long get() { return 0; }
-    static void set(unsigned long) {}
-#endif
-};
-
 struct job {
     void (*run)(const void* context, index_t task, int seat);
     const void* context;
@@ -52,6 +28,7 @@ struct job {
 class crew {
 public:
     TESSEL_RARE explicit crew(int threads) : seats_(std::make_unique<seat[]>(threads)) {
+        [[maybe_unused]] const without_signals inherited;
         try {
             for (; size_ < threads; ++size_) {
                 seats_[size_].thread = std::thread([this, index = size_] { serve(index); });
