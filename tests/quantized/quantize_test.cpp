@@ -37,17 +37,14 @@ void check_error_bounds(int round) {
         for (index_t first = 0; first < k; first += options.group) {
             const index_t count = std::min<index_t>(options.group, k - first);
             double largest = 0;
-            double worst = 0;
-            double squares = 0;
-            for (index_t i = first; i < first + count; ++i) {
-                const double error = std::abs(got[i * n + j] - w.values[i * n + j]);
+            for (index_t i = first; i < first + count; ++i)
                 largest = std::max(largest, std::abs(w.values[i * n + j]));
-                worst = std::max(worst, error);
-                squares += error * error;
+            for (index_t i = first; i < first + count; ++i) {
+                const double want = w.values[i * n + j];
+                const double parts =
+                    options.bits == 8 ? 250 : (std::abs(want) <= 0.8 * largest ? 12 : 4);
+                within_bounds &= std::abs(got[i * n + j] - want) <= largest / parts;
             }
-            const double mean = std::sqrt(squares / static_cast<double>(count));
-            within_bounds &= worst <= largest / (options.bits == 8 ? 250 : 4);
-            within_bounds &= mean <= largest / 13;
         }
     }
     INFO("round " << round);
@@ -79,6 +76,24 @@ TEST_CASE("the search for a 4-bit scale beats putting the extreme weight at -8")
         }
     }
     CHECK(searched < 0.9 * plain);
+}
+
+TEST_CASE("4-bit scales favour an input whose weights are all small") {
+    const ts::stream s;
+    dice d(613);
+    constexpr index_t n = 256;
+    std::vector<double> w = d.uniform(32 * n, -1, 1);
+    // The first two inputs look alike in a quarter of the outputs. In the rest, the first has
+    // zeros.
+    std::fill(w.begin() + n / 4, w.begin() + n, 0.0);
+    const auto got =
+        fetch(s, ts::dequantize(s, ts::quantize(s, matrix_from(s, w, {32, n}), {.bits = 4})));
+    double squares[2] = {};
+    for (index_t i = 0; i < 2; ++i) {
+        for (index_t j = 0; j < n / 4; ++j)
+            squares[i] += std::pow(got[i * n + j] - w[i * n + j], 2);
+    }
+    CHECK(squares[0] < 0.7 * squares[1]);
 }
 
 TEST_CASE("groups of zeros give zeros, in 4.5 or 8.5 bits for a weight") {

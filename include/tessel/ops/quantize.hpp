@@ -62,8 +62,8 @@ namespace tessel::inline TESSEL_BUILD {
 /// `transpose(w)`. It waits for the stream, so as to throw if a weight is NaN or infinite.
 ///
 /// With M the largest magnitude in a group, 8 bits move no weight by more than M / 250. 4 bits move
-/// none by more than M / 4, and the root mean square of the moves is at most M / 13. A group
-/// with M below 2^-118 becomes zeros.
+/// those up to 0.8 M by at most M / 12, and larger ones, which may be clipped, by at most M / 4.
+/// A group with M below 2^-118 becomes zeros.
 template <class Backend, viewable W>
 quantized<Backend> quantize(const basic_stream<Backend>& s, const W& w,
                             const quantize_options& options = {}) {
@@ -76,10 +76,14 @@ quantized<Backend> quantize(const basic_stream<Backend>& s, const W& w,
     const op_scope scope(s, "quantize", source);
     quantized<Backend> result(s, source.shape(), options);
     const quantized_layout& layout = result.layout();
+    buffer<float, Backend> input_sizes(s, options.bits == 4 ? layout.blocks() * block_depth : 0);
+    for_each(s, input_sizes.size(), measure_input<Backend, T>{input_sizes.data(), source},
+             {.cost = 1024, .name = "quantize"});
     auto first_bad = upload(s, std::vector{source.size()});
     for_each(s, {layout.panels(), layout.groups(), panel_columns},
              quantize_group<Backend, T>{result.storage().data(), layout, source.data(),
-                                        source.stride(0), source.stride(1), first_bad.data()},
+                                        source.stride(0), source.stride(1), input_sizes.data(),
+                                        first_bad.data()},
              {.cost = index_t{8} * options.group, .name = "quantize"});
     if (const index_t bad = item(s, first_bad); bad < source.size()) {
         const index_t row = bad / layout.outputs;

@@ -3,26 +3,44 @@
 
 #include <tessel/backend/shared/quantized.hpp>
 #include <tessel/core/atomic.hpp>
+#include <tessel/core/view.hpp>
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
 /// The code nearest to `steps`, among those from -zero to zero - 1.
-TESSEL_INLINE float nearest_code(float steps, float zero) {
-    const float raised = steps > -zero ? steps : -zero;
-    return signed_to_float(nearest_integer(raised < zero - 1 ? raised : zero - 1));
+TESSEL_INLINE int nearest_code(float steps, int zero) {
+    const auto code = static_cast<int>(nearest_integer(steps));
+    const int raised = code > -zero ? code : -zero;
+    return raised < zero - 1 ? raised : zero - 1;
 }
 
-/// Looks for the 4-bit scale with the least squared error. Each candidate puts the group's extreme
-/// weight at another place near an end of the codes, -8 to 7, and is then refitted to the codes
-/// that this gives. The candidates run side by side, as the lanes of a vector.
+/// In proportion to the mean magnitude of an input's weights, from up to 1024 outputs.
+template <class Backend, class T>
+struct measure_input {
+    float* sizes;
+    tensor_view<const T, 2, Backend> weights;
+
+    TESSEL_INLINE void operator()(index_t input) const {
+        constexpr int samples = 1024;
+        const index_t step = ceil_div(weights.extent(1), samples);
+        float sum = 0;
+        for (index_t j = 0; input < weights.extent(0) && j < weights.extent(1); j += step)
+            sum += abs(static_cast<float>(weights(input, j))) / samples;
+        sizes[input] = sum;
+    }
+};
+
+/// Looks for the 4-bit scale with the least weighted squared error. Each candidate puts the group's
+/// extreme weight at another place near an end of the codes, -8 to 7, and is then refitted to the
+/// codes that this gives. The candidates run side by side, as the lanes of a vector.
 class scale_search {
 public:
     /// `ratio` is a weight over the extreme one.
-    TESSEL_INLINE void add(float ratio) {
+    TESSEL_INLINE void add(float ratio, float importance) {
         for (int c = 0; c < candidates; ++c) {
-            const float code = nearest_code(ratio * place(c), 8);
-            agreement_[c] += code * ratio;
-            energy_[c] += code * code;
+            const auto code = static_cast<float>(nearest_code(ratio * place(c), 8));
+            agreement_[c] += code * importance * ratio;
+            energy_[c] += code * importance * code;
         }
     }
 
@@ -66,7 +84,8 @@ struct quantize_group {
     const T* weights;
     index_t input_stride;
     index_t output_stride;
-    index_t* first_bad; // the least row-major position of a weight that is not finite
+    const float* input_sizes; // for 4 bits
+    index_t* first_bad;       // the least row-major position of a weight that is not finite
 
     TESSEL_INLINE void operator()(index_t panel, index_t group, index_t lane) const {
         const index_t column = panel * panel_columns + lane;
@@ -94,7 +113,7 @@ struct quantize_group {
             scale_search search;
             for (index_t block = begin; block < end; ++block) {
                 if (end - begin > 1) read(values, block, column);
-                for (float value : values) search.add(value / extreme);
+                add_block(search, values, extreme, input_sizes + block * block_depth);
             }
             scale = search.best() * extreme;
         }
@@ -102,19 +121,41 @@ struct quantize_group {
         const quantized_column<Backend, std::uint32_t> to(packed, layout, column);
         to.scale(group).bits = scale.bits;
         const float inverse = scale.bits == 0 ? 0 : 1 / scale;
-        const auto zero = static_cast<float>(layout.zero_code());
+        const int zero = layout.zero_code();
         for (index_t block = begin; block < end; ++block) {
             if (end - begin > 1) read(values, block, column);
             std::uint8_t codes[block_depth];
-            for (int i = 0; i < block_depth; ++i) {
-                const float code = nearest_code(values[i] * inverse, zero);
-                codes[i] = static_cast<std::uint8_t>(nearest_integer(code + zero));
-            }
+            for (int i = 0; i < block_depth; ++i)
+                codes[i] =
+                    static_cast<std::uint8_t>(nearest_code(values[i] * inverse, zero) + zero);
             to.set_codes(block, codes);
         }
     }
 
 private:
+    /// Plain squared error gives a language model a worse perplexity than no search at all. Errors
+    /// count for more in large weights, and in inputs whose weights are small throughout, as
+    /// training leaves those where the activations are large.
+    TESSEL_INLINE static void add_block(scale_search& search, const float (&values)[block_depth],
+                                        float extreme, const float* sizes) {
+        float ratios[block_depth];
+        for (int i = 0; i < block_depth; ++i) ratios[i] = values[i] / extreme;
+        // As integers, sums and maxima vectorise.
+        std::uint32_t squares = 0;
+        std::uint32_t largest = to_bits(0x1p-120F);
+        for (int i = 0; i < block_depth; ++i) {
+            squares += nearest_integer(ratios[i] * ratios[i] * 0x1p16F);
+            largest = to_bits(sizes[i]) > largest ? to_bits(sizes[i]) : largest;
+        }
+        const float mean_square = signed_to_float(squares) * (0x1p-16F / block_depth);
+        float importance[block_depth];
+        for (int i = 0; i < block_depth; ++i) {
+            const float size = maximum(sizes[i] / from_bits(largest), 1.0F / 16);
+            importance[i] = sqrt(mean_square + ratios[i] * ratios[i]) / (size * size);
+        }
+        for (int i = 0; i < block_depth; ++i) search.add(ratios[i], importance[i]);
+    }
+
     TESSEL_INLINE float weight(index_t input, index_t column) const {
         return weights[input * input_stride + column * output_stride];
     }

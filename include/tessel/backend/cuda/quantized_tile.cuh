@@ -82,10 +82,17 @@ struct unpacked_block {
             const uint4 four = packed.words[Bits == 4 ? 0 : side];
             const std::uint32_t words[4] = {four.x, four.y, four.z, four.w};
             for (int i = 0; i < 4; ++i) {
-                const std::uint32_t nibbles = (side == 0 ? words[i] << 4 : words[i]) & 0xf0f0f0f0U;
-                steps[i][side] = (Bits == 4 ? nibbles : words[i]) ^ 0x80808080U;
+                steps[i][side] = Bits == 4 ? signed_nibbles(side == 0 ? words[i] << 4 : words[i])
+                                           : words[i] ^ 0x80808080U;
             }
         }
+    }
+
+private:
+    /// (word & 0xf0f0f0f0) ^ 0x80808080, of which the compiler would make two instructions.
+    __device__ static std::uint32_t signed_nibbles(std::uint32_t word) {
+        asm("lop3.b32 %0, %0, 0xf0f0f0f0, 0x80808080, 0x6a;" : "+r"(word));
+        return word;
     }
 };
 
