@@ -136,7 +136,9 @@ state_entry state_of(const basic_stream<Backend>& s, std::string name, X&& x,
         const std::vector<T> values = from.values<T>();
         copy(s, view, host_view(values, view.shape()));
     };
-    return {std::move(name), {dtype_of<T>, shape}, get, set};
+    // Named, as GCC 12 destroys a nested aggregate twice if a later member throws.
+    const array_info info{dtype_of<T>, shape};
+    return {std::move(name), info, get, set};
 }
 
 /// The entry for a number on the host.

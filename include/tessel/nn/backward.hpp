@@ -39,7 +39,8 @@ struct bce_with_logits {
 
 /// Runs `model` on x in training mode, and adds the gradients of `weight` times the loss to its
 /// parameters', scaled as `optimizer` expects. Gives that loss, on the device. To accumulate over n
-/// batches, call it for each with a weight of 1 / n, then step once.
+/// batches, call it for each with a weight of 1 / n, then step once. If it fails part of the way
+/// back, it zeroes the gradients, as they hold a part of this batch.
 template <class T, class Rule, class Backend, viewable X, class Loss, viewable Target>
 tensor<float, 0, Backend> backward(const sequential<T, Backend>& model,
                                    const optimizer<T, Rule, Backend>& optimizer, const X& x,
@@ -50,7 +51,12 @@ tensor<float, 0, Backend> backward(const sequential<T, Backend>& model,
     const rows<T, Backend> slope(s, output.shape());
     loss(s, loss_options<Backend>{.weight = weight, .gradient_scale = optimizer.loss_scale()},
          value.view(), slope.view(), output.view(), detail::read_only(target));
-    propagate(slope);
+    try {
+        propagate(slope);
+    } catch (...) {
+        optimizer.zero_gradients();
+        throw;
+    }
     return value;
 }
 

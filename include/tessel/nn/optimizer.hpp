@@ -78,6 +78,11 @@ public:
                      update_weights<T, Rule>{chunks_.data(), state_.data()});
     }
 
+    /// Drops what backward passes have added since the last step.
+    void zero_gradients() const {
+        for (const tracked& t : tracked_) zero(stream_, t.gradient);
+    }
+
     /// Replaces the rule's learning rate, for graphs too. The schedule still multiplies it.
     void set_learning_rate(double rate) {
         detail::check_range("the learning rate", rate, 0, detail::infinity<double>);
