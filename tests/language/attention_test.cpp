@@ -82,17 +82,17 @@ void check_attention_shapes() {
 
 /// A prompt, a second one, and then one graph for token after token.
 template <class T>
-void check_cached_attention() {
+void check_cached_attention(index_t size) {
     const ts::stream s;
     dice d(5);
-    const attention_sizes n{2, 4, 2, 70, 70, 24};
+    const attention_sizes n{2, 4, 2, 70, 70, size};
     const operand<float, 4> q(s, d, n.of_queries(),
                               rounded_to<T>(d.uniform(n.of_queries().count(), -4, 4)));
     const operand<float, 4> k(s, d, n.of_keys(), 2.0);
     const operand<float, 4> v(s, d, n.of_keys(), 1.0);
     const operand<float, 4> y(s, d, n.of_queries());
-    ts::kv_cache<T> cache(s,
-                          {.layers = 2, .batch = 2, .heads = 2, .capacity = 300, .head_size = 24});
+    ts::kv_cache<T> cache(
+        s, {.layers = 2, .batch = 2, .heads = 2, .capacity = 300, .head_size = size});
     ts::buffer<int> positions(s, n.keys);
     const auto step = [&](index_t tokens, const auto& out, const auto& asked, const auto& keys,
                           const auto& values) {
@@ -108,10 +108,10 @@ void check_cached_attention() {
         step(range.second - range.first, part(y), part(q), part(k), part(v));
     }
 
-    ts::tensor<float, 4> one_y(s, {2, 4, 1, 24});
-    ts::tensor<float, 4> one_q(s, {2, 4, 1, 24});
-    ts::tensor<float, 4> one_k(s, {2, 2, 1, 24});
-    ts::tensor<float, 4> one_v(s, {2, 2, 1, 24});
+    ts::tensor<float, 4> one_y(s, {2, 4, 1, size});
+    ts::tensor<float, 4> one_q(s, {2, 4, 1, size});
+    ts::tensor<float, 4> one_k(s, {2, 2, 1, size});
+    ts::tensor<float, 4> one_v(s, {2, 2, 1, size});
     const auto graph =
         ts::capture(s, [&] { step(1, one_y.view(), one_q.view(), one_k.view(), one_v.view()); });
     for (int token = 61; token < n.keys; ++token) {
@@ -167,8 +167,8 @@ TEST_CASE("attention takes scores far beyond the range of exp") {
 }
 
 TEST_CASE("attention through a cache equals attention over all the tokens") {
-    check_cached_attention<float>();
-    check_cached_attention<ts::half>();
+    check_cached_attention<float>(24);
+    for (const index_t size : {24, 64, 128}) check_cached_attention<ts::half>(size);
 }
 
 TEST_CASE("a full cache is an error that changes nothing") {

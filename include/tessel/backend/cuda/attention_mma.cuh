@@ -24,6 +24,8 @@ public:
         const auto fetch = [&](const shared_tile& tile, const global_matrix<const K>& from,
                                index_t key) {
             if (key >= task.end) return;
+            if (from.in_chunks && size == Width && task.end - key >= tile_keys)
+                return fetch_whole(tile, from, key);
             const auto count = static_cast<int>(minimum(task.end - key, tile_keys));
             tile.fetch({threadIdx.x, attention_threads}, from, {key, count, 0, size});
         };
@@ -70,6 +72,20 @@ private:
     template <class Fragment>
     __device__ static auto& pair_at(Fragment* fragments, int side, int eighth) {
         return fragments[eighth / 2].pairs[eighth % 2 * 2 + side];
+    }
+
+    /// `shared_tile::fetch` for the usual case, where every offset is a constant.
+    __device__ static void fetch_whole(const shared_tile& tile, const global_matrix<const K>& from,
+                                       index_t key) {
+        const unsigned first_chunk = threadIdx.x % 4;
+#pragma unroll
+        for (int i = 0; i < tile_keys; i += attention_threads / 4) {
+            const unsigned own_row = i + threadIdx.x / 4;
+            const K* const source = from.data + (key + own_row) * from.row_stride + 8 * first_chunk;
+#pragma unroll
+            for (int j = 0; j < Width / 8; j += 4)
+                copy_chunk(tile.chunk(own_row, first_chunk + j), source + 8 * j);
+        }
     }
 
     __device__ void clear_unfetched_columns(int size) const {
