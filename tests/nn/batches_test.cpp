@@ -34,6 +34,16 @@ TEST_CASE("each epoch holds each sample once, in a new order, from the device or
     CHECK(std::is_permutation(second, order.end(), labels.begin()));
     CHECK_FALSE(std::equal(order.begin(), second, second));
 
+    // The parts of a batch, of which some may be empty, add up to it.
+    std::vector<double> joined;
+    for (int part = 0; part < 3; ++part) {
+        nn::host_batches own(s, ts::host_view(inputs, {samples, 2}), ts::host_view(labels),
+                             {.seed = 7, .part = part, .parts = 3});
+        CHECK(own.next(2).targets.size() == (part < 2 ? 1 : 0));
+        for (const double label : fetch(s, own.next(7).targets)) joined.push_back(label);
+    }
+    check_close(joined, {order.begin() + 2, order.begin() + 9});
+
     check_refused([&] { resident.next(0); }, {"0 samples"});
     check_refused(
         [&] {

@@ -13,6 +13,9 @@ namespace tessel::nn {
 struct batch_order {
     std::uint64_t seed = 0;
     bool shuffle = true;
+    /// Each batch is cut into `parts`, one for each rank, and the source gives only `part` of it.
+    int part = 0;
+    int parts = 1;
 };
 
 /// Inputs [count, in] in the compute type, and their targets.
@@ -41,13 +44,14 @@ struct gather_samples {
     row_pointers<const Target> all_targets;
     index_t samples, input_width, target_width;
     const batch_cursor* cursor;
+    index_t skipped;
     bool shuffle;
     Transform transform;
 
     TESSEL_FORWARDS_CALL
     template <class Team>
     TESSEL_INLINE void operator()(const Team& team, index_t row) const {
-        const index_t position = cursor->position + row;
+        const index_t position = cursor->position + skipped + row;
         const random_key epoch{cursor->seed, static_cast<std::uint64_t>(position / samples)};
         const index_t sample =
             shuffle ? epoch.permuted(position % samples, samples) : position % samples;
@@ -95,12 +99,14 @@ public:
     batches(const basic_stream<Backend>& s, const Inputs& inputs, const Targets& targets,
             batch_order order = {})
         : stream_(s), inputs_(detail::sample_rows(detail::read_only(inputs))),
-          targets_(detail::sample_rows(detail::read_only(targets))), shuffle_(order.shuffle),
+          targets_(detail::sample_rows(detail::read_only(targets))), order_(order),
           cursor_(upload(s, std::array{detail::batch_cursor{0, order.seed}})) {
         if (inputs_.extent(0) == 0 || inputs_.extent(0) != targets_.extent(0)) {
             detail::fail("batches", "the inputs ", inputs.shape(), " and the targets ",
                          targets.shape(), " must hold the same samples, and at least one");
         }
+        if (order.part < 0 || order.part >= order.parts)
+            detail::fail("batches", "there is no part ", order.part, " of ", order.parts);
     }
 
     /// The samples in an epoch.
@@ -113,18 +119,26 @@ public:
     /// end they come from the next, so for PyTorch's short last batch ask for what is left.
     template <class T = float, class Transform = identity>
     batch<T, Target, TargetRank, Backend> next(index_t count, const Transform& transform = {}) {
-        auto taken = make_batch<T>(stream_, count);
-        peek(taken.inputs.view(), taken.targets.view(), transform);
+        const detail::index_range own = part_of(count);
+        auto taken = make_batch<T>(stream_, own.count);
+        peek(taken.inputs.view(), taken.targets.view(), transform, own.first);
         skip(count);
         return taken;
     }
 
-    /// Fills contiguous views with the next samples, without moving on.
+    /// The rows of a batch that this source gives, which may be none.
+    detail::index_range part_of(index_t count) const {
+        if (count < 1) detail::fail("batches", "a batch cannot have ", count, " samples");
+        return detail::even_share(count, order_.part, order_.parts);
+    }
+
+    /// Fills contiguous views with the samples after the next `skipped`, without moving on.
     template <class T, class Transform>
     void peek(const tensor_view<T, 2, Backend>& inputs,
-              const tensor_view<Target, TargetRank, Backend>& targets,
-              const Transform& transform) const {
+              const tensor_view<Target, TargetRank, Backend>& targets, const Transform& transform,
+              index_t skipped = 0) const {
         detail::require_kernels<Backend, Transform>();
+        if (inputs.extent(0) == 0) return;
         const index_t in = inputs_.extent(1);
         const index_t out = targets_.extent(1);
         const detail::op_scope scope(stream_, "batch", inputs, targets, cursor_.view());
@@ -139,7 +153,8 @@ public:
                                                              in,
                                                              out,
                                                              cursor_.data(),
-                                                             shuffle_,
+                                                             skipped,
+                                                             order_.shuffle,
                                                              transform});
     }
 
@@ -149,7 +164,6 @@ public:
     template <class T, class On>
     batch<T, Target, TargetRank, On> make_batch(const basic_stream<On>& s, index_t count,
                                                 memory kind = memory::device) const {
-        if (count < 1) detail::fail("batches", "a batch cannot have ", count, " samples");
         dims<TargetRank> target_shape;
         target_shape[TargetRank - 1] = targets_.extent(1);
         target_shape[0] = count;
@@ -169,7 +183,7 @@ private:
     basic_stream<Backend> stream_;
     rows<const In, Backend> inputs_;
     rows<const Target, Backend> targets_;
-    bool shuffle_;
+    batch_order order_;
     buffer<detail::batch_cursor, Backend> cursor_;
 };
 
@@ -195,7 +209,18 @@ public:
     template <class T = float, class Transform = identity>
     batch<T, Target, TargetRank, Backend> next(index_t count, const Transform& transform = {}) {
         queue_of(stream_).refuse_in_capture("host_batches");
-        auto taken = source_.template make_batch<T>(stream_, count);
+        const detail::index_range own = source_.part_of(count);
+        auto taken = source_.template make_batch<T>(stream_, own.count);
+        if (own.count > 0) upload_into(taken, own, transform);
+        source_.skip(count);
+        return taken;
+    }
+
+private:
+    template <class T, class Transform>
+    void upload_into(batch<T, Target, TargetRank, Backend>& taken, detail::index_range own,
+                     const Transform& transform) {
+        const index_t count = own.count;
         slot& mine = slots_[turn_++ % slots_.size()];
         mine.consumed.synchronize(); // the host runs at most this many batches ahead
         if (mine.pinned.inputs.extent(0) < count) {
@@ -204,18 +229,16 @@ public:
                     {}};
         }
         const auto part = [count](auto&& whole) { return slice(whole.view(), 0, 0, count); };
-        source_.peek(part(mine.pinned.inputs.host()), part(mine.pinned.targets.host()), identity{});
+        source_.peek(part(mine.pinned.inputs.host()), part(mine.pinned.targets.host()), identity{},
+                     own.first);
         copy(uploads_, part(mine.arrived.inputs), part(mine.pinned.inputs));
         copy(uploads_, part(mine.arrived.targets), part(mine.pinned.targets));
         stream_.wait(uploads_);
         map(stream_, taken.inputs, transform, part(mine.arrived.inputs));
         copy(stream_, taken.targets, part(mine.arrived.targets));
         mine.consumed = stream_.record();
-        source_.skip(count);
-        return taken;
     }
 
-private:
     struct slot {
         batch<In, Target, TargetRank, Backend> pinned;
         batch<In, Target, TargetRank, Backend> arrived;

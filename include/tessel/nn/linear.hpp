@@ -178,6 +178,7 @@ private:
                        const input& low_rank) const {
             const auto& s = p.stream;
             const auto learn = [&](const weights& w, const input& upstream, const input& from) {
+                w.announce_backward();
                 if (!w.trainable()) return;
                 dense_weight_gradient(s, as_factor(w, w.gradient()), upstream, from,
                                       gradient::accumulate, product);

@@ -4,8 +4,32 @@
 #include <tessel/nn/optimizer_kernels.hpp>
 #include <tessel/nn/sequential.hpp>
 
+#include <algorithm>
 #include <optional>
 #include <vector>
+
+namespace tessel::detail {
+
+/// The elements of a parameter that an optimizer updates.
+template <class T, class Backend>
+struct assignment {
+    nn::named_parameter<T, Backend> weights;
+    index_range range;
+    std::shared_ptr<const partition<Backend>> piece_of; // null if they are the whole parameter
+};
+
+/// All of each parameter, once even if two layers share it.
+template <class T, class Backend>
+std::vector<assignment<T, Backend>> assign_all(const nn::parameter_list<T, Backend>& parameters) {
+    std::vector<assignment<T, Backend>> all;
+    for (const auto& p : parameters) {
+        if (std::none_of(all.begin(), all.end(), [&](const auto& a) { return a.weights.is(p); }))
+            all.push_back({p, {0, p.size()}, p.piece_of()});
+    }
+    return all;
+}
+
+} // namespace tessel::detail
 
 namespace tessel::nn {
 
@@ -32,21 +56,7 @@ public:
 
     optimizer(const basic_stream<Backend>& s, const parameter_list<T, Backend>& parameters,
               const Rule& rule, const optimizer_options& options = {})
-        : stream_(s), rule_(rule), options_(options) {
-        if (std::same_as<T, half> && !options_.scaling) options_.scaling = loss_scaling{};
-        check_settings();
-        std::vector<detail::parameter_chunk<T>> chunks;
-        for (const auto& p : parameters) {
-            p.trainable() ? track(p, chunks) : frozen_.push_back(p);
-        }
-        if (chunks.empty()) detail::fail("optimizer", "no parameter is trainable");
-        chunks_ = upload(s, chunks);
-        squares_ = {s, options_.max_norm > 0 || options_.scaling ? chunks_.size() : 0};
-        device_state first{};
-        first.learning_rate = rule.learning_rate;
-        first.loss_scale = options_.scaling ? options_.scaling->initial : 1;
-        state_ = upload(s, std::span(&first, 1), {1, 1}).view();
-    }
+        : optimizer(detail::assign_all(parameters), s, rule, options) {}
 
     /// Unscales and clips the gradients, updates the weights, and zeroes the gradients.
     void step() {
@@ -55,7 +65,8 @@ public:
         for (const tracked& t : tracked_) {
             if (!t.weights.trainable() || t.weights.gradient().data() != t.gradient.data()) {
                 fail("optimizer", t.weights.name,
-                     " was frozen after the optimizer was made; make a new one");
+                     " was frozen, or given to a dist::optimizer, after the optimizer was made; "
+                     "make a new one");
             }
             keep_alive(stream_, t.weights.master(), t.weights.value(), t.gradient, t.moments);
         }
@@ -64,16 +75,12 @@ public:
                 fail("optimizer", p.name,
                      " was unfrozen after the optimizer was made; make a new one");
         }
-        if (!squares_.empty()) {
-            for_each_row(
-                scope.queue(), chunks_.size(), update_chunk,
-                sum_gradient_squares<T>{squares_.data(), chunks_.data(), loss_scale().data()});
-        }
-        for_each_row(scope.queue(), 1, squares_.size(),
+        for_each_row(scope.queue(), 1, squares_.empty() ? 0 : sum_squares(scope.queue()),
                      plan_step<Rule>{state_.data(), squares_.data(), rule_, options_.schedule,
                                      static_cast<float>(options_.max_norm),
                                      options_.scaling.has_value(),
                                      options_.scaling.value_or(loss_scaling{})});
+        if (chunks_.empty()) return;
         for_each_row(scope.queue(), chunks_.size(), update_chunk,
                      update_weights<T, Rule>{chunks_.data(), state_.data()});
     }
@@ -112,17 +119,43 @@ public:
             loss_scale_state()};
         for (const tracked& t : tracked_) {
             for (index_t i = 0; i < moment_count; ++i) {
-                entries.push_back(state_of(
-                    stream_, detail::concat("optimizer.", t.weights.name, ".", Rule::moments[i]),
-                    at(t.moments, 0, i), t.weights.shape()));
+                const auto name =
+                    detail::concat("optimizer.", t.weights.name, ".", Rule::moments[i]);
+                const auto moment = at(t.moments, 0, i);
+                entries.push_back(t.piece_of ? t.piece_of->state(name, moment)
+                                             : state_of(stream_, name, moment, t.weights.shape()));
             }
         }
         return entries;
     }
 
+protected:
+    using assignment = detail::assignment<T, Backend>;
+
+    optimizer(const std::vector<assignment>& assignments, const basic_stream<Backend>& s,
+              const Rule& rule, const optimizer_options& options)
+        : stream_(s), rule_(rule), options_(options) {
+        if (std::same_as<T, half> && !options_.scaling) options_.scaling = loss_scaling{};
+        check_settings();
+        std::vector<detail::parameter_chunk<T>> chunks;
+        std::vector<detail::parameter_chunk<T>> of_pieces;
+        for (const assignment& a : assignments) {
+            a.weights.trainable() ? track(a, a.piece_of ? of_pieces : chunks)
+                                  : frozen_.push_back(a.weights);
+        }
+        if (chunks.empty() && !ranks_) detail::fail("optimizer", "no parameter is trainable");
+        whole_chunks_ = std::ssize(chunks);
+        chunks.insert(chunks.end(), of_pieces.begin(), of_pieces.end());
+        chunks_ = upload(s, chunks);
+        if (options_.max_norm > 0 || options_.scaling) squares_ = {s, chunks_.size() + 1};
+        device_state first{};
+        first.learning_rate = rule.learning_rate;
+        first.loss_scale = options_.scaling ? options_.scaling->initial : 1;
+        state_ = upload(s, std::span(&first, 1), {1, 1}).view();
+    }
+
 private:
-    struct tracked {
-        named_parameter<T, Backend> weights;
+    struct tracked : assignment {
         rows<float, Backend> gradient;
         rows<float, Backend> moments;
     };
@@ -146,23 +179,37 @@ private:
         check_range("the loss scale's backoff", options_.scaling->backoff, 1e-30, 1);
     }
 
-    void track(const named_parameter<T, Backend>& p,
-               std::vector<detail::parameter_chunk<T>>& chunks) {
-        for (const tracked& t : tracked_) {
-            if (t.weights.master().data() == p.master().data()) return; // shared by two layers
-        }
-        const index_t size = p.size();
+    void track(const assignment& a, std::vector<detail::parameter_chunk<T>>& chunks) {
+        const auto& p = a.weights;
+        const index_t size = a.range.count;
         const tracked& t = tracked_.emplace_back(
-            tracked{p, reshape(p.gradient(), {1, size}), {stream_, {moment_count, size}}});
+            tracked{a, reshape(p.gradient(), {1, p.size()}), {stream_, {moment_count, size}}});
         zero(stream_, t.moments);
-        for (index_t first = 0; first < size; first += detail::update_chunk) {
-            float* const moment = t.moments.data() + first;
+        if (a.piece_of) ranks_ = a.piece_of;
+        for (index_t first = a.range.first; first < a.range.end(); first += detail::update_chunk) {
+            float* const moment = t.moments.data() + (first - a.range.first);
             chunks.push_back({p.master().data() + first,
                               p.compute_copy().data() + first,
                               t.gradient.data() + first,
                               {moment, moment + (moment_count - 1) * size},
-                              std::min(detail::update_chunk, size - first)});
+                              std::min(detail::update_chunk, a.range.end() - first)});
         }
+    }
+
+    /// Gives how many of `squares_` add up to the square of the norm. They are the same on all
+    /// ranks, which therefore clip alike and skip the same steps.
+    index_t sum_squares(detail::queue_t<Backend>& q) {
+        using namespace detail;
+        if (!chunks_.empty()) {
+            for_each_row(
+                q, chunks_.size(), update_chunk,
+                sum_gradient_squares<T>{squares_.data(), chunks_.data(), loss_scale().data()});
+        }
+        if (!ranks_) return whole_chunks_;
+        const auto total = slice(squares_, 0, whole_chunks_, whole_chunks_ + 1);
+        for_each_row(q, 1, chunks_.size() - whole_chunks_, sum_into_first{total.data()});
+        ranks_->sum(total);
+        return whole_chunks_ + 1;
     }
 
     template <class Field>
@@ -191,7 +238,9 @@ private:
     optimizer_options options_;
     std::vector<tracked> tracked_;
     parameter_list<T, Backend> frozen_;
-    buffer<detail::parameter_chunk<T>, Backend> chunks_;
+    std::shared_ptr<const detail::partition<Backend>> ranks_; // of any one piece
+    buffer<detail::parameter_chunk<T>, Backend> chunks_;      // those of whole parameters first
+    index_t whole_chunks_ = 0;
     buffer<float, Backend> squares_;
     rows<device_state, Backend> state_;
 };

@@ -1,4 +1,4 @@
-// The three kernels of an optimizer's step. All that changes from step to step is on the device.
+// The kernels of an optimizer's step. All that changes from step to step is on the device.
 #pragma once
 
 #include <tessel/core/operators.hpp>
@@ -46,6 +46,17 @@ struct sum_gradient_squares {
             return g * g;
         });
         team.once([&] { squares[index] = total; });
+    }
+};
+
+struct sum_into_first {
+    float* values;
+
+    template <class Team>
+    TESSEL_INLINE void operator()(const Team& team, index_t) const {
+        const double total =
+            team.reduce(0.0, plus{}, [this](index_t j) { return double{values[j]}; });
+        team.once([&] { values[0] = static_cast<float>(total); });
     }
 };
 

@@ -1,10 +1,11 @@
 // A trainable tensor.
 #pragma once
 
-#include <tessel/io/state.hpp>
+#include <tessel/nn/partition.hpp>
 #include <tessel/ops/cast.hpp>
 #include <tessel/ops/random.hpp>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -20,20 +21,24 @@ class parameter {
     using flat = tensor_view<E, 1, Backend>;
 
 public:
-    /// All zeros.
-    parameter(const basic_stream<Backend>& s, std::vector<index_t> shape) {
+    using partition = std::shared_ptr<const detail::partition<Backend>>;
+
+    /// All zeros. With `piece_of`, it is this rank's piece of a larger parameter.
+    parameter(const basic_stream<Backend>& s, std::vector<index_t> shape,
+              partition piece_of = nullptr) {
         detail::check_shape("parameter", shape, sizeof(float));
         const index_t count = array_info{dtype::f32, shape}.size();
-        data_ = std::make_shared<data>(data{s,
-                                            std::move(shape),
-                                            zeros<float>(s, {count}),
+        data_ = std::make_shared<data>(data{s, std::move(shape), zeros<float>(s, {count}),
                                             zeros<T>(s, {narrow_float<T> ? count : 0}),
-                                            {},
-                                            true});
+                                            std::move(piece_of)});
     }
 
     const std::vector<index_t>& shape() const { return data_->shape; }
     index_t size() const { return data_->master.size(); }
+    const partition& piece_of() const { return data_->piece_of; }
+
+    /// Whether both are handles to one parameter.
+    bool is(const parameter& other) const { return data_ == other.data_; }
 
     /// What layers compute with.
     flat<const T> value() const { return compute_copy(); }
@@ -68,8 +73,25 @@ public:
     /// Backward passes add to it, and an optimizer's step sets it to zero.
     flat<float> gradient() const {
         if (!trainable()) detail::fail("gradient", "the parameter is frozen");
-        if (data_->gradient.empty()) data_->gradient = zeros<float>(data_->stream, {size()});
+        if (data_->gradient.empty()) keep_gradient_in(zeros<float>(data_->stream, {size()}).view());
         return data_->gradient;
+    }
+
+    /// Makes `place`, which is `size()` contiguous elements of a tensor, the gradient.
+    void keep_gradient_in(const flat<float>& place) const {
+        data_->gradient = place;
+        data_->gradient_memory = place.owner() ? place.owner()->shared_from_this() : nullptr;
+    }
+
+    /// A layer's backward pass may say that it has begun, and so that the layers after it have
+    /// queued their gradients. Data-parallel training then sends those without waiting for the
+    /// rest.
+    void announce_backward() const {
+        if (data_->on_backward) data_->on_backward();
+    }
+
+    void on_backward(std::function<void()> listener) const {
+        data_->on_backward = std::move(listener);
     }
 
     bool trainable() const { return data_->trainable; }
@@ -77,11 +99,13 @@ public:
     /// A frozen parameter has no gradient. Make the optimizer afterwards.
     void set_trainable(bool trains) const {
         data_->trainable = trains;
-        if (!trains) data_->gradient = {};
+        if (!trains) keep_gradient_in({});
     }
 
     state_entry state(std::string name) const {
-        state_entry entry = state_of(data_->stream, std::move(name), master(), shape());
+        state_entry entry = piece_of()
+                                ? piece_of()->state(std::move(name), master())
+                                : state_of(data_->stream, std::move(name), master(), shape());
         entry.set = [self = *this, set_master = entry.set](const array& from) {
             set_master(from);
             self.refresh();
@@ -95,8 +119,11 @@ private:
         std::vector<index_t> shape;
         buffer<float, Backend> master;
         buffer<T, Backend> narrow;
-        buffer<float, Backend> gradient;
-        bool trainable;
+        partition piece_of;
+        flat<float> gradient = {};
+        std::shared_ptr<detail::allocation> gradient_memory = nullptr;
+        std::function<void()> on_backward = nullptr;
+        bool trainable = true;
     };
 
     std::shared_ptr<data> data_;
