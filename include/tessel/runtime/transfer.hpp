@@ -10,6 +10,8 @@
 #include <tessel/runtime/tensor.hpp>
 #ifdef TESSEL_WITH_CUDA
 #include <tessel/backend/cuda/copy.hpp>
+#include <tessel/backend/cuda/peers.hpp>
+#include <tessel/backend/cuda/result_check.hpp>
 #endif
 #ifdef TESSEL_CUDA_KERNELS
 #include <tessel/backend/cuda/copy.cuh>
@@ -27,6 +29,12 @@ concept host_range = !viewable<Range> && requires(Range & range) {
     std::size(range);
 };
 
+#ifdef TESSEL_WITH_CUDA
+template <class T, int Rank>
+void copy_between_gpus(const op_scope<cuda>& scope, const tensor_view<T, Rank, cuda>& to,
+                       const tensor_view<const T, Rank, cuda>& from);
+#endif
+
 template <class T, int Rank, class Backend>
 void copy_view(const op_scope<Backend>& scope, const tensor_view<T, Rank, Backend>& to,
                const tensor_view<const T, Rank, Backend>& from) {
@@ -34,9 +42,8 @@ void copy_view(const op_scope<Backend>& scope, const tensor_view<T, Rank, Backen
     scope.use(from.owner());
 #ifdef TESSEL_WITH_CUDA
     if constexpr (std::same_as<Backend, cuda>) {
-        if (!scope.reaches(to.owner()) || !scope.reaches(from.owner())) {
-            return copy_rectangles(scope.queue(), gpu::rectangles({to, from}));
-        }
+        if (!scope.reaches(to.owner()) || !scope.reaches(from.owner()))
+            return copy_between_gpus(scope, to, from);
     }
 #endif
     copy_elements<T>(scope.queue(), {to, from});
@@ -57,6 +64,30 @@ struct bounce_buffer {
 /// Whether the bus can take this pair in one call, and in rows that are worth a transfer.
 inline bool crosses_directly(const gpu::rectangles& r) {
     return r.count() == 1 && (r.height == 1 || r.width >= 64);
+}
+
+/// Where it can, a scattered layout is rearranged on the stream's GPU, and crosses in one piece.
+template <class T, int Rank>
+void copy_between_gpus(const op_scope<cuda>& scope, const tensor_view<T, Rank, cuda>& to,
+                       const tensor_view<const T, Rank, cuda>& from) {
+    gpu::queue& q = scope.queue();
+    const auto device_of = [&](const allocation* block) {
+        return scope.reaches(block) ? q.device() : static_cast<const gpu::leased*>(block)->device;
+    };
+    gpu::connect_peers(device_of(to.owner()), device_of(from.owner()));
+    const gpu::rectangles direct({to, from});
+    const bool pulls = scope.reaches(to.owner()) && from.is_contiguous();
+    const bool pushes = scope.reaches(from.owner()) && to.is_contiguous();
+    if (crosses_directly(direct) || !(pulls || pushes)) return copy_rectangles(q, direct);
+
+    const bounce_buffer<T, Rank, cuda> packed(q, from.shape());
+    if (pulls) {
+        copy_rectangles(q, gpu::rectangles({packed.view, from}));
+        copy_elements<T>(q, {to, packed.view});
+    } else {
+        copy_elements<T>(q, {packed.view, from});
+        copy_rectangles(q, gpu::rectangles({to, packed.view}));
+    }
 }
 
 template <class T, int Rank>
@@ -87,6 +118,7 @@ void copy_view(const op_scope<cuda>& scope, const tensor_view<T, Rank, cpu>& to,
     if (const gpu::rectangles direct({to, from}); crosses_directly(direct)) {
         copy_rectangles(scope.queue(), direct);
         scope.queue().synchronize();
+        gpu::result_check::run_all(scope.queue().device());
     } else if (!from.is_contiguous()) {
         const bounce_buffer<T, Rank, cuda> gathered(scope.queue(), from.shape());
         copy_view(scope, gathered.view, from);
@@ -151,6 +183,17 @@ void copy(const basic_stream<Backend>& s, To&& to, const From& from) {
     static_assert(std::same_as<value_t<To>, value_t<const From>>,
                   "copy keeps the element type; ts::cast changes it");
     detail::checked_copy(s, "copy", to.view(), detail::read_only(from), false);
+}
+
+/// Whether copies between the streams' devices are direct, and not staged through the host.
+template <class Backend>
+bool copies_directly(const basic_stream<Backend>& a, const basic_stream<Backend>& b) {
+#ifdef TESSEL_WITH_CUDA
+    if constexpr (std::same_as<Backend, cuda>) {
+        if (detail::gpu::connect_peers(a.device(), b.device())) return true;
+    }
+#endif
+    return a.device() == b.device();
 }
 
 /// A contiguous copy on the stream's device.
