@@ -4,6 +4,8 @@
 
 : "${root:?set root to the folder of the repository}"
 libraries=(catch2 zlib1g-dev libstb-dev nlohmann-json3-dev libpcre2-dev dataset-fashion-mnist)
+# shellcheck disable=SC2034 # for the scripts that source this one
+mpi_packages=(libopenmpi-dev openmpi-bin)
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2> /dev/null) == installed ]]; }
 

@@ -20,6 +20,16 @@ function(tessel_add_program name backend)
         OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${backend}")
 endfunction()
 
+# Sets <variable> to what a job of several processes links, or to nothing if some of it is missing.
+function(tessel_job_libraries variable backend)
+    set(${variable} "" PARENT_SCOPE)
+    if(TARGET tessel::mpi AND backend STREQUAL "cpu")
+        set(${variable} tessel::mpi PARENT_SCOPE)
+    elseif(TARGET tessel::mpi AND TARGET tessel::nccl)
+        set(${variable} tessel::mpi tessel::nccl PARENT_SCOPE)
+    endif()
+endfunction()
+
 # tessel_unity_source(<path> <source>...)
 #
 # Writes a file that includes all the sources, so that the library's headers are parsed, and its

@@ -125,7 +125,11 @@ if(TESSEL_SANITIZE STREQUAL "thread")
     list(FILTER groups INCLUDE REGEX "^threads$")
 endif()
 foreach(group IN LISTS groups)
-    add_group(${group})
+    if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${group}/group.cmake") # it has needs of its own
+        include(${group}/group.cmake)
+    else()
+        add_group(${group})
+    endif()
 endforeach()
 
 if(TESSEL_BUILD_EXAMPLES)

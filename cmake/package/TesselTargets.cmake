@@ -5,6 +5,11 @@
 #   tessel::cuda     CUDA as the default back end; exists where the CUDA toolkit is found
 #   tessel::tessel   one of the two, as TESSEL_BACKEND says
 #   tessel::zlib     what <tessel/io/idx.hpp> needs; exists where zlib is found
+#
+# These are looked for only on request, as components of the package or in TESSEL_COMPONENTS:
+#
+#   tessel::mpi      what <tessel/dist/mpi.hpp> needs; for CUDA it also needs tessel::nccl
+#   tessel::nccl     what <tessel/dist/nccl.hpp> needs
 
 # Further arguments (GLOBAL) go to add_library.
 function(_tessel_add_targets include_dir)
@@ -52,5 +57,31 @@ function(_tessel_add_targets include_dir)
     if(TARGET ZLIB::ZLIB)
         add_library(tessel::zlib INTERFACE IMPORTED ${ARGN})
         target_link_libraries(tessel::zlib INTERFACE tessel::cpu ZLIB::ZLIB)
+    endif()
+endfunction()
+
+# Adds the targets of those `components` that are optional and can be found.
+function(_tessel_add_components components)
+    if(mpi IN_LIST components AND NOT TARGET tessel::mpi)
+        set(MPI_CXX_SKIP_MPICXX ON)
+        find_package(MPI 3 QUIET COMPONENTS CXX ${ARGN})
+        if(MPI_CXX_FOUND)
+            add_library(tessel::mpi INTERFACE IMPORTED ${ARGN})
+            target_link_libraries(tessel::mpi INTERFACE tessel::cpu MPI::MPI_CXX)
+        endif()
+    endif()
+
+    if(nccl IN_LIST components AND TARGET tessel::cuda AND NOT TARGET tessel::nccl)
+        find_package(CUDAToolkit 12 QUIET)
+        set(hints ${NCCL_ROOT} $ENV{NCCL_ROOT} $ENV{NCCL_HOME})
+        find_path(TESSEL_NCCL_INCLUDE nccl.h HINTS ${hints} ${CUDAToolkit_INCLUDE_DIRS}
+            PATH_SUFFIXES include)
+        find_library(TESSEL_NCCL_LIBRARY NAMES nccl libnccl.so.2
+            HINTS ${hints} ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+        if(TESSEL_NCCL_INCLUDE AND TESSEL_NCCL_LIBRARY)
+            add_library(tessel::nccl INTERFACE IMPORTED ${ARGN})
+            target_include_directories(tessel::nccl INTERFACE "${TESSEL_NCCL_INCLUDE}")
+            target_link_libraries(tessel::nccl INTERFACE tessel::cpu "${TESSEL_NCCL_LIBRARY}")
+        endif()
     endif()
 endfunction()

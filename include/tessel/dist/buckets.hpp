@@ -1,0 +1,208 @@
+// A model's gradients, side by side in a few buffers that each take one collective.
+#pragma once
+
+#include <tessel/dist/column_partition.hpp>
+#include <tessel/nn/optimizer.hpp>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+namespace tessel::dist {
+
+struct parallel_options {
+    /// Each rank keeps the moments of, and updates, only its share of the weights.
+    bool shard = false;
+    /// Gradients are sent in buckets of up to this size, or of one larger parameter.
+    index_t bucket_bytes = index_t{4} << 20;
+};
+
+} // namespace tessel::dist
+
+namespace tessel::detail {
+
+// Between steps the buckets are free, so updated weights travel in them.
+
+template <class T>
+struct weights_into_bucket {
+    const parameter_chunk<T>* chunks;
+
+    template <class Team>
+    TESSEL_INLINE void operator()(const Team& team, index_t index) const {
+        const parameter_chunk<T> c = chunks[index];
+        team.first(c.length).each([=](index_t j) { c.gradient[j] = c.master[j]; });
+    }
+};
+
+template <class T>
+struct weights_out_of_bucket {
+    const parameter_chunk<T>* chunks;
+
+    template <class Team>
+    TESSEL_INLINE void operator()(const Team& team, index_t index) const {
+        const parameter_chunk<T> c = chunks[index];
+        team.first(c.length).each([=](index_t j) {
+            const float weight = c.gradient[j];
+            c.master[j] = weight;
+            if constexpr (narrow_float<T>) put(c.compute_copy[j], weight);
+            c.gradient[j] = 0;
+        });
+    }
+};
+
+/// The model's layer that a parameter belongs to, from a name such as "2.0.weight".
+inline int layer_of(const std::string& name) { return std::stoi(name); }
+
+/// The buckets are filled from the last layer to the first, and all ranks send them in that order.
+template <class T, class Backend>
+class gradient_buckets {
+    using assignments = std::vector<assignment<T, Backend>>;
+
+public:
+    gradient_buckets(const dist::basic_communicator<Backend>& ranks,
+                     const nn::parameter_list<T, Backend>& parameters,
+                     const dist::parallel_options& options)
+        : ranks_(ranks), sharded_(options.shard), parameters_(parameters),
+          assigned_(assign_all(parameters)) {
+        std::vector<assignment<T, Backend>*> members;
+        index_t size = 0;
+        for (auto a = assigned_.rbegin(); a != assigned_.rend(); ++a) {
+            if (!a->weights.trainable()) continue;
+            const index_t more = room_for(a->weights);
+            if (!members.empty() && (size + more) * index_t{sizeof(float)} > options.bucket_bytes)
+                add_bucket(std::exchange(members, {}), std::exchange(size, 0));
+            members.push_back(&*a);
+            size += more;
+        }
+        if (!members.empty()) add_bucket(members, size);
+        if (sharded_) list_chunks();
+    }
+
+    /// What this rank's optimizer updates.
+    const assignments& assigned() const { return assigned_; }
+
+    const dist::basic_communicator<Backend>& ranks() const { return ranks_; }
+
+    /// Whether gradients have been sent since the last step.
+    bool any_sent() const { return sent_ > 0; }
+
+    /// Calls `backward()`, and sends each bucket as soon as that has left all its layers.
+    template <class Backward>
+    void send_during(const Backward& backward) {
+        const struct stop_listening {
+            const nn::parameter_list<T, Backend>& parameters;
+            ~stop_listening() {
+                for (const auto& p : parameters) p.on_backward(nullptr);
+            }
+        } at_exit{parameters_};
+        // A parameter that layers share ends with the last one's listener, which claims the least.
+        for (const auto& p : parameters_)
+            p.on_backward([this, layer = layer_of(p.name)] { send_layers_after(layer); });
+        backward();
+    }
+
+    /// Sends the rest, and orders the stream after the arrival of all the sums.
+    void complete() {
+        send_layers_after(-1);
+        ranks_.finish();
+    }
+
+    /// After a step: gives each rank the weights that the others have updated.
+    void end_step() {
+        sent_ = 0;
+        if (!sharded_) return;
+        const op_scope scope(ranks_.stream(), "share weights", chunks_.view());
+        if (own_chunks_ > 0) {
+            for_each_row(scope.queue(), own_chunks_, update_chunk,
+                         weights_into_bucket<T>{chunks_.data()});
+        }
+        for (bucket& b : buckets_)
+            ranks_.start({message_of(message_kind::all_gather, b.values.view(), own_part(b))});
+        ranks_.finish();
+        for_each_row(scope.queue(), chunks_.size(), update_chunk,
+                     weights_out_of_bucket<T>{chunks_.data()});
+    }
+
+private:
+    struct bucket {
+        buffer<float, Backend> values;
+        int first_layer;
+    };
+
+    static constexpr index_t alignment = 64; // 256 bytes, as cuBLASLt likes its outputs
+
+    static index_t room_for(const nn::parameter<T, Backend>& p) {
+        return round_up(std::max<index_t>(p.size(), 1), alignment);
+    }
+
+    void add_bucket(const std::vector<assignment<T, Backend>*>& members, index_t size) {
+        const index_t part = round_up(ceil_div(size, ranks_.size()), alignment);
+        bucket& b = buckets_.emplace_back(
+            bucket{zeros<float>(ranks_.stream(), {sharded_ ? part * ranks_.size() : size}),
+                   layer_of(members.back()->weights.name)});
+        index_t offset = 0;
+        for (assignment<T, Backend>* a : members) {
+            a->weights.keep_gradient_in(slice(b.values, 0, offset, offset + a->weights.size()));
+            if (sharded_) shard(*a, offset, part);
+            offset += room_for(a->weights);
+        }
+    }
+
+    /// Narrows `a` to where its gradient, at `offset` in a bucket, meets this rank's part of that.
+    void shard(assignment<T, Backend>& a, index_t offset, index_t part) const {
+        const auto bound = [&](int rank) {
+            return std::clamp<index_t>(rank * part - offset, 0, a.weights.size());
+        };
+        std::vector<index_range> ranges(ranks_.size());
+        for (int rank = 0; rank < ranks_.size(); ++rank)
+            ranges[rank] = {bound(rank), bound(rank + 1) - bound(rank)};
+        a.range = ranges[ranks_.rank()];
+        a.piece_of = std::make_shared<column_partition<Backend>>(ranks_, a.weights.shape(), 1,
+                                                                 std::move(ranges));
+    }
+
+    void list_chunks() {
+        std::vector<parameter_chunk<T>> chunks;
+        const auto add = [&](const nn::parameter<T, Backend>& p, index_t first, index_t end) {
+            for (; p.trainable() && first < end; first += update_chunk) {
+                chunks.push_back({p.master().data() + first,
+                                  p.compute_copy().data() + first,
+                                  p.gradient().data() + first,
+                                  {},
+                                  std::min(update_chunk, end - first)});
+            }
+        };
+        for (const auto& a : assigned_) add(a.weights, a.range.first, a.range.end());
+        own_chunks_ = std::ssize(chunks);
+        for (const auto& a : assigned_) {
+            add(a.weights, 0, a.range.first);
+            add(a.weights, a.range.end(), a.weights.size());
+        }
+        chunks_ = upload(ranks_.stream(), chunks);
+    }
+
+    tensor_view<float, 1, Backend> own_part(bucket& b) const {
+        const index_range own = even_share(b.values.size(), ranks_.rank(), ranks_.size());
+        return slice(b.values, 0, own.first, own.end());
+    }
+
+    void send_layers_after(int layer) {
+        for (; sent_ < buckets_.size() && buckets_[sent_].first_layer > layer; ++sent_) {
+            bucket& b = buckets_[sent_];
+            const auto all = b.values.view();
+            ranks_.start({sharded_ ? message_of(message_kind::reduce_scatter, own_part(b), all)
+                                   : message_of(message_kind::all_reduce, all, all)});
+        }
+    }
+
+    dist::basic_communicator<Backend> ranks_;
+    bool sharded_;
+    nn::parameter_list<T, Backend> parameters_;
+    assignments assigned_;
+    std::vector<bucket> buckets_;
+    std::size_t sent_ = 0;
+    buffer<parameter_chunk<T>, Backend> chunks_; // of all the weights, with this rank's share first
+    index_t own_chunks_ = 0;
+};
+
+} // namespace tessel::detail

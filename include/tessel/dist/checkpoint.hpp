@@ -1,0 +1,58 @@
+// Checkpoints of several ranks. The files are those that one process would write, whatever is
+// sharded or split, so they load on any number of ranks.
+#pragma once
+
+#include <tessel/dist/agreement.hpp>
+#include <tessel/nn/checkpoint.hpp>
+
+#include <algorithm>
+#include <exception>
+
+namespace tessel::dist {
+
+/// All ranks call it, and rank 0 writes the file, atomically. They return once it is there, or all
+/// throw.
+template <class Backend>
+void save_state(const basic_communicator<Backend>& ranks, const std::filesystem::path& path,
+                state_list entries, const metadata_map& metadata = {}) {
+    // Reading an entry can be a collective, so all ranks read them all, in the order of the file.
+    std::stable_sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) {
+        return size_of(a.info.type) > size_of(b.info.type);
+    });
+    std::size_t read = 0;
+    std::exception_ptr failure;
+    if (ranks.rank() == 0) {
+        state_list counted = entries;
+        for (state_entry& entry : counted) entry.get = [&] { return entries[read++].get(); };
+        try {
+            tessel::save_state(path, counted, metadata);
+        } catch (const error&) {
+            failure = std::current_exception();
+        }
+    }
+    while (read < entries.size()) entries[read++].get();
+    fail_together<io_error>(ranks, [&] {
+        if (failure) std::rethrow_exception(failure);
+    });
+}
+
+/// As `nn::save_checkpoint`. Of what differs between ranks, the file holds that of rank 0.
+template <class Backend, class... Parts>
+void save_checkpoint(const basic_communicator<Backend>& ranks, const std::filesystem::path& path,
+                     Parts&&... parts) {
+    save_state(ranks, path, detail::joined_state(parts...),
+               {{detail::checkpoint_key, detail::checkpoint_version}});
+}
+
+/// As `nn::load_checkpoint`. Every rank reads the file, and if one cannot, all throw.
+template <class Backend, class... Parts>
+void load_checkpoint(const basic_communicator<Backend>& ranks, const std::filesystem::path& path,
+                     Parts&&... parts) {
+    fail_together<io_error>(ranks, [&] { nn::load_checkpoint(path, parts...); });
+    const auto reseed = [](auto& part) {
+        if constexpr (requires { part.separate_seeds(); }) part.separate_seeds();
+    };
+    (reseed(parts), ...);
+}
+
+} // namespace tessel::dist

@@ -1,0 +1,113 @@
+// The optimizer of data-parallel training, in which each rank has the whole model.
+#pragma once
+
+#include <tessel/dist/buckets.hpp>
+
+#include <cstring>
+
+namespace tessel::dist {
+
+/// An `nn::optimizer` over the sum of all ranks' gradients. Every rank takes the same steps, and
+/// holds the same bits after each. All ranks make it, step it and save it together.
+template <class T, class Rule, class Backend = default_backend>
+class optimizer : private nn::optimizer<T, Rule, Backend> {
+    using local = nn::optimizer<T, Rule, Backend>;
+    using buckets = detail::gradient_buckets<T, Backend>;
+
+public:
+    /// Gives all ranks the weights of rank 0, and gradients of zero. Throws `invalid_argument` on
+    /// all of them if their models or settings differ.
+    optimizer(const basic_communicator<Backend>& ranks, const nn::sequential<T, Backend>& model,
+              const Rule& rule, const nn::optimizer_options& options = {},
+              const parallel_options& parallel = {})
+        : optimizer(agreed(ranks.on(model.stream()), model.contents(), rule, options, parallel),
+                    model.contents().counters, rule, options) {}
+
+    using local::gradient_norm;
+    using local::loss_scale;
+    using local::set_learning_rate;
+    using local::state;
+    using local::steps;
+
+    void step() {
+        buckets_.complete();
+        local::step();
+        buckets_.end_step();
+    }
+
+    /// Derives this rank's seeds from those of rank 0, so that ranks draw different dropout masks.
+    /// The constructor and `dist::load_checkpoint` call it.
+    void separate_seeds() {
+        for (const state_entry& counter : counters_) {
+            array value = counter.get();
+            const std::string first =
+                gather_bytes(buckets_.ranks(), {reinterpret_cast<const char*>(value.bytes.data()),
+                                                value.bytes.size()})[0];
+            std::memcpy(value.bytes.data(), first.data(), value.bytes.size());
+            if (counter.name.ends_with(".seed") && value.type == dtype::u64 && value.size() == 1) {
+                const std::uint64_t seed =
+                    value.values<std::uint64_t>()[0] ^ detail::mix(buckets_.ranks().rank());
+                std::memcpy(value.bytes.data(), &seed, sizeof seed);
+            }
+            counter.set(value);
+        }
+    }
+
+    /// For the library's own use.
+    friend buckets& buckets_of(optimizer& o) { return o.buckets_; }
+
+private:
+    optimizer(buckets&& made, state_list counters, const Rule& rule,
+              const nn::optimizer_options& options)
+        : local(made.assigned(), made.ranks().stream(), rule, options), buckets_(std::move(made)),
+          counters_(std::move(counters)) {
+        separate_seeds();
+    }
+
+    static std::string describe(const nn::inventory<T, Backend>& model) {
+        std::string text;
+        for (const auto& p : model.parameters) {
+            text += detail::concat(p.name, " ", array_info{dtype_of<T>, p.shape()},
+                                   p.trainable() ? "" : " (frozen)", "\n");
+        }
+        for (const state_list* others : {&model.constants, &model.counters}) {
+            for (const state_entry& e : *others) text += detail::concat(e.name, " ", e.info, "\n");
+        }
+        return text;
+    }
+
+    static std::string describe(const Rule& rule, const nn::optimizer_options& options,
+                                const parallel_options& parallel) {
+        const auto [warmup, total, final_share] = options.schedule;
+        return detail::concat(
+            "the moment ", Rule::moments[0], "\nthe learning rate ", rule.learning_rate,
+            "\nthe weight decay ", rule.weight_decay, "\nmax_norm ", options.max_norm,
+            "\nthe schedule ", warmup, ", ", total, ", ", final_share, "\nthe loss scale ",
+            options.scaling ? options.scaling->initial : 0, "\nshard ",
+            parallel.shard ? "on" : "off", "\nbucket_bytes ", parallel.bucket_bytes);
+    }
+
+    static buckets agreed(const basic_communicator<Backend>& ranks,
+                          const nn::inventory<T, Backend>& model, const Rule& rule,
+                          const nn::optimizer_options& options, const parallel_options& parallel) {
+        const auto& parameters = model.parameters;
+        for (const auto& p : parameters) {
+            if (p.piece_of()) {
+                detail::fail("dist::optimizer", p.name,
+                             " is split among ranks; train such a model with nn::optimizer");
+            }
+        }
+        check_same(ranks, "the model", describe(model));
+        check_same(ranks, "the optimizer", describe(rule, options, parallel));
+        for (const auto& p : parameters) {
+            broadcast(ranks, p.master());
+            p.refresh();
+        }
+        return {ranks, parameters, parallel};
+    }
+
+    buckets buckets_;
+    state_list counters_;
+};
+
+} // namespace tessel::dist
