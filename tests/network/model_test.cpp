@@ -113,7 +113,7 @@ TEST_CASE("fused training gives the gradients of the layers one by one", "[produ
     };
     CHECK(check(2500, {24, 40, 5}) == ts::network_path::fused); // blocks share the rows
     // Going back, these weights take more room than a T4 has.
-    CHECK(check(40, {1000, 16, 8}) == ts::network_path::fused);
+    CHECK(check(40, {8, 48, 360}) == ts::network_path::fused);
 }
 #endif
 

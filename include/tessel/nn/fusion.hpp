@@ -22,7 +22,7 @@ public:
     /// Whether both are one function with the same settings.
     bool matches(const joint& other) const { return identify() == other.identify(); }
 
-    /// Gives nothing, with nothing done, if the layers had better run one by one.
+    /// Gives nothing, with nothing done, if the layers had better run themselves.
     virtual std::optional<nn::forward_result<T, Backend>>
     try_run(const nn::pass<Backend>& p, linear_run<T, Backend> run,
             const nn::rows<const T, Backend>& x, fusion when) const = 0;
@@ -50,17 +50,22 @@ public:
         const nn::rows<T, Backend> y(p.stream, {x.extent(0), layers.back().weights.extent(1)});
         const op_scope scope(p.stream, "network", y.view(), x.view());
         use_layers(scope, "network", layers);
-        const auto all = pass_of(y, x, layers, when);
-        if constexpr (widest_fused<Backend, T>.training > 0) {
-            if (p.training) {
-                fused_tape<Activation, T, Backend> tape(p, run, x, function_, when);
-                if (!try_network(scope.queue(), all, function_, identity{}, tape.destinations()))
-                    return std::nullopt;
-                return result{y, std::move(tape), network_path::fused};
+        if constexpr (std::same_as<Backend, cpu>) {
+            static_assert(widest_fused<cpu, T>.training == 0, "this keeps nothing for backward");
+            // Fused or not, this is the shortest way: the layers' own options are for GPUs.
+            return result{y, nullptr,
+                          run_network(p.stream, y, x, layers, function_, identity{}, {when})};
+        } else {
+            const auto all = pass_of(y, x, layers, when);
+            if (!p.training) {
+                if (!try_network(scope.queue(), all, function_, identity{})) return std::nullopt;
+                return result{y, nullptr, network_path::fused};
             }
+            fused_tape<Activation, T, Backend> tape(p, run, x, function_, when);
+            if (!try_network(scope.queue(), all, function_, identity{}, tape.destinations()))
+                return std::nullopt;
+            return result{y, std::move(tape), network_path::fused};
         }
-        if (!try_network(scope.queue(), all, function_, identity{})) return std::nullopt;
-        return result{y, nullptr, network_path::fused};
     }
 
 private:

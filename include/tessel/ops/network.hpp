@@ -111,14 +111,19 @@ network_pass<T, Out> pass_of(const tensor_view<Out, 2, Backend>& y,
     return pass;
 }
 
-template <class T, class Out, class Backend, class Activation>
-void apply_layer(const basic_stream<Backend>& s, const tensor_view<Out, 2, Backend>& y,
-                 const tensor_view<const T, 2, Backend>& x, const dense_layer<T, Backend>& layer,
-                 const Activation& activation, const product_options& options) {
-    if (layer.bias.empty()) return dense(s, y, x, layer.weights, activation, options);
-    dense(s, y, x, layer.weights, layer.bias, activation, options);
+/// `dense` without its checks, which would be a good part of a small layer's time.
+template <class Queue, class T, class Out, class Activation>
+void apply_layer(Queue& q, index_t rows, const matrix<Out>& y, const matrix<const T>& x,
+                 const layer_weights<T>& layer, const Activation& activation,
+                 const product_options& options) {
+    const factors<T> both{{1, rows, layer.outputs, layer.inputs}, x, layer.weights};
+    if (layer.bias == nullptr)
+        return multiply(q, product<T, Out, void>{both, y, 0, {}, options}, activation);
+    const matrix<const T> bias{layer.bias, 0, layer.bias_stride};
+    multiply(q, product<T, Out, T>{both, y, 0, bias, options}, activation);
 }
 
+/// For checked arguments, within an `op_scope`.
 template <class T, class Out, class Backend, class Hidden, class Output>
 network_path run_network(const basic_stream<Backend>& s, const tensor_view<Out, 2, Backend>& y,
                          tensor_view<const T, 2, Backend> x, const dense_layers<T, Backend>& layers,
@@ -130,14 +135,17 @@ network_path run_network(const basic_stream<Backend>& s, const tensor_view<Out, 
             return network_path::fused;
         }
     }
+    const index_t rows = x.extent(0);
     tensor<T, 2, Backend> between;
     for (std::size_t i = 0; i + 1 < layers.size(); ++i) {
-        tensor<T, 2, Backend> next(s, {x.extent(0), layers[i].weights.extent(1)});
-        apply_layer(s, next.view(), x, layers[i], hidden, options.product);
+        tensor<T, 2, Backend> next(s, {rows, layers[i].weights.extent(1)});
+        apply_layer(queue_of(s), rows, matrix_of(next.view()), matrix_of(x), weights_of(layers[i]),
+                    hidden, options.product);
         between = std::move(next);
         x = between.view();
     }
-    apply_layer(s, y, x, layers.back(), output, options.product);
+    apply_layer(queue_of(s), rows, matrix_of(y), matrix_of(x), weights_of(layers.back()), output,
+                options.product);
     return network_path::layer_by_layer;
 }
 

@@ -93,7 +93,7 @@ private:
                     traffic_tile().fetch(warp(), layer.argument, part);
                 sums z;
                 multiply(z, x, l, part);
-                if (!Steps::is_backward)
+                if constexpr (!Steps::is_backward)
                     z.add_bias(lane_, dynamic_shared() + layer.bias_at + first * sizeof(float),
                                part.columns);
                 if (has_argument) use_argument(z, layer.argument, part);
