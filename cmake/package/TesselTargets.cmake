@@ -4,7 +4,7 @@
 #   tessel::cpu      the headers, with the CPU as the default back end
 #   tessel::cuda     CUDA as the default back end; exists where the CUDA toolkit is found
 #   tessel::tessel   one of the two, as TESSEL_BACKEND says
-#   tessel::zlib     what <tessel/io/idx.hpp> needs; exists where zlib is found
+#   tessel::zlib     what <tessel/io/zlib.hpp> needs; exists where zlib is found
 #
 # These are looked for only on request, as components of the package or in TESSEL_COMPONENTS:
 #

@@ -1,7 +1,8 @@
 // Labelled images in MNIST's files.
 #pragma once
 
-#include <tessel/io/idx.hpp>
+#include <tessel/io/array_file.hpp>
+#include <tessel/io/zlib.hpp>
 #include <tessel/tessel.hpp>
 
 #include <algorithm>
@@ -46,9 +47,9 @@ private:
         // Some unpackers turn the last dash into a dot.
         for (const std::string& name : {stem + "-" + kind, stem + "." + kind}) {
             if (std::filesystem::is_regular_file(folder / name))
-                return tessel::read_idx(folder / name);
+                return tessel::array_file(folder / name, tessel::zlib()).read();
         }
-        return tessel::read_idx(folder / (stem + "-" + kind + ".gz"));
+        return tessel::array_file(folder / (stem + "-" + kind + ".gz"), tessel::zlib()).read();
     }
 
     tessel::array images_;

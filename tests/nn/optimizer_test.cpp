@@ -1,6 +1,7 @@
 #include "support/models.hpp"
 
-#include <tessel/io/idx.hpp>
+#include <tessel/io/array_file.hpp>
+#include <tessel/io/zlib.hpp>
 
 #include <map>
 
@@ -68,7 +69,8 @@ TEST_CASE("optimizers, clipping and loss scaling follow PyTorch's") {
 TEST_CASE("training goes on from PyTorch's weights with PyTorch's losses") {
     const ts::stream s;
     const auto first_rows = [&](const char* file, auto rank) {
-        const ts::array all = ts::read_idx(std::string(TESSEL_DEFAULT_DATA "/") + file);
+        const ts::array all =
+            ts::array_file(std::string(TESSEL_DEFAULT_DATA "/") + file, ts::zlib()).read();
         return ts::upload(s, ts::slice(all.as<std::uint8_t, rank()>(), 0, 0, 1280));
     };
     const auto images = first_rows("train-images-idx3-ubyte.gz", std::integral_constant<int, 3>{});

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstring>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace tessel {
@@ -29,22 +30,68 @@ inline std::string to_string(const array_info& info) {
     return detail::concat(info.type, " ", detail::shape_text(info.shape));
 }
 
+namespace detail {
+
+template <int Rank>
+dims<Rank> extents_of(const array_info& info, const std::string& source) {
+    if (info.shape.size() != Rank) fail(source, "expected ", Rank, " axes, but found ", info);
+    dims<Rank> result;
+    for (int axis = 0; axis < Rank; ++axis) result[axis] = info.shape[axis];
+    return result;
+}
+
+template <class T>
+concept whole_number = std::integral<T> && !std::same_as<T, bool>;
+
+template <class T, class Stored>
+void convert_run(std::byte* to, const std::byte* from, index_t count, const std::string& source) {
+    for (index_t i = 0; i < count; ++i) {
+        Stored stored;
+        std::memcpy(&stored, from + i * sizeof stored, sizeof stored);
+        const T value = convert<T>(stored);
+        if constexpr (whole_number<T> && whole_number<Stored>) {
+            if (std::cmp_not_equal(+value, +stored))
+                fail(source, "the element ", +stored, " does not fit ", dtype_of<T>);
+        }
+        std::memcpy(to + i * sizeof value, &value, sizeof value);
+    }
+}
+
+/// Converts `count` elements of `type` to `T`. Neither side needs to be aligned.
+template <class T>
+void convert_elements(void* to, const std::byte* from, dtype type, index_t count,
+                      const std::string& source) {
+    auto* const target = static_cast<std::byte*>(to);
+    if (type == dtype::boolean) { // any byte but 0 is true
+        for (index_t i = 0; i < count; ++i) {
+            const T value = convert<T>(from[i] != std::byte{0} ? 1 : 0);
+            std::memcpy(target + i * sizeof value, &value, sizeof value);
+        }
+    } else {
+        visit_dtype(type, [&](auto stored) {
+            convert_run<T, decltype(stored)>(target, from, count, source);
+        });
+    }
+}
+
+} // namespace detail
+
 struct array : array_info {
     std::vector<std::byte> bytes; ///< row-major, little-endian
     std::string source;           ///< where it came from, for messages
 
-    /// The elements, converted to `T` as `convert` does.
+    /// The elements, converted to `T` as `convert` does. An integer that does not fit is refused.
     template <class T>
     std::vector<T> values() const {
         check_size();
-        std::vector<T> result(size());
-        detail::visit_dtype(type, [&](auto stored) {
-            for (std::size_t i = 0; i < result.size(); ++i) {
-                std::memcpy(&stored, bytes.data() + i * sizeof stored, sizeof stored);
-                result[i] = convert<T>(stored);
-            }
-        });
-        return result;
+        // A vector<bool> has no array to convert into.
+        std::vector<std::conditional_t<std::same_as<T, bool>, unsigned char, T>> result(size());
+        detail::convert_elements<T>(result.data(), bytes.data(), type, size(), label());
+        if constexpr (std::same_as<T, bool>) {
+            return {result.begin(), result.end()};
+        } else {
+            return result;
+        }
     }
 
     /// The elements in place. `T` and `Rank` must be the array's own.
@@ -60,12 +107,7 @@ struct array : array_info {
     /// The shape, which must have `Rank` axes.
     template <int Rank>
     dims<Rank> extents() const {
-        if (shape.size() != Rank) {
-            detail::fail(label(), "expected ", Rank, " axes, but found ", array_info(*this));
-        }
-        dims<Rank> result;
-        for (int axis = 0; axis < Rank; ++axis) result[axis] = shape[axis];
-        return result;
+        return detail::extents_of<Rank>(*this, label());
     }
 
     void check_size() const {

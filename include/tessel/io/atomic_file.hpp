@@ -10,10 +10,11 @@
 #include <string_view>
 #include <utility>
 
+#include <fcntl.h>
 #ifdef _WIN32
 #include <io.h>
+#include <sys/stat.h>
 #else
-#include <fcntl.h>
 #include <unistd.h>
 #endif
 
@@ -22,16 +23,18 @@ namespace tessel {
 /// Writes beside the target, and takes its place in `commit`. Until then nothing is lost.
 class atomic_file {
 public:
-    explicit atomic_file(const std::filesystem::path& path) : name_(path.string()) {
+    explicit atomic_file(const std::filesystem::path& path) : name_(detail::path_text(path)) {
         std::error_code problem;
         target_ =
             std::filesystem::weakly_canonical(std::filesystem::absolute(path, problem), problem);
         if (problem) refuse(problem.message());
         const auto found = std::filesystem::status(target_, problem);
         if (exists(found) && !is_regular_file(found)) refuse("it is not a regular file");
-        draft_ = target_;
+        // A name that is near the system's limit leaves no room for an ending.
+        const bool is_long = target_.filename().native().size() > 200;
+        draft_ = is_long ? target_.parent_path() / "tessel" : target_;
         draft_ += detail::concat(".", std::random_device{}(), ".partial");
-        file_ = std::fopen(draft_.string().c_str(), "wbx");
+        file_ = create(draft_);
         if (file_ == nullptr) refuse(detail::last_system_error());
         if (exists(found)) std::filesystem::permissions(draft_, found.permissions(), problem);
     }
@@ -46,13 +49,19 @@ public:
     }
 
     void write(const void* data, std::size_t bytes) {
-        if (bytes > 0 && std::fwrite(data, 1, bytes, file_) != bytes)
-            refuse(detail::last_system_error());
+        if (file_ == nullptr) refuse("it has been committed");
+        for (std::size_t done = 0; done < bytes; done += detail::max_call_bytes) {
+            const std::size_t count = (std::min)(bytes - done, detail::max_call_bytes);
+            if (std::fwrite(static_cast<const char*>(data) + done, 1, count, file_) != count)
+                refuse(detail::last_system_error());
+        }
     }
 
     void write(std::string_view text) { write(text.data(), text.size()); }
 
     void commit() {
+        if (file_ == nullptr) refuse("it has been committed");
+        if (std::ferror(file_) != 0) refuse("an earlier write failed");
         if (std::fflush(file_) != 0 || !reaches_disk()) refuse(detail::last_system_error());
         if (std::fclose(std::exchange(file_, nullptr)) != 0) refuse(detail::last_system_error());
         std::error_code problem;
@@ -68,6 +77,17 @@ public:
     }
 
 private:
+    /// A new binary file, which child processes do not inherit.
+    static std::FILE* create(const std::filesystem::path& path) {
+#ifdef _WIN32
+        const int flags = _O_WRONLY | _O_CREAT | _O_EXCL | _O_BINARY | _O_NOINHERIT;
+        const int handle = _wopen(path.c_str(), flags, _S_IREAD | _S_IWRITE);
+        return handle < 0 ? nullptr : _fdopen(handle, "wb");
+#else
+        return std::fopen(path.c_str(), "wbxe");
+#endif
+    }
+
     bool reaches_disk() const {
 #ifdef _WIN32
         return _commit(_fileno(file_)) == 0;

@@ -3,11 +3,13 @@
 
 #include <tessel/core/error.hpp>
 
+#include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -17,49 +19,61 @@ namespace tessel::detail {
 static_assert(std::endian::native == std::endian::little,
               "tessel's files need a little-endian host");
 
+// Some systems fail, or stop short, when one call moves 2 GiB.
+inline constexpr std::size_t max_call_bytes = std::size_t{1} << 30;
+
 inline std::string last_system_error() { return std::generic_category().message(errno); }
 
-/// What a file that starts with `head` is, if it is something that people mistake for data.
-inline const char* known_impostor(std::string_view head) {
-    if (head.starts_with("version https://git-lfs")) {
-        return "this is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`";
-    }
-    if (head.starts_with("PK\3\4") || head.starts_with("\x80\x02\x8a")) {
-        return "this is a zip archive or a pickle, as torch.save writes; export the weights with "
-               "safetensors.torch.save_file instead";
-    }
-    if (head.starts_with("\x93NUMPY")) return "this is a NumPy .npy file";
-    if (head.starts_with("GGUF")) return "this is a GGUF file";
-    if (head.starts_with("<!") || head.starts_with("<html")) {
-        return "this is a web page, perhaps from a failed download";
-    }
-    return nullptr;
+/// A path in UTF-8. On Windows, `string()` may fail on what the code page lacks.
+inline std::string path_text(const std::filesystem::path& path) {
+    const auto text = path.u8string();
+    return {text.begin(), text.end()};
 }
 
+inline std::filesystem::path path_from_text(std::string_view utf8) {
+    return std::u8string(utf8.begin(), utf8.end());
+}
+
+/// An open file, which any thread may read.
 class input_file {
 public:
-    explicit input_file(const std::filesystem::path& path) : name_(path.string()) {
+    explicit input_file(const std::filesystem::path& path) : name_(path_text(path)) {
         std::error_code problem;
-        size_ = std::filesystem::file_size(path, problem);
+        const auto status = std::filesystem::status(path, problem);
         if (problem) refuse("cannot be read: ", problem.message());
-        stream_.open(path, std::ios::binary);
+        if (is_directory(status)) refuse("cannot be read: it is a directory");
+        if (!is_regular_file(status)) refuse("cannot be read: it is not a regular file");
+        stream_.open(path, std::ios::binary | std::ios::ate);
         if (!stream_) refuse("cannot be read: ", last_system_error());
+        size_ = static_cast<std::uint64_t>(stream_.tellg());
     }
 
     const std::string& name() const { return name_; }
     std::uint64_t size() const { return size_; }
 
-    void read(std::uint64_t offset, void* to, std::size_t bytes) {
+    void read(std::uint64_t offset, void* to, std::size_t bytes) const {
+        check_holds(offset, bytes);
+        const std::lock_guard lock(mutex_);
         stream_.clear();
         stream_.seekg(static_cast<std::streamoff>(offset));
-        if (stream_.read(static_cast<char*>(to), static_cast<std::streamsize>(bytes))) return;
-        refuse(stream_.eof() ? "the file is truncated" : "cannot be read: " + last_system_error());
+        for (std::size_t done = 0; done < bytes && stream_; done += max_call_bytes) {
+            stream_.read(static_cast<char*>(to) + done,
+                         static_cast<std::streamsize>((std::min)(bytes - done, max_call_bytes)));
+        }
+        if (stream_.eof()) refuse("the file was truncated while it was open");
+        if (!stream_) refuse("cannot be read: ", last_system_error());
     }
 
-    std::string read(std::uint64_t offset, std::size_t bytes) {
+    std::string read(std::uint64_t offset, std::size_t bytes) const {
+        check_holds(offset, bytes);
         std::string text(bytes, '\0');
         read(offset, text.data(), bytes);
         return text;
+    }
+
+    void check_holds(std::uint64_t offset, std::uint64_t bytes) const {
+        if (offset > size_ || bytes > size_ - offset)
+            refuse("the file is truncated: it ends after ", size_, " bytes");
     }
 
     template <class... Parts>
@@ -70,7 +84,8 @@ public:
 private:
     std::string name_;
     std::uint64_t size_ = 0;
-    std::ifstream stream_;
+    mutable std::mutex mutex_;
+    mutable std::ifstream stream_;
 };
 
 } // namespace tessel::detail

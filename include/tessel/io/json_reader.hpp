@@ -3,6 +3,7 @@
 
 #include <tessel/core/config.hpp>
 #include <tessel/core/error.hpp>
+#include <tessel/io/utf8.hpp>
 
 #include <charconv>
 #include <cstdint>
@@ -46,6 +47,7 @@ public:
                 result += c;
             }
         }
+        if (!is_utf8(result)) refuse("a string that is not UTF-8");
         return result;
     }
 

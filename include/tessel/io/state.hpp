@@ -1,82 +1,84 @@
-// Named pieces of an object's state, and their way to and from safetensors files.
+// Saving arrays, and an object's state on its way to and from files.
 #pragma once
 
-#include <tessel/io/atomic_file.hpp>
+#include <tessel/io/formats/writers.hpp>
 #include <tessel/io/safetensors.hpp>
+#include <tessel/io/state_entry.hpp>
 
-#include <algorithm>
-#include <functional>
 #include <set>
 #include <string>
 #include <vector>
 
 namespace tessel {
 
-/// One array of an object's state, wherever that lives. It is valid while the object is.
-struct state_entry {
-    std::string name;
-    array_info info;
-    std::function<array()> get;
-    std::function<void(const array&)> set; ///< gets the right shape, and floats for floats
+struct save_options {
+    compression codec = {};                    ///< `zlib()` compresses an .npz file
+    std::uint64_t shard_bytes = 5'000'000'000; ///< a larger array gets a shard of its own
 };
 
-using state_list = std::vector<state_entry>;
+namespace detail {
 
-/// Appends `more` to `list`, with `prefix` before each name.
-inline void append_state(state_list& list, const std::string& prefix, state_list more) {
-    for (state_entry& entry : more) {
-        entry.name = prefix + entry.name;
-        list.push_back(std::move(entry));
-    }
+inline bool has_ending(const std::filesystem::path& path, std::string_view ending) {
+    std::string name = path_text(path);
+    for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+    return name.ends_with(ending);
 }
 
-/// Writes a safetensors file, holding one array in memory at a time. If that fails, or the process
-/// is killed, a file that was at `path` stays whole.
-inline void save_state(const std::filesystem::path& path, state_list entries,
-                       const metadata_map& metadata = {}) {
-    using detail::concat;
-    using detail::json_quoted;
-    // The widest types go first, so that every array is aligned.
-    std::stable_sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) {
-        return size_of(a.info.type) > size_of(b.info.type);
-    });
-    std::string header = R"({"__metadata__":{)";
+/// Refuses what could be written but not read back.
+__attribute__((cold)) inline entry_list
+checked_entries(const std::string& file, const state_list& entries, const metadata_map& metadata) {
+    check_limit(file, entries.size(), "arrays", file_limits::arrays);
+    check_limit(file, metadata.size(), "keys of metadata", file_limits::arrays);
     for (const auto& [key, value] : metadata) {
-        header +=
-            concat(header.back() == '{' ? "" : ",", json_quoted(key), ":", json_quoted(value));
+        if (!is_utf8(key) || !is_utf8(value)) fail(file, "the metadata is not UTF-8");
     }
-    header += '}';
-    std::set<std::string> names{"__metadata__"};
-    std::size_t offset = 0;
+    std::set<std::string> names{metadata_key};
+    entry_list checked;
     for (const state_entry& e : entries) {
-        if (!names.insert(e.name).second)
-            detail::fail(path.string(), "the name \"", e.name, "\" is taken");
-        header += concat(",", json_quoted(e.name), R"(:{"dtype":")",
-                         detail::facts(e.info.type).safetensors_name, R"(","shape":)",
-                         detail::shape_text(e.info.shape), R"(,"data_offsets":[)", offset, ",",
-                         offset + e.info.size_in_bytes(), "]}");
-        offset += e.info.size_in_bytes();
+        if (!is_utf8(e.name)) fail(file, "the name ", excerpt(e.name), " is not UTF-8");
+        if (!names.insert(e.name).second) fail(file, "the name ", excerpt(e.name), " is taken");
+        check_limit(file, e.info.shape.size(), "axes", file_limits::axes);
+        check_shape(file.c_str(), e.info.shape, static_cast<index_t>(size_of(e.info.type)));
+        checked.push_back(&e);
     }
-    header += '}';
-    header.resize((header.size() + 7) / 8 * 8, ' ');
+    return checked;
+}
 
+} // namespace detail
+
+/// Writes one array as a .npy file. If that fails, or the process is killed, a file that was at
+/// `path` stays whole.
+inline void save_array(const std::filesystem::path& path, const array& contents) {
+    using namespace detail;
+    const std::string name = path_text(path);
+    if (has_ending(path, ".npz") || has_ending(path, safetensors_ending))
+        fail(name, "save_array writes .npy files; this format needs names, so use save_state");
+    contents.check_size();
+    check_limit(name, contents.shape.size(), "axes", file_limits::axes);
+    const std::string header = npy_header(name, contents);
     atomic_file file(path);
-    const std::uint64_t length = header.size();
-    file.write(&length, sizeof length);
     file.write(header);
-    for (const state_entry& e : entries) {
-        const array contents = e.get();
-        if (contents.type != e.info.type || contents.bytes.size() != e.info.size_in_bytes()) {
-            detail::fail(path.string(), "\"", e.name, "\" should be ", e.info, ", not ",
-                         array_info(contents));
-        }
-        file.write(contents.bytes.data(), contents.bytes.size());
-    }
+    file.write(contents.bytes.data(), contents.bytes.size());
     file.commit();
 }
 
+/// Writes named arrays, as safely, holding one in memory at a time. A path that ends in ".npz" gets
+/// NumPy's archive, one in ".safetensors.index.json" an index and shards, any other safetensors.
+inline void save_state(const std::filesystem::path& path, const state_list& entries,
+                       const metadata_map& metadata = {}, const save_options& options = {}) {
+    using namespace detail;
+    const std::string name = path_text(path);
+    const entry_list checked = checked_entries(name, entries, metadata);
+    if (has_ending(path, ".npz")) return write_npz(path, checked, metadata, options.codec);
+    if (has_ending(path, npy_ending)) fail(name, "a .npy file holds one array; use save_array");
+    if (options.codec.packer != nullptr) fail(name, "only .npz files can be compressed");
+    if (has_ending(path, index_ending))
+        return shard_writer(path).write(checked, metadata, options.shard_bytes);
+    write_safetensors(path, checked, metadata);
+}
+
 /// Throws an `io_error` that lists the missing, extra and misshapen keys, if `file` has any.
-inline void check_state(const safetensors_file& file, const state_list& entries) {
+inline void check_state(const array_file& file, const state_list& entries) {
     std::string missing;
     std::string extra;
     std::string misshapen;
@@ -111,7 +113,7 @@ inline void check_state(const safetensors_file& file, const state_list& entries)
 }
 
 /// Sets each entry from the array of its name. Nothing changes unless all the keys fit.
-inline void load_state(const safetensors_file& file, const state_list& entries) {
+inline void load_state(const array_file& file, const state_list& entries) {
     check_state(file, entries);
     for (const state_entry& e : entries) e.set(file.read(e.name));
 }
@@ -133,8 +135,19 @@ state_entry state_of(const basic_stream<Backend>& s, std::string name, X&& x,
         return contents;
     };
     const auto set = [=](const array& from) {
-        const std::vector<T> values = from.values<T>();
-        copy(s, view, host_view(values, view.shape()));
+        from.check_size();
+        if (from.size() != view.size())
+            detail::fail(from.source, "expected ", view.shape(), ", but found ", array_info(from));
+        std::vector<std::byte> converted;
+        if (from.type != dtype_of<T> || from.type == dtype::boolean) {
+            converted.resize(from.size() * sizeof(T));
+            detail::convert_elements<T>(converted.data(), from.bytes.data(), from.type, from.size(),
+                                        from.source);
+        }
+        const std::byte* const elements = (converted.empty() ? from.bytes : converted).data();
+        copy(s, view,
+             tensor_view<const T, rank_v<X>, cpu>(reinterpret_cast<const T*>(elements),
+                                                  view.shape()));
     };
     // Named, as GCC 12 destroys a nested aggregate twice if a later member throws.
     const array_info info{dtype_of<T>, shape};
