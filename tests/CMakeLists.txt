@@ -132,6 +132,15 @@ foreach(group IN LISTS groups)
     endif()
 endforeach()
 
+if(TARGET test_io_cpu) # the cases for Eigen and mdspan are skipped without these
+    find_package(Eigen3 QUIET NO_MODULE)
+    target_link_libraries(test_io_cpu PRIVATE $<TARGET_NAME_IF_EXISTS:Eigen3::Eigen>)
+    find_package(CUDAToolkit 12 QUIET)
+    foreach(folder IN LISTS CUDAToolkit_INCLUDE_DIRS)
+        target_include_directories(test_io_cpu SYSTEM PRIVATE "${folder}" "${folder}/cccl")
+    endforeach()
+endif()
+
 if(TESSEL_BUILD_EXAMPLES)
     add_subdirectory(guest)
     file(GLOB program_tests CONFIGURE_DEPENDS programs/*.cmake)
