@@ -29,7 +29,8 @@ TEST_CASE("quantised weights are saved in the documented form, and load to the s
     const ts::stream s;
     const scratch_folder folder;
     dice d(650);
-    for (const ts::quantize_options options : {ts::quantize_options{4, 32}, {8, 64}}) {
+    for (const int bits : {4, 8}) {
+        const ts::quantize_options options{bits, 8 * bits};
         auto w = ts::quantize(s, random_matrix(s, d, {77, 35}), options);
         ts::save_state(folder / "w.safetensors", ts::state_of(s, "w", w));
         const ts::safetensors_file file(folder / "w.safetensors");

@@ -109,6 +109,20 @@ TEST_CASE("dense multiplies FP8 and int8 factors with scales", "[product]") {
     }
 }
 
+TEST_CASE("wide weights are widened a slab at a time", "[large]") {
+    const ts::stream s;
+    dice d(645);
+    constexpr index_t k = 4099;
+    constexpr index_t n = 1100;
+    const auto x = small_integers(d, k);
+    const auto w = small_integers(d, k * n);
+    const auto x8 = ts::upload(s, std::vector<std::int8_t>(x.begin(), x.end()), {1, k});
+    const auto w8 = ts::upload(s, std::vector<std::int8_t>(w.begin(), w.end()), {k, n});
+    const operand<float, 2> y(s, d, {1, n});
+    ts::dense(s, y.view, ts::scaled(x8, 1), ts::scaled(w8, 1));
+    check_close(y.result(), plain_product(x, w, 1, k, n));
+}
+
 TEST_CASE("the ends of int8's range multiply exactly, and scales must fit", "[product]") {
     const ts::stream s;
     const auto x = ts::upload(s, std::vector<std::int8_t>(32, -128), {2, 16});

@@ -107,8 +107,9 @@ void widened_product(const basic_stream<Backend>& s, const tensor_view<float, 2,
                      const X& x, const W& w) {
     using Wide = std::conditional_t<std::same_as<Backend, cuda>, half, float>;
     constexpr index_t slab_elements = index_t{1} << 22;
+    if (x.empty()) return fill(s, sums, 0);
     const auto wide_x = cast<Wide>(s, x);
-    const index_t width = round_up(slab_elements / std::max<index_t>(w.extent(0), 1) + 1, 64);
+    const index_t width = round_up(slab_elements / w.extent(0) + 1, 64);
     for (index_t first = 0; first < w.extent(1); first += width) {
         const index_t end = std::min(first + width, w.extent(1));
         const auto slab = slice(w, 1, first, end);

@@ -151,16 +151,14 @@ template <class In, class Out, class Bias, class Activation>
 void multiply(queue& q, const quantized_product<In, Out, Bias>& p, const Activation& activation) {
     using finish = finish_panel_kernel<Out, Bias, Activation>;
     const auto scratch = q.allocate((p.rows * p.layout.blocks() + 1) * sizeof(rounded_block));
-    // Named through `In`, so that the tiles are compiled only where a product is.
-    using tiles = std::conditional_t<sizeof(In) != 0, quantized_tiles, void>;
     const quantized_driver driver{.weights = p.weights,
                                   .layout = p.layout,
                                   .rows = p.rows,
                                   .x = p.x,
                                   .x_stride = p.x_stride,
                                   .rounded = static_cast<rounded_block*>(scratch->data),
-                                  .tiles = p.layout.bits == 4 ? &tiles::template get<4>()
-                                                              : &tiles::template get<8>(),
+                                  .tiles = p.layout.bits == 4 ? &quantized_tiles::get<4, In>()
+                                                              : &quantized_tiles::get<8, In>(),
                                   .round_rows = compiled<round_rows_kernel<In>>(),
                                   .finish = compiled<finish>()};
     const typename finish::arguments arguments{p.y, p.y_stride, p.bias, p.layout.outputs,

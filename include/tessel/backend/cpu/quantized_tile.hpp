@@ -190,7 +190,7 @@ struct quantized_tiles {
         return by_height[rows >= by_height[2].rows ? 2 : (rows >= 2 ? 1 : 0)];
     }
 
-    template <int Bits>
+    template <int Bits, class Caller> // so that they are compiled only where a product is
     static const quantized_tiles& get() {
         static const quantized_tiles table = for_integer_isa([]<class Isa>(Isa) {
             constexpr int tall =

@@ -152,19 +152,10 @@ private:
     static constexpr std::uint32_t start = 0x4b400000U; // 3 * 2^22
 
     __device__ static void add_steps(std::uint32_t (&sums)[2], std::uint32_t w, std::uint32_t x) {
-#if __CUDA_ARCH__ >= 750
         asm volatile(
             "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
             : "+r"(sums[0]), "+r"(sums[1])
             : "r"(w), "r"(x));
-#else // CUDA 12's default target has no such instruction
-        for (int i = 0; i < 8; ++i) {
-            const auto step = __shfl_sync(whole_warp, w, i % 4, 4);
-            const auto row = __shfl_sync(whole_warp, x, threadIdx.x % 4 * 8 + i);
-            for (int bit = 0; bit < 32; bit += 8)
-                sums[i / 4] += std::int8_t(step >> bit) * std::int8_t(row >> bit);
-        }
-#endif
     }
 
     std::uint32_t sums_[4][2] = {{start, start}, {start, start}, {start, start}, {start, start}};
