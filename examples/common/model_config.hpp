@@ -52,22 +52,22 @@ inline std::vector<int> end_tokens_of(const nlohmann::json& config) {
 }
 
 inline void check_architecture(const nlohmann::json& config) {
-    const auto refuse = [](const std::string& what) {
-        throw std::runtime_error("unknown architecture " + what +
-                                 "; only Llama's and Mistral's are supported");
+    const auto refuse = [&](const char* key) {
+        throw std::runtime_error(std::string("unknown architecture, with the ") + key + ' ' +
+                                 field(config, key).dump() + " (model_type " +
+                                 field(config, "model_type").dump() +
+                                 "); Llama's and Mistral's are known");
     };
     const auto type = field_or<std::string>(config, "model_type", "");
     for (const auto& name : field_or(config, "architectures", std::vector<std::string>{})) {
-        if (name != "LlamaForCausalLM" && name != "MistralForCausalLM")
-            refuse('"' + name + "\" of the model_type \"" + type + '"');
+        if (name != "LlamaForCausalLM" && name != "MistralForCausalLM") refuse("architectures");
     }
-    if (type != "llama" && type != "mistral") refuse("of the model_type \"" + type + '"');
-    if (const auto name = field_or<std::string>(config, "hidden_act", "silu"); name != "silu")
-        refuse("with the hidden_act \"" + name + '"');
+    if (type != "llama" && type != "mistral") refuse("model_type");
+    if (field_or<std::string>(config, "hidden_act", "silu") != "silu") refuse("hidden_act");
     for (const char* key : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
-        if (field_or(config, key, false)) refuse(std::string("with ") + key);
+        if (field_or(config, key, false)) refuse(key);
     }
-    if (!field(config, "quantization_config").is_null()) refuse("with a quantization_config");
+    if (!field(config, "quantization_config").is_null()) refuse("quantization_config");
 }
 
 inline rope_scaling rope_scaling_of(const nlohmann::json& rope) {
