@@ -85,9 +85,9 @@ double psnr(const example::picture& a, const example::picture& b) {
 }
 
 int run(example::command_line& arguments) {
-    const index_t steps = arguments.number<index_t>("--steps", 2000, 1);
-    const index_t batch = arguments.number<index_t>("--batch", 4096, 1);
-    const index_t width = arguments.number<index_t>("--width", 64, 1);
+    const auto steps = arguments.number<index_t>("--steps", 2000, 1);
+    const auto batch = arguments.number<index_t>("--batch", 4096, 1);
+    const auto width = arguments.number<index_t>("--width", 64, 1);
     const int hidden_layers = arguments.number("--layers", 3, 1);
     const std::string in_path = arguments.positional("IN");
     const std::string out_path = arguments.positional("OUT");

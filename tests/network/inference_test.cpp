@@ -35,7 +35,7 @@ void check_random_networks(unsigned seed, int rounds, const Activations&... acti
 struct undefined_at_zero {
     template <class T>
     TESSEL_INLINE T operator()(T x) const {
-        return x * (x / x) / (1 + ts::abs(x));
+        return x * ts::abs(x) / (ts::abs(x) + x * x);
     }
 };
 

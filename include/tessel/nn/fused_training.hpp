@@ -51,6 +51,7 @@ public:
     }
 
     input operator()(const input& dy) const {
+        steps_.back().weight.announce_backward(); // all the run's gradients come at its end
         const op_scope scope(pass_.stream, "network_backward", dy.view(), x_.view());
         std::vector<values> dz; // of each hidden layer
         for (const step& s : steps_) {
