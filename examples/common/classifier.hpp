@@ -17,13 +17,20 @@ struct unit_range {
     }
 };
 
+inline constexpr int classifier_depth = 3;
+
+/// The network or, for a stage of a pipeline, its layers [first, end) with the same weights.
 template <class T>
 tessel::nn::sequential<T> make_classifier(const tessel::stream& s, tessel::index_t pixels,
-                                          std::uint64_t seed) {
+                                          std::uint64_t seed, int first = 0,
+                                          int end = classifier_depth) {
+    const tessel::index_t widths[classifier_depth + 1] = {pixels, 256, 128, 10};
     tessel::nn::sequential<T> model(s, seed);
-    model.linear(pixels, 256).activation(tessel::relu{});
-    model.linear(256, 128).activation(tessel::relu{});
-    model.linear(128, 10);
+    for (int layer = 0; layer < first; ++layer) model.next_key();
+    for (int layer = first; layer < end; ++layer) {
+        model.linear(widths[layer], widths[layer + 1]);
+        if (layer + 1 < classifier_depth) model.activation(tessel::relu{});
+    }
     return model;
 }
 
@@ -51,5 +58,19 @@ double accuracy(const tessel::nn::sequential<T>& model, const resident_set& test
     for (std::size_t i = 0; i < want.size(); ++i) right += got[i] == want[i] ? 1 : 0;
     return right / static_cast<double>(want.size());
 }
+
+// The layers' kernels take most of the time to compile, so the examples share classifier.cpp's.
+#ifdef EXAMPLE_LINKS_CLASSIFIER
+extern template tessel::nn::sequential<float>
+make_classifier(const tessel::stream&, tessel::index_t, std::uint64_t, int, int);
+extern template tessel::nn::sequential<tessel::half>
+make_classifier(const tessel::stream&, tessel::index_t, std::uint64_t, int, int);
+extern template tessel::nn::sequential<tessel::bfloat16>
+make_classifier(const tessel::stream&, tessel::index_t, std::uint64_t, int, int);
+extern template double accuracy(const tessel::nn::sequential<float>&, const resident_set&);
+extern template double accuracy(const tessel::nn::sequential<tessel::half>&, const resident_set&);
+extern template double accuracy(const tessel::nn::sequential<tessel::bfloat16>&,
+                                const resident_set&);
+#endif
 
 } // namespace example

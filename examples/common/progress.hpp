@@ -21,7 +21,8 @@ namespace example {
 /// Draws on standard error if that is a terminal, and wipes itself out at the end.
 class progress_bar {
 public:
-    explicit progress_bar(std::int64_t epoch) : epoch_(epoch) {}
+    progress_bar(std::int64_t epoch, bool wanted)
+        : epoch_(epoch), on_terminal_(wanted && isatty(STDERR_FILENO) != 0) {}
     progress_bar(const progress_bar&) = delete;
     progress_bar& operator=(const progress_bar&) = delete;
 
@@ -43,7 +44,7 @@ private:
     using clock = std::chrono::steady_clock;
 
     std::int64_t epoch_;
-    bool on_terminal_ = isatty(STDERR_FILENO) != 0;
+    bool on_terminal_;
     clock::time_point next_draw_;
 };
 
