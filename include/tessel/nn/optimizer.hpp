@@ -163,7 +163,7 @@ private:
     void check_settings() const {
         using detail::check_range;
         constexpr double unbounded = detail::infinity<double>;
-        rule_.check();
+        rule_.validate();
         check_range("the learning rate", rule_.learning_rate, 0, unbounded);
         check_range("the weight decay", rule_.weight_decay, 0, unbounded);
         check_range("max_norm", options_.max_norm, 0, unbounded);

@@ -63,7 +63,7 @@ struct sgd {
     double momentum = 0;
     double weight_decay = 0;
 
-    void check() const { detail::check_range("the momentum", momentum, 0, 1); }
+    void validate() const { detail::check_range("the momentum", momentum, 0, 1); }
 
     TESSEL_INLINE detail::sgd_step at(index_t /*step*/, double rate) const {
         return {static_cast<float>(rate), static_cast<float>(momentum),
@@ -82,7 +82,7 @@ struct basic_adam {
     double epsilon = 1e-8;
     double weight_decay = Decoupled ? 0.01 : 0;
 
-    void check() const {
+    void validate() const {
         detail::check_range("beta1", beta1, 0, 1);
         detail::check_range("beta2", beta2, 0, 1);
         detail::check_range("epsilon", epsilon, 0, detail::infinity<double>);
