@@ -1,4 +1,4 @@
-"""Runs the examples for several ranks as a user would: distributed.py SCENARIO PROGRAM [ALONE].
+"""Runs the examples for several ranks as a user would: several_ranks.py SCENARIO PROGRAM [ALONE].
 
 ALONE is train_mlp, whose results the ranks must match.
 """
@@ -58,6 +58,25 @@ def check_alike(got: Path, want: Path) -> None:
         assert sum(gaps) <= 1e-6 * len(gaps) and max(gaps) <= 1e-4, (name, max(gaps))
 
 
+def interrupt(folder: Path, kind: signal.Signals, *command: str) -> str:
+    """Signals the second of two ranks once the checkpoint "got" exists, and gives the output."""
+    victim = folder / "victim"
+    note_process = f'[ "$PMIX_RANK" != 1 ] || echo $$ > "{victim}"; exec "$@"'
+    launcher = subprocess.Popen(
+        [RANKS, "2", "sh", "-c", note_process, "sh", *command, "--epochs=100000"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    while not (folder / "got").exists():
+        assert launcher.poll() is None, launcher.communicate()
+        time.sleep(0.001)
+    os.kill(int(victim.read_text()), kind)
+    output = launcher.communicate(timeout=60)[0]
+    assert launcher.returncode != 0, output
+    return output
+
+
 def follows(folder: Path, program: str, alone: str) -> None:
     """A run that changes its number of ranks at each epoch ends as one process does."""
     job = [write_data(folder), "--batch=16"]
@@ -72,21 +91,9 @@ def follows(folder: Path, program: str, alone: str) -> None:
 def survives(folder: Path, program: str, alone: str) -> None:
     """A killed rank ends the job, which then goes on from its checkpoint on other ranks."""
     job = [write_data(folder), "--batch=16"]
-    got, victim = folder / "got", folder / "victim"
-    note_process = f'[ "$PMIX_RANK" != 1 ] || echo $$ > "{victim}"; exec "$@"'
-    launcher = subprocess.Popen(
-        [RANKS, "2", "sh", "-c", note_process, "sh", program, *job]
-        + [f"--checkpoint={got}", "--epochs=100000", "--shard", "--timeout=10"],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    while not got.exists():
-        assert launcher.poll() is None, launcher.communicate()
-        time.sleep(0.001)
-    os.kill(int(victim.read_text()), signal.SIGKILL)
-    output = launcher.communicate(timeout=15)[0]
-    assert launcher.returncode != 0 and re.search("rank 1 .*signal 9", output, re.S), output
+    got = folder / "got"
+    output = interrupt(folder, signal.SIGKILL, program, *job, f"--checkpoint={got}", "--shard")
+    assert re.search("rank 1 .*signal 9", output, re.S), output
 
     # No epoch that was reported is lost.
     steps = len(read_floats(got)["losses"])
@@ -98,11 +105,25 @@ def survives(folder: Path, program: str, alone: str) -> None:
     check_alike(got, folder / "want")
 
 
+def stops(folder: Path, program: str, _alone: str) -> None:
+    """SIGTERM on one rank stops all at one step, from which they go on with the same bits."""
+    job = [RANKS, "2", program, write_data(folder), "--batch=16", "--shard", "--dtype=f16"]
+    got = folder / "got"
+    output = interrupt(folder, signal.SIGTERM, *job[2:], f"--checkpoint={got}")
+    assert "the checkpoint is written" in output, output
+    job.append(f"--epochs={len(read_floats(got)['losses']) // 3 + 1}")
+    run(*job, f"--checkpoint={got}")
+    run(*job, f"--checkpoint={folder / 'want'}")
+    assert got.read_bytes() == (folder / "want").read_bytes()
+
+
 def disagrees(folder: Path, program: str, _alone: str) -> None:
     """Ranks whose pictures differ in size have different first layers."""
     first, second = write_data(folder / "a", 4), write_data(folder / "b", 5)
     output = run(RANKS, "1", program, first, ":", "-n", "1", program, second, status=1)
-    assert "0.weight float32 [256, 16] where rank 1 has 0.weight float32 [256, 25]" in output, output
+    assert "0.weight float32 [256, 16] where rank 1 has 0.weight float32 [256, 25]" in output, (
+        output
+    )
 
 
 def sweeps(folder: Path, program: str) -> None:
