@@ -5,8 +5,8 @@
 #include <tessel/dist/agreement.hpp>
 #include <tessel/nn/checkpoint.hpp>
 
-#include <algorithm>
 #include <exception>
+#include <string>
 
 namespace tessel::dist {
 
@@ -14,23 +14,29 @@ namespace tessel::dist {
 /// throw.
 template <class Backend>
 void save_state(const basic_communicator<Backend>& ranks, const std::filesystem::path& path,
-                state_list entries, const metadata_map& metadata = {}) {
-    // Reading an entry can be a collective, so all ranks read them all, in the order of the file.
-    std::stable_sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) {
-        return size_of(a.info.type) > size_of(b.info.type);
-    });
-    std::size_t read = 0;
+                const state_list& entries, const metadata_map& metadata = {}) {
+    // Reading an entry can be a collective, so rank 0 calls out each one for the others to read
+    // too.
+    const auto call_out = [&](const std::string& index) { return gather_bytes(ranks, index)[0]; };
     std::exception_ptr failure;
     if (ranks.rank() == 0) {
-        state_list counted = entries;
-        for (state_entry& entry : counted) entry.get = [&] { return entries[read++].get(); };
+        state_list called = entries;
+        for (std::size_t i = 0; i < called.size(); ++i) {
+            called[i].get = [&, i] {
+                call_out(std::to_string(i));
+                return entries[i].get();
+            };
+        }
         try {
-            tessel::save_state(path, counted, metadata);
+            tessel::save_state(path, called, metadata);
         } catch (const error&) {
             failure = std::current_exception();
         }
+        call_out("");
+    } else {
+        for (std::string i = call_out(""); !i.empty(); i = call_out(""))
+            entries.at(std::stoul(i)).get();
     }
-    while (read < entries.size()) entries[read++].get();
     fail_together<io_error>(ranks, [&] {
         if (failure) std::rethrow_exception(failure);
     });
