@@ -61,6 +61,13 @@
 #define TESSEL_BUILD TESSEL_BUILD_FOR(portable)
 #endif
 
+// A kernel's parameter that is read where it lies. nvcc 12's default target is too old for that.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define TESSEL_GRID_CONSTANT const
+#else
+#define TESSEL_GRID_CONSTANT const __grid_constant__
+#endif
+
 // Precedes a loop whose iterations do not depend on each other.
 #if defined(__CUDA_ARCH__) || defined(__clang__)
 #define TESSEL_INDEPENDENT

@@ -75,10 +75,13 @@ void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
     });
 }
 
-/// `p`, with packed weights that lie column by column described as such.
+/// `p`, with packed weights that are not in panels described as the matrix that they are.
 template <class In>
 factors<In> with_plain_columns(factors<In> p, const panel_format& format) {
-    if (p.b_is_packed && p.n < format.lanes) {
+    if (p.k == 0) { // the factors' pointers may be null, and must take no offset
+        p.a = p.b = {};
+        p.b_is_packed = false;
+    } else if (p.b_is_packed && p.n < format.lanes) {
         p.b = {p.b.data, 1, p.k, 0};
         p.b_is_packed = false;
     }

@@ -182,12 +182,10 @@ TESSEL_HOST_INLINE T sum_of_lanes(const typename vector_of<T, Lanes>::type& v) {
         return v[0] + v[1];
     } else if constexpr (Lanes == 4) {
         return (v[0] + v[2]) + (v[1] + v[3]);
-    } else if constexpr (Lanes == 8) {
-        return sum_of_lanes<T, 4>(__builtin_shufflevector(v, v, 0, 1, 2, 3) +
-                                  __builtin_shufflevector(v, v, 4, 5, 6, 7));
     } else {
-        return sum_of_lanes<T, 8>(__builtin_shufflevector(v, v, 0, 1, 2, 3, 4, 5, 6, 7) +
-                                  __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15));
+        typename vector_of<T, Lanes / 2>::type halves[2];
+        std::memcpy(halves, &v, sizeof v);
+        return sum_of_lanes<T, Lanes / 2>(halves[0] + halves[1]);
     }
 }
 

@@ -4,28 +4,30 @@
 #include <tessel/backend/cpu/simd.hpp>
 
 #include <algorithm>
+#include <utility>
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// Interleaves the lanes of `a` and `b`. The indices are spelt out because nvcc mistranslates a
-/// parameter pack here.
+template <class V, int... Lane>
+TESSEL_HOST_INLINE void zip_lanes(V& low, V& high, const V& a, const V& b,
+                                  std::integer_sequence<int, Lane...>) {
+    constexpr int n = sizeof...(Lane);
+#ifdef __clang__
+    low = __builtin_shufflevector(a, b, (Lane / 2 + Lane % 2 * n)...);
+    high = __builtin_shufflevector(a, b, ((n + Lane) / 2 + Lane % 2 * n)...);
+#else // nvcc 12 knows only this one
+    using word = std::conditional_t<sizeof(V) / n == 4, std::int32_t, std::int64_t>;
+    const typename vector_of<word, n>::type first_halves = {(Lane / 2 + Lane % 2 * n)...};
+    const typename vector_of<word, n>::type second_halves = {((n + Lane) / 2 + Lane % 2 * n)...};
+    low = __builtin_shuffle(a, b, first_halves);
+    high = __builtin_shuffle(a, b, second_halves);
+#endif
+}
+
+/// Interleaves the lanes of `a` and `b`.
 template <int Lanes, class V>
 TESSEL_HOST_INLINE void zip(V& low, V& high, const V& a, const V& b) {
-    // clang-format off
-    if constexpr (Lanes == 2) {
-        low = __builtin_shufflevector(a, b, 0, 2);
-        high = __builtin_shufflevector(a, b, 1, 3);
-    } else if constexpr (Lanes == 4) {
-        low = __builtin_shufflevector(a, b, 0, 4, 1, 5);
-        high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
-    } else if constexpr (Lanes == 8) {
-        low = __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
-        high = __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
-    } else {
-        low = __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-        high = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
-    }
-    // clang-format on
+    zip_lanes(low, high, a, b, std::make_integer_sequence<int, Lanes>{});
 }
 
 /// Transposes a square of one vector's width in registers, widening 16-bit floats.

@@ -111,7 +111,7 @@ struct map_body<F, type_list<Out...>, type_list<In...>> {
 };
 
 template <class Body, class F>
-__global__ void map_kernel(const __grid_constant__ typename Body::layout l, const F f) {
+__global__ void map_kernel(TESSEL_GRID_CONSTANT typename Body::layout l, const F f) {
     constexpr int width = Body::width;
     constexpr typename Body::output_indices outputs;
     constexpr typename Body::input_indices inputs;

@@ -7,13 +7,6 @@
 
 #include <cstdint>
 
-// Lets a kernel index an array among its parameters without a copy for each thread.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
-#define TESSEL_GRID_CONSTANT const
-#else
-#define TESSEL_GRID_CONSTANT const __grid_constant__
-#endif
-
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
 #ifdef __CUDA_ARCH__
