@@ -9,6 +9,12 @@
 
 namespace tessel::detail::gpu {
 
+TESSEL_OUTLINE inline int device_attribute(int device, cudaDeviceAttr which) {
+    int value = 0;
+    check("devices", cudaDeviceGetAttribute(&value, which, device));
+    return value;
+}
+
 TESSEL_OUTLINE inline device_list list_devices() {
     device_list list;
     int count = 0;
@@ -23,8 +29,15 @@ TESSEL_OUTLINE inline device_list list_devices() {
     for (int index = 0; index < count; ++index) {
         cudaDeviceProp p{};
         check("devices", cudaGetDeviceProperties(&p, index));
-        list.push_back({index, p.name, concat("sm_", p.major, p.minor), p.totalGlobalMem,
-                        p.multiProcessorCount, p.sharedMemPerBlockOptin});
+        const auto attribute = [index](cudaDeviceAttr which) {
+            return device_attribute(index, which);
+        };
+        list.push_back(
+            {index, p.name,
+             concat("sm_", attribute(cudaDevAttrComputeCapabilityMajor),
+                    attribute(cudaDevAttrComputeCapabilityMinor)),
+             p.totalGlobalMem, attribute(cudaDevAttrMultiProcessorCount),
+             static_cast<std::size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin))});
     }
     return list;
 }
@@ -51,12 +64,11 @@ struct device_context {
     lazy_slot blas;
 
     TESSEL_RARE explicit device_context(const device_info& device)
-        : info(device), pools{memory_pool({device.index, memory::device}),
-                              memory_pool({device.index, memory::pinned}),
-                              memory_pool({device.index, memory::managed})} {
-        check("stream", cudaDeviceGetAttribute(&major_version, cudaDevAttrComputeCapabilityMajor,
-                                               device.index));
-    }
+        : info(device),
+          major_version(device_attribute(device.index, cudaDevAttrComputeCapabilityMajor)),
+          pools{memory_pool({device.index, memory::device}),
+                memory_pool({device.index, memory::pinned}),
+                memory_pool({device.index, memory::managed})} {}
 };
 
 /// Never destroyed: cuBLAS handles must not be closed after the runtime has gone.
