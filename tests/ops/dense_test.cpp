@@ -103,12 +103,9 @@ TEST_CASE("dense matches a double loop for any shape, layout and type", "[produc
 TEST_CASE("dense is right across the edges of its cache blocks") {
     const ts::stream s;
     dice d(8);
-    for (const dense_size size : {dense_size{1, 4200, 300},
-                                  {3, 70, 2300},
-                                  {1700, 20, 70},
-                                  {50, 1100, 600},
-                                  {8, 600, 1100},
-                                  {1, 40, 2200}}) {
+    const dense_size sizes[] = {{1, 4200, 300},  {3, 70, 2300},  {1700, 20, 70},
+                                {50, 1100, 600}, {8, 600, 1100}, {1, 40, 2200}};
+    for (const dense_size size : sizes) {
         for (int round = 0; round < (on_gpu ? 1 : 3); ++round) {
             check_random_dense<float, float, float>(s, d, mode::direct, size, ts::relu{},
                                                     plain_relu);
