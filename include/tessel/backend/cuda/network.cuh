@@ -18,9 +18,9 @@ namespace tessel::detail::gpu::inline TESSEL_BUILD {
 /// With 32 rows for a warp, each read of weights from shared memory feeds four products.
 using narrow_shape = warp_shape<64, 2>;
 
-/// The backward chain waits for memory, so it gains more from the warps that 16 rows make room for.
+/// At this width, 32 rows leave no registers for an activation to work in.
 template <class Steps>
-using wide_shape = warp_shape<128, Steps::is_backward ? 1 : 2>;
+using wide_shape = warp_shape<128, Steps::is_light ? 2 : 1>;
 
 /// An entry for each layer, or none.
 template <class T>
@@ -100,7 +100,7 @@ private:
 /// The kernel for one shape, in blocks of at most `most_warps`. False if the network does not fit.
 template <class Shape, class T, class Out, class Steps>
 bool launch_network(queue& q, const network_pass<T, Out>& pass, kept_values<T> kept,
-                    const Steps& steps, int most_warps = Shape::most_warps) {
+                    const Steps& steps, int most_warps = most_network_warps<Shape, Steps>) {
     constexpr auto kernel = network_kernel<Shape, T, Out, Steps>;
     const device_info& device = q.context().info;
     const network_layout<T, Out> layout(pass, kept, Shape::width, Shape::rows, most_warps,

@@ -34,6 +34,8 @@ struct network_plan {
 template <class Hidden, class Output>
 struct forward_steps {
     static constexpr bool is_backward = false;
+    /// Whether the activations need no registers of their own.
+    static constexpr bool is_light = std::same_as<Hidden, relu> && std::same_as<Output, identity>;
     Hidden hidden;
     Output output;
 };
@@ -43,6 +45,7 @@ struct forward_steps {
 template <class Gate>
 struct backward_steps {
     static constexpr bool is_backward = true;
+    static constexpr bool is_light = false;
     Gate gate;
     identity hidden = {};
     identity output = {};
@@ -228,8 +231,12 @@ private:
     unsigned warp_;
 };
 
+/// Eight warps have all the registers that a thread can address.
+template <class Shape, class Steps>
+inline constexpr int most_network_warps = Steps::is_light ? Shape::most_warps : 8;
+
 template <class Shape, class T, class Out, class Steps>
-__global__ void __launch_bounds__(Shape::most_warps* warp_size, 1)
+__global__ void __launch_bounds__((most_network_warps<Shape, Steps> * warp_size), 1)
     network_kernel(TESSEL_GRID_CONSTANT network_plan<T, Out> plan, const Steps steps) {
     if constexpr (compiled_with_mma<T>) network_warp<Shape, T, Out, Steps>(plan, steps).run();
 }
