@@ -85,7 +85,7 @@ struct split_weights {
     template <class B>
     nn::rows<float, Backend> summed_product(const basic_stream<Backend>& s, const input& a,
                                             const B& b) const {
-        const nn::rows<float, Backend> sum(s, {a.extent(0), b.extent(1)});
+        nn::rows<float, Backend> sum(s, {a.extent(0), b.extent(1)});
         matmul(s, sum, a, b, {.tf32 = options.product.tf32});
         dist::all_reduce(ranks.on(s), sum, sum);
         return sum;

@@ -90,9 +90,7 @@ public:
         if (data_->on_backward) data_->on_backward();
     }
 
-    void on_backward(std::function<void()> listener) const {
-        data_->on_backward = std::move(listener);
-    }
+    void on_backward(std::function<void()> listener) const { listener.swap(data_->on_backward); }
 
     bool trainable() const { return data_->trainable; }
 
