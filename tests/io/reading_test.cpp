@@ -141,8 +141,9 @@ TEST_CASE("shards read through their folder, and through an index that an editor
     folder.write("a.safetensors", sample_file("half.safetensors"));
     folder.write("._a.safetensors", "macOS's companion");
     CHECK(ts::array_file(folder.path()).contains("bf16"));
-    const ts::array_file edited(folder.write(
-        "index", "\xef\xbb\xbf\r\n{\r\n\t\"weight_map\": {\"f16\": \"./a.safetensors\"}}\r\n"));
+    const ts::array_file edited(
+        folder.write("index", "\xef\xbb\xbf\r\n{\"metadata\": {\"loss\": NaN},\r\n"
+                              "\t\"weight_map\": {\"f16\": \"./a.safetensors\"}}\r\n"));
     CHECK(edited.names() == std::vector<std::string>{"f16"});
 }
 

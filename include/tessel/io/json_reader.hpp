@@ -83,6 +83,7 @@ public:
         if (peek() == '[') return list([this] { skip_value(); });
         if (peek() == '"') return static_cast<void>(string());
         if (word("true") || word("false") || null()) return;
+        if (word("NaN") || word("Infinity") || word("-Infinity")) return; // as Python writes them
         const std::size_t end = text_.find_first_not_of("+-.0123456789eE", position_);
         if (end == position_) refuse("expected a value");
         position_ = end == std::string_view::npos ? text_.size() : end;

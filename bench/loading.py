@@ -1,4 +1,4 @@
-"""Times loading into row-major float matrices, at two sizes: files.py FILE_TOOL [MEGABYTES]."""
+"""Times loading into row-major float matrices, at two sizes: loading.py FILE_TOOL [MEGABYTES]."""
 
 import multiprocessing
 import os
@@ -63,7 +63,9 @@ def measure(command: list[str]) -> tuple[float, float]:
 
 
 def main(tool: str, usual: str = "100") -> None:
-    print(f"{'file':18} {'size':>13} {'tessel s':>9} {'MB':>6} {'peer s':>9} {'MB':>6} {'ratio':>6}")
+    print(
+        f"{'file':18} {'size':>13} {'tessel s':>9} {'MB':>6} {'peer s':>9} {'MB':>6} {'ratio':>6}"
+    )
     for case in CASES:
         for megabytes in int(usual), 10 * int(usual):
             with tempfile.TemporaryDirectory() as folder:
