@@ -52,7 +52,7 @@ TEST_CASE("a wrong safetensors header is refused") {
     check(R"({"a":{"dtype":"F32","shape":[1],"data_offsets":[4,8]}})", 8, "gap");
     check(R"({"a":{"dtype":"C64","shape":[1],"data_offsets":[0,8]}})", 8, "C64");
     check(R"({"a":{"dtype":"U8","shape":[4294967296,4294967296],"data_offsets":[0,0]}})", 0,
-          "not 0 bytes");
+          "impossible");
 }
 
 TEST_CASE("a wrong .npy, .npz or IDX file is refused") {
@@ -63,6 +63,7 @@ TEST_CASE("a wrong .npy, .npz or IDX file is refused") {
     check_unreadable(npy_of("<M8[D]", "(0,)", ""), "dates");
     check_unreadable(npy_of("<f4", "(-1,)", ""), "impossible");
     check_unreadable(npy_of("<f4", "(4294967296, 4294967296)", ""), "impossible");
+    check_unreadable(npy_of("|u1", "(0, 4611686018427387904)", ""), "impossible"); // as floats
     check_unreadable(npy_of("<f4", "(1 2)", ""), "damaged");
     check_unreadable(npy_with("{'descr': '<f4'}", ""), "no descr, fortran_order or shape");
 
@@ -151,9 +152,9 @@ TEST_CASE("a mutated file either reads whole or is refused by name") {
             // Headers lie at one end or the other.
             const index_t depth = d.between(0, std::min<index_t>(std::ssize(mutated) - 1, 500));
             const index_t at = d.one_in(2) ? depth : std::ssize(mutated) - 1 - depth;
-            const char byte = static_cast<char>(d.one_in(4) ? 255 : d.between(0, 255));
+            const char filler = static_cast<char>(d.one_in(4) ? 255 : d.between(0, 255));
             const index_t length = d.between(1, 4);
-            mutated.replace(at, d.one_in(8) ? 0 : length, d.one_in(8) ? 0 : length, byte);
+            mutated.replace(at, d.one_in(8) ? 0 : length, d.one_in(8) ? 0 : length, filler);
             const std::string path = folder.write("mutated", mutated);
             try {
                 read_everything(path);

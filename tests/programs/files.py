@@ -81,7 +81,7 @@ def holds_one_copy(folder: Path) -> None:
     with zipfile.ZipFile(folder / "x.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.write(paths[0], "x.npy")
     for path in [*paths, folder / "x.npz"]:
-        _, status, usage = os.wait4(os.posix_spawn(TOOL, [TOOL, path], os.environ), 0)
+        _, status, usage = os.wait4(os.posix_spawn(TOOL, [TOOL, str(path)], os.environ), 0)
         assert status == 0 and usage.ru_maxrss * 1024 < 1.25 * 4 * math.prod(shape), (path, usage)
 
 

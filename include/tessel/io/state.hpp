@@ -38,7 +38,7 @@ checked_entries(const std::string& file, const state_list& entries, const metada
         if (!is_utf8(e.name)) fail(file, "the name ", excerpt(e.name), " is not UTF-8");
         if (!names.insert(e.name).second) fail(file, "the name ", excerpt(e.name), " is taken");
         check_limit(file, e.info.shape.size(), "axes", file_limits::axes);
-        check_shape(file.c_str(), e.info.shape, static_cast<index_t>(size_of(e.info.type)));
+        if (!is_possible(e.info)) fail(file, excerpt(e.name), " is an impossible ", e.info);
         checked.push_back(&e);
     }
     return checked;

@@ -51,6 +51,9 @@ inline void check_limit(const std::string& source, std::uint64_t count, const ch
     if (count > limit) fail<io_error>(source, "it is over the limit of ", limit, " ", what);
 }
 
+/// Whether the shape can be addressed in any element type, as it may be converted to the widest.
+inline bool is_possible(const array_info& info) { return is_addressable(info.shape, 8); }
+
 inline void add_array(catalog& found, const input_file& file, const std::string& name,
                       stored_array stored) {
     check_limit(file.name(), found.arrays.size() + 1, "arrays", file_limits::arrays);

@@ -136,7 +136,6 @@ inline array read_whole(element_reader& in) {
     result.shape = stored.shape;
     result.source = in.source();
     const auto size = static_cast<index_t>(size_of(result.type));
-    check_shape(in.source().c_str(), result.shape, size);
     try {
         result.bytes.resize(result.size_in_bytes());
     } catch (const std::bad_alloc&) {

@@ -31,8 +31,7 @@ __attribute__((cold)) inline void read_idx_header(part_reader& in, stored_array&
     stored.big_endian = true;
     for (int axis = 0; axis < rank; ++axis)
         stored.shape.push_back(__builtin_bswap32(number_at<std::uint32_t>(in.read(4), 0)));
-    if (!is_addressable(stored.shape, static_cast<index_t>(size_of(*type))))
-        in.refuse("its header claims an impossible ", array_info(stored));
+    if (!is_possible(stored)) in.refuse("its header claims an impossible ", array_info(stored));
     stored.header_bytes = in.position();
 }
 

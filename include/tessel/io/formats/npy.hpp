@@ -138,8 +138,7 @@ __attribute__((cold)) inline void read_npy_header(part_reader& in, stored_array&
                                               : number_at<std::uint32_t>(in.read(4), 0);
     check_limit(in.source(), length, "bytes of header", file_limits::npy_header_bytes);
     npy_dictionary(in, in.read(length)).read(stored);
-    if (!is_addressable(stored.shape, static_cast<index_t>(size_of(stored.type))))
-        in.refuse("its header claims an impossible ", array_info(stored));
+    if (!is_possible(stored)) in.refuse("its header claims an impossible ", array_info(stored));
     stored.header_bytes = in.position();
 }
 

@@ -67,8 +67,8 @@ inline stored_array read_safetensors_entry(json_reader& json, const shared_file&
         return stored;
     }
     stored.type = static_cast<dtype>(known - dtypes);
-    if (!is_addressable(stored.shape, static_cast<index_t>(known->size)) ||
-        stored.size_in_bytes() != stored.part.size) {
+    if (!is_possible(stored)) refuse(concat("claims an impossible ", array_info(stored)));
+    if (stored.size_in_bytes() != stored.part.size) {
         refuse(concat("is ", array_info(stored), ", which is not ", stored.part.size, " bytes"));
     }
     return stored;
