@@ -94,7 +94,7 @@ TEST_CASE("an index that does not fit its shards is refused") {
         const std::string path = folder.write("index", R"({"weight_map": {)" + map + "}}");
         check_refused<ts::io_error>([&] { ts::array_file{path}; }, {path.c_str(), cause});
     };
-    check(R"("f32": "whole")", "\"f32\" is missing from its shard \"whole\"");
+    check(R"("f32": "whole")", R"("f32" is missing from its shard "whole")");
     check(R"("f16": "whole", "f16": "./whole")", "twice");
     check(R"("f16": "absent")", "absent: cannot be read");
     check(R"("f16": "pointer")", "Git LFS");

@@ -117,8 +117,8 @@ void load_tensor(const basic_stream<Backend>& s, Out&& out, const array_file& fi
             return in.finish();
         }
     }
-    std::vector<axis_layout> axes;
-    for (int axis = 0; axis < rank; ++axis) axes.push_back({shape[axis], target.stride(axis)});
+    std::vector<axis_layout> axes(rank);
+    for (int axis = 0; axis < rank; ++axis) axes[axis] = {shape[axis], target.stride(axis)};
     box_reader(in, axes, [&](auto box, index_t offset, const std::byte* elements) {
         dims<rank> extents;
         dims<rank> strides;

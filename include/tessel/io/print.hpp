@@ -8,6 +8,7 @@
 #include <ostream>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace tessel {
@@ -39,8 +40,8 @@ public:
     /// Gives the text of a run of elements that starts `offset` elements into the tensor.
     using fetcher = std::function<std::vector<std::string>(index_t offset, axis_layout run)>;
 
-    tensor_printer(const array_info& info, const region& layout, const print_options& options)
-        : info_(info), layout_(layout), edge_(options.edge),
+    tensor_printer(array_info info, const region& layout, const print_options& options)
+        : info_(std::move(info)), layout_(layout), edge_(options.edge),
           summarises_(layout.count > options.threshold) {
         if (options.digits < 1 || options.digits > 17 || options.edge < 1)
             fail("to_string", "digits must be from 1 to 17, and edge at least 1");

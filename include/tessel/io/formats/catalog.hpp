@@ -57,7 +57,7 @@ inline bool is_possible(const array_info& info) { return is_addressable(info.sha
 inline void add_array(catalog& found, const input_file& file, const std::string& name,
                       stored_array stored) {
     check_limit(file.name(), found.arrays.size() + 1, "arrays", file_limits::arrays);
-    if (!found.arrays.try_emplace(name, std::move(stored)).second)
+    if (!found.arrays.insert({name, std::move(stored)}).second)
         file.refuse(excerpt(name), " is listed twice");
 }
 
