@@ -1,6 +1,8 @@
 // The names that code in the documentation uses without introducing them.
 #pragma once
 
+#include "support/dlpack.hpp"
+
 #include <tessel/nn.hpp>
 #include <tessel/tessel.hpp>
 

@@ -19,8 +19,8 @@ class array_file {
 public:
     /// `path` may also be an index of shards, or a folder with one index or one safetensors file.
     /// Compressed files need `zlib()`.
-    __attribute__((cold)) explicit array_file(const std::filesystem::path& path,
-                                              const compression& codec = {})
+    TESSEL_OUTLINE explicit array_file(const std::filesystem::path& path,
+                                       const compression& codec = {})
         : codec_(codec) {
         using detail::file_format;
         std::error_code ignored;
@@ -69,7 +69,7 @@ private:
         return detail::read_whole(in);
     }
 
-    __attribute__((cold)) const detail::stored_array& find(const std::string& name) const {
+    TESSEL_OUTLINE const detail::stored_array& find(const std::string& name) const {
         using namespace detail;
         const auto named = found_.arrays.find(name);
         if (named == found_.arrays.end()) {

@@ -24,7 +24,7 @@ enum class packing { none, deflate, gzip };
 
 } // namespace detail
 
-/// What `zlib()` of <tessel/io/zlib.hpp> gives. By default, nothing is packed or unpacked.
+/// What `zlib()` of `<tessel/io/zlib.hpp>` gives. By default, nothing is packed or unpacked.
 struct compression {
     std::unique_ptr<detail::filter> (*unpacker)(detail::packing) = nullptr;
     std::unique_ptr<detail::filter> (*packer)() = nullptr;

@@ -25,8 +25,8 @@ inline bool has_ending(const std::filesystem::path& path, std::string_view endin
 }
 
 /// Refuses what could be written but not read back.
-__attribute__((cold)) inline entry_list
-checked_entries(const std::string& file, const state_list& entries, const metadata_map& metadata) {
+TESSEL_RARE inline entry_list checked_entries(const std::string& file, const state_list& entries,
+                                              const metadata_map& metadata) {
     check_limit(file, entries.size(), "arrays", file_limits::arrays);
     check_limit(file, metadata.size(), "keys of metadata", file_limits::arrays);
     for (const auto& [key, value] : metadata) {
@@ -64,8 +64,9 @@ inline void save_array(const std::filesystem::path& path, const array& contents)
 
 /// Writes named arrays, as safely, holding one in memory at a time. A path that ends in ".npz" gets
 /// NumPy's archive, one in ".safetensors.index.json" an index and shards, any other safetensors.
-inline void save_state(const std::filesystem::path& path, const state_list& entries,
-                       const metadata_map& metadata = {}, const save_options& options = {}) {
+TESSEL_OUTLINE inline void save_state(const std::filesystem::path& path, const state_list& entries,
+                                      const metadata_map& metadata = {},
+                                      const save_options& options = {}) {
     using namespace detail;
     const std::string name = path_text(path);
     const entry_list checked = checked_entries(name, entries, metadata);

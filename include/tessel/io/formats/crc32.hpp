@@ -1,6 +1,8 @@
 // The checksum of zip archives, for programs that do not link zlib.
 #pragma once
 
+#include <tessel/core/config.hpp>
+
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -10,7 +12,7 @@ namespace tessel::detail {
 
 class checksum {
 public:
-    void add(std::span<const std::byte> bytes) {
+    TESSEL_OUTLINE void add(std::span<const std::byte> bytes) {
         static const tables known;
         const auto& after = known.after;
         // Sixteen bytes a step, as look-ups that do not wait for each other.
@@ -34,7 +36,7 @@ private:
     struct tables {
         std::uint32_t after[16][256]; // the remainder of a byte after so many zero bytes
 
-        __attribute__((cold)) tables() {
+        TESSEL_RARE tables() {
             for (std::uint32_t byte = 0; byte < 256; ++byte) {
                 std::uint32_t remainder = byte;
                 for (auto& table : after) {

@@ -59,7 +59,7 @@ inline std::string describe_stranger(std::string_view head) {
                   is_text ? ", but text that starts with " + excerpt(line) : "");
 }
 
-__attribute__((cold)) inline file_format identify(const input_file& file) {
+TESSEL_RARE inline file_format identify(const input_file& file) {
     const std::string head = file.read(0, std::min<std::uint64_t>(file.size(), telling_bytes));
     // First, as the low bytes of a header's length can spell any other format's magic number.
     if (head.size() > 8 && number_at<std::uint32_t>(head, 4) == 0 &&

@@ -21,7 +21,7 @@ inline std::optional<dtype> idx_type(std::string_view head) {
     }
 }
 
-__attribute__((cold)) inline void read_idx_header(part_reader& in, stored_array& stored) {
+TESSEL_RARE inline void read_idx_header(part_reader& in, stored_array& stored) {
     const std::string magic = in.read(4);
     const std::optional<dtype> type = idx_type(magic);
     if (!type) in.refuse("this is not an IDX file");

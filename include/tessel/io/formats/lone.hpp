@@ -15,8 +15,8 @@ inline file_format identify_unpacked(const file_part& whole, const compression& 
     in.refuse("this is gzipped, and neither .npy nor IDX; unpack it first");
 }
 
-__attribute__((cold)) inline catalog read_lone(const shared_file& file, file_format format,
-                                               const compression& codec) {
+TESSEL_RARE inline catalog read_lone(const shared_file& file, file_format format,
+                                     const compression& codec) {
     const bool gzipped = format == file_format::gzip;
     stored_array stored;
     stored.part = {file, 0, file->size(), gzipped ? packing::gzip : packing::none};

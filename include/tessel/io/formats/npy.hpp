@@ -129,7 +129,7 @@ private:
     std::string_view rest_;
 };
 
-__attribute__((cold)) inline void read_npy_header(part_reader& in, stored_array& stored) {
+TESSEL_RARE inline void read_npy_header(part_reader& in, stored_array& stored) {
     const std::string start = in.read(npy_magic.size() + 2);
     if (!start.starts_with(npy_magic)) in.refuse("this is not a NumPy array");
     const int version = number_at<std::uint8_t>(start, npy_magic.size());

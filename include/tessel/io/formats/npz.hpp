@@ -30,7 +30,7 @@ inline stored_array read_npz_member(const shared_file& file, const zip::member& 
     return stored;
 }
 
-__attribute__((cold)) inline catalog read_npz(const shared_file& file, const compression& codec) {
+TESSEL_RARE inline catalog read_npz(const shared_file& file, const compression& codec) {
     const zip::directory directory = zip::read_directory(*file);
     catalog found;
     std::uint64_t end = 0;

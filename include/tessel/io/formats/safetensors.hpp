@@ -90,7 +90,7 @@ inline void check_coverage(const input_file& file, const catalog& found, std::ui
     if (end < file.size()) file.refuse(file.size() - end, " bytes follow its last tensor");
 }
 
-__attribute__((cold)) inline catalog read_safetensors(const shared_file& file) {
+TESSEL_RARE inline catalog read_safetensors(const shared_file& file) {
     const auto length = number_at<std::uint64_t>(file->read(0, 8), 0);
     check_limit(file->name(), length, "bytes of header", file_limits::header_bytes);
     const std::string header = file->read(8, length);

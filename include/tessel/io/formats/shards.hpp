@@ -27,7 +27,7 @@ inline std::string checked_shard(const input_file& index, const std::string& nam
     return path_text(path);
 }
 
-__attribute__((cold)) inline shard_map read_shard_index(const input_file& index) {
+TESSEL_RARE inline shard_map read_shard_index(const input_file& index) {
     check_limit(index.name(), index.size(), "bytes of index", file_limits::header_bytes);
     const std::string text = index.read(0, index.size());
     json_reader json(without_bom(text), index.name());
@@ -55,8 +55,8 @@ __attribute__((cold)) inline shard_map read_shard_index(const input_file& index)
     return shards;
 }
 
-__attribute__((cold)) inline catalog read_shards(const input_file& index,
-                                                 const std::filesystem::path& folder) {
+TESSEL_RARE inline catalog read_shards(const input_file& index,
+                                       const std::filesystem::path& folder) {
     catalog found;
     for (const auto& [shard, names] : read_shard_index(index)) {
         catalog held;
@@ -80,7 +80,7 @@ __attribute__((cold)) inline catalog read_shards(const input_file& index,
 }
 
 /// The one index in a model's folder or, if there is none, its one safetensors file.
-__attribute__((cold)) inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
+TESSEL_RARE inline std::filesystem::path weights_in(const std::filesystem::path& folder) {
     for (const std::string_view ending : {index_ending, safetensors_ending}) {
         std::filesystem::path found;
         std::error_code problem;

@@ -24,9 +24,8 @@ inline array checked_contents(const std::filesystem::path& path, const state_ent
     return contents;
 }
 
-__attribute__((cold)) inline void write_safetensors(const std::filesystem::path& path,
-                                                    const entry_list& entries,
-                                                    const metadata_map& metadata) {
+TESSEL_RARE inline void write_safetensors(const std::filesystem::path& path,
+                                          const entry_list& entries, const metadata_map& metadata) {
     entry_list ordered; // the widest types first, so that every array is aligned
     for (std::size_t width = 8; width > 0; width /= 2) {
         for (const state_entry* e : entries) {
@@ -56,9 +55,8 @@ __attribute__((cold)) inline void write_safetensors(const std::filesystem::path&
     file.commit();
 }
 
-__attribute__((cold)) inline void write_npz(const std::filesystem::path& path,
-                                            const entry_list& entries, const metadata_map& metadata,
-                                            const compression& codec) {
+TESSEL_RARE inline void write_npz(const std::filesystem::path& path, const entry_list& entries,
+                                  const metadata_map& metadata, const compression& codec) {
     zip::writer archive(path, codec);
     for (const state_entry* e : entries) {
         const std::string source = source_of(path_text(path), e->name);
@@ -87,8 +85,8 @@ public:
         for (const auto& path : unwanted_) std::filesystem::remove(path, ignored);
     }
 
-    __attribute__((cold)) void write(const entry_list& entries, const metadata_map& metadata,
-                                     std::uint64_t shard_bytes) {
+    TESSEL_RARE void write(const entry_list& entries, const metadata_map& metadata,
+                           std::uint64_t shard_bytes) {
         std::vector<entry_list> shards;
         std::uint64_t filled = 0;
         std::uint64_t total = 0;

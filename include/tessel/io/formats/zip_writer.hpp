@@ -16,8 +16,8 @@ public:
         : name_(path_text(path)), file_(path), codec_(codec) {}
 
     /// Adds the member that holds `head`, then `body`.
-    __attribute__((cold)) void add(const std::string& name, std::span<const std::byte> head,
-                                   std::span<const std::byte> body) {
+    TESSEL_RARE void add(const std::string& name, std::span<const std::byte> head,
+                         std::span<const std::byte> body) {
         check_limit(name_, name.size(), "bytes in a name", 0xffff);
         checksum sum;
         sum.add(head);
@@ -52,7 +52,7 @@ public:
         ++count_;
     }
 
-    __attribute__((cold)) void commit(const std::string& comment) {
+    TESSEL_RARE void commit(const std::string& comment) {
         check_limit(name_, comment.size(), "bytes of metadata", max_comment_bytes);
         check_limit(name_, directory_.size(), "bytes of directory", file_limits::header_bytes);
         const u64 offset = written_;
