@@ -1,0 +1,129 @@
+// A model's sizes, from its shape or from a bare count. plan/network.hpp reads them from an `nn`
+// model. Counts are doubles, so that no product of them overflows.
+#pragma once
+
+#include <tessel/core/error.hpp>
+#include <tessel/plan/precision.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <vector>
+
+namespace tessel::plan {
+
+/// What goes with 16-bit weights that train. The optimizer's moments are float in all three.
+enum class recipe {
+    lean,   ///< 16-bit gradients
+    master, ///< 16-bit gradients and float master weights
+    nn,     ///< as `nn` holds them: float gradients, and masters even for weights that do not train
+};
+
+struct weight_matrices {
+    double inputs = 0;
+    double outputs = 0;
+    double count = 1;
+};
+
+/// A row is a sample of a batch, or a token.
+struct model {
+    double parameters = 0;
+    double in_matrices = 0; ///< the parameters of linear layers' weights
+    double in_tables = 0;   ///< those of a vocabulary's matrices, which keep 8 bits or more
+    double multiplied = 0;  ///< those that each row is multiplied by
+    std::vector<weight_matrices> matrices = {}; ///< of the linear layers, if they are known
+
+    // Values for each row:
+    double live = 0;     ///< the most at once in inference
+    double kept = 0;     ///< from the forward pass for the backward one
+    double backward = 0; ///< the most at once beside those, on the way back
+    double cached = 0;   ///< keys and values
+    double attended = 0; ///< queries, over all layers
+
+    double logits = 0;         ///< that inference gives for a sequence
+    double crossing_bytes = 0; ///< of a row's input and result, which travel to and from a GPU
+    double launches = 1;       ///< in a forward pass
+    double width = 0;          ///< of the rows that split layers add up
+    double exchanges = 0;      ///< how often they do so in a pass
+
+    bool takes_tokens = false; ///< if so, inference keeps its rows in float, as `generate` does
+    precision beside_quantized = precision::bf16; ///< of values, when the weights are quantised
+    recipe usual_recipe = recipe::master;
+    std::vector<std::string> left_out = {}; ///< what estimates for it cannot count
+
+    /// The parameters of LoRA adapters on all linear layers.
+    double adapters(double rank) const {
+        double total = 0;
+        for (const auto& m : matrices) total += m.count * rank * (m.inputs + m.outputs);
+        return total;
+    }
+};
+
+/// A language model of which only the size is known.
+inline model from_parameters(double count) {
+    if (!(count >= 1) || !std::isfinite(count))
+        detail::fail("from_parameters", "a model cannot have ", count, " parameters");
+    return {.parameters = count,
+            .in_matrices = count,
+            .multiplied = count,
+            .crossing_bytes = 2 * sizeof(int),
+            .takes_tokens = true,
+            .left_out = {"activations", "the KV cache", "LoRA adapters", "attention's time",
+                         "launches", "the traffic between split layers"}};
+}
+
+/// A decoder like Llama's: grouped-query attention and a gated network in each layer.
+struct decoder_shape {
+    index_t vocabulary = 0;
+    index_t width = 0;
+    index_t hidden_width = 0;
+    index_t layers = 0;
+    index_t heads = 0;
+    index_t key_heads = 0;
+    index_t head_size = 0;
+    bool tied_embedding = false;
+};
+
+inline model from_decoder(const decoder_shape& shape) {
+    const auto size = [](const char* name, index_t value) {
+        if (value < 1) detail::fail("from_decoder", name, " must be positive, not ", value);
+        return static_cast<double>(value);
+    };
+    const double vocabulary = size("vocabulary", shape.vocabulary);
+    const double width = size("width", shape.width);
+    const double hidden = size("hidden_width", shape.hidden_width);
+    const double layers = size("layers", shape.layers);
+    const double head_size = size("head_size", shape.head_size);
+    const double queries = size("heads", shape.heads) * head_size;
+    const double keys = size("key_heads", shape.key_heads) * head_size;
+    const double heads = queries + 2 * keys;
+
+    model m{.matrices = {{width, queries, layers},
+                         {width, keys, 2 * layers},
+                         {queries, width, layers},
+                         {width, hidden, 2 * layers},
+                         {hidden, width, layers}}};
+    for (const auto& w : m.matrices) m.in_matrices += w.count * w.inputs * w.outputs;
+    m.in_tables = (shape.tied_embedding ? 1 : 2) * vocabulary * width;
+    m.parameters = m.in_matrices + m.in_tables + (2 * layers + 1) * width;
+    m.multiplied = m.in_matrices + vocabulary * width;
+
+    // The row, what is added to it, its angles, and the inside of the wider half of a layer.
+    m.live = 2 * width + head_size + std::max(heads + queries, 2 * hidden);
+    // The inputs of each norm, product, attention and gate. Scores are never stored.
+    m.kept = layers * (4 * width + heads + queries + 3 * hidden) + 2 * width + vocabulary;
+    m.backward = vocabulary + 3 * hidden + 2 * width;
+    m.cached = layers * 2 * keys;
+    m.attended = layers * queries;
+
+    m.logits = vocabulary;
+    m.crossing_bytes = 2 * sizeof(int);
+    // Four products, two norms, two sums, RoPE, the cache, attention and the gate.
+    m.launches = 12 * layers + 5;
+    m.width = width;
+    m.exchanges = 2 * layers;
+    m.takes_tokens = true;
+    return m;
+}
+
+} // namespace tessel::plan
