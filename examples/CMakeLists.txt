@@ -33,6 +33,17 @@ foreach(backend IN LISTS TESSEL_BACKENDS)
     target_compile_definitions(classifier_${backend} INTERFACE EXAMPLE_LINKS_CLASSIFIER)
 endforeach()
 
+# So is the planner, but for its probe of a GPU.
+list(REMOVE_ITEM sources plan/planner.cpp)
+if(TARGET nlohmann_json::nlohmann_json)
+    add_library(planner STATIC plan/planner.cpp)
+    target_link_libraries(planner PRIVATE tessel::cpu nlohmann_json::nlohmann_json tessel_warnings)
+    set(plan_libraries planner)
+else()
+    message(NOTICE "tessel: examples without plan: nlohmann-json was not found")
+    list(REMOVE_ITEM examples plan)
+endif()
+
 foreach(example IN LISTS examples)
     set(own_sources ${sources})
     list(FILTER own_sources INCLUDE REGEX "^${example}(/|\\.cpp$)")
