@@ -16,6 +16,16 @@ if(cuda IN_LIST TESSEL_BACKENDS)
     target_link_libraries(bench_cuda PRIVATE bench_harness)
 endif()
 
+# The planner's estimates, beside what the model of the example generate does.
+if(TARGET nlohmann_json::nlohmann_json)
+    tessel_add_program(bench_plan cpu plan/main.cpp)
+    target_link_libraries(bench_plan_cpu PRIVATE nlohmann_json::nlohmann_json)
+    if(TESSEL_BUILD_TESTS)
+        tessel_add_test(plan/decoding-peak BACKEND cpu ENVIRONMENT TESSEL_NUM_THREADS=2
+            COMMAND bench_plan_cpu --only memory --small)
+    endif()
+endif()
+
 set(TESSEL_BENCH_MARCH native CACHE STRING "The -march of the peers that are compiled here")
 
 # Builds peers/<name>/*.cpp if all the targets exist. A peer gets the flags that suit it best,
