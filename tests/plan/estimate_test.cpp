@@ -52,6 +52,9 @@ TEST_CASE("each kind of sharding divides its own items") {
     CHECK(memory_of(m, job).total() == 120e9);
     job.sharding = plan::sharding::optimizer;
     CHECK(memory_of(m, job).total() == 30e9 + 90e9 / 64);
+    plan::job as_dist_does = job;
+    as_dist_does.recipe = plan::recipe::nn;
+    CHECK(memory_of(m, as_dist_does).total() == 75e9 + 60e9 / 64);
     job.sharding = plan::sharding::weights;
     CHECK(memory_of(m, job).total() == 120e9 / 64);
     CHECK(devices_needed(m, job, 16e9) == 8);

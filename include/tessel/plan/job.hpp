@@ -12,7 +12,7 @@ enum class task { inference, training, lora };
 /// What several devices divide among them. Each of the first three includes those before it.
 enum class sharding {
     batch,     ///< the rows
-    optimizer, ///< the optimizer's moments and the master weights
+    optimizer, ///< the optimizer's moments, and the masters unless the recipe is `nn`
     weights,   ///< the weights and gradients, which are gathered as they are needed
     layers,    ///< each layer and its cache, but not the rows
 };

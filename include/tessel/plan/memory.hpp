@@ -81,7 +81,7 @@ inline footprint memory_of(const model& m, const job& j, double product_workspac
                            : share.recipe == recipe::master ? share.trainable
                                                             : 0;
     const double state_parts = j.sharding == sharding::batch ? 1 : static_cast<double>(j.devices);
-    const double master_parts = j.task == task::training ? state_parts : share.weight_parts;
+    const double master_parts = share.recipe == recipe::nn ? share.weight_parts : state_parts;
     // The kernels for quantised weights read them where they are.
     const double scratch = quantized && !share.trains ? 0 : product_workspace;
     const double cached_tokens = share.trains ? 0 : share.requests * share.context;
