@@ -4,7 +4,8 @@
 
 TEST_CASE("for_each visits each position of a 1, 2 or 3-D space once") {
     const ts::stream s;
-    for (const ts::dims<3>& shape : {ts::dims{3, 5, 7}, {1, 70000, 1}, {2, 3, 4099}, {4, 0, 3}}) {
+    const ts::dims<3> shapes[] = {{3, 5, 7}, {1, 70000, 1}, {2, 3, 4099}, {4, 0, 3}};
+    for (const ts::dims<3>& shape : shapes) {
         for (const mode how : both_modes) {
             auto marks = ts::zeros<int>(s, shape);
             const auto cube = marks.view();
