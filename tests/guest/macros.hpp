@@ -43,6 +43,5 @@
 #define linux TAKEN
 
 using namespace std;
-struct half;
 struct tensor;
 struct stream;

@@ -65,7 +65,7 @@ public:
     /// Returns once all ranks have come with the same `id`.
     transport(const membership& place, const basic_stream<cuda>& s, const ncclUniqueId& id)
         : detail::transport<cuda>(place), device_(s.device()), side_(urgent_stream(device_)),
-          downloads_(device_, [failure = place.failure] { failure->throw_if_raised(); }) {
+          waits_(device_, [failure = place.failure] { failure->throw_if_raised(); }) {
         const gpu::device_guard guard(device_);
         auto pinned = queue_of(s).allocate(sizeof(progress), memory::pinned);
         s.synchronize(); // the block's last use is over before the host writes it
@@ -121,26 +121,27 @@ private:
         const gpu::device_guard guard(device);
         int lowest = 0;
         int highest = 0;
-        gpu::check("join", cudaDeviceGetStreamPriorityRange(&lowest, &highest));
+        gpu::check_status("join", cudaDeviceGetStreamPriorityRange(&lowest, &highest));
         cudaStream_t made = nullptr;
-        gpu::check("join", cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, highest));
+        gpu::check_status("join",
+                          cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, highest));
         return owned_stream(made);
     }
 
     /// Unlike `stream::wait`, this also becomes an edge of a graph.
     void order(cudaStream_t first, cudaStream_t second) const {
         const gpu::event point(device_, first, false);
-        gpu::check("communicator", cudaStreamWaitEvent(second, point.native(), 0));
+        gpu::check_status("communicator", cudaStreamWaitEvent(second, point.native(), 0));
     }
 
     void set_progress(int value, std::size_t bytes) const {
-        gpu::check("communicator",
-                   cudaMemsetAsync(group_->progress_memory().data, value, bytes, side_.get()));
+        gpu::check_status("communicator", cudaMemsetAsync(group_->progress_memory().data, value,
+                                                          bytes, side_.get()));
     }
 
     int device_;
     owned_stream side_;
-    gpu::result_check downloads_;
+    gpu::result_check waits_;
     std::shared_ptr<watched_communicator> group_;
     std::vector<message> in_flight_; // for their memory
     std::thread watchdog_;

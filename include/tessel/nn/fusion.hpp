@@ -10,7 +10,7 @@ namespace tessel::detail {
 /// Whether the layer is no more than x weight' + bias.
 template <class T, class Backend>
 bool is_plain(const nn::linear<T, Backend>& layer) {
-    return !const_cast<nn::linear<T, Backend>&>(layer).lora();
+    return !layer.lora();
 }
 
 /// An activation, as what joins two linear layers.

@@ -87,6 +87,7 @@ public:
 
     const std::optional<weights>& bias() const { return parts_.bias; }
     std::optional<adapter>& lora() { return parts_.lora; }
+    const std::optional<adapter>& lora() const { return parts_.lora; }
 
     result forward(const pass<Backend>& p, const input& x) const override {
         return forward(p, x, identity{});

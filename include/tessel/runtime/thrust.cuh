@@ -51,7 +51,7 @@ namespace tessel::inline TESSEL_BUILD {
 /// device, so that must be the stream's. It sees only pointers, so `keep_alive`'s rule applies.
 inline auto thrust_policy(const basic_stream<cuda>& s) {
     int current = 0;
-    detail::gpu::check("thrust_policy", cudaGetDevice(&current));
+    detail::gpu::check_status("thrust_policy", cudaGetDevice(&current));
     if (current != s.device()) {
         detail::fail("thrust_policy", "the stream is on GPU ", s.device(),
                      " but the current one is ", current, "; call cudaSetDevice first");

@@ -11,7 +11,6 @@
 #ifdef TESSEL_WITH_CUDA
 #include <tessel/backend/cuda/copy.hpp>
 #include <tessel/backend/cuda/peers.hpp>
-#include <tessel/backend/cuda/result_check.hpp>
 #endif
 #ifdef TESSEL_CUDA_KERNELS
 #include <tessel/backend/cuda/copy.cuh>
@@ -118,7 +117,6 @@ void copy_view(const op_scope<cuda>& scope, const tensor_view<T, Rank, cpu>& to,
     if (const gpu::rectangles direct({to, from}); crosses_directly(direct)) {
         copy_rectangles(scope.queue(), direct);
         scope.queue().synchronize();
-        gpu::result_check::run_all(scope.queue().device());
     } else if (!from.is_contiguous()) {
         const bounce_buffer<T, Rank, cuda> gathered(scope.queue(), from.shape());
         copy_view(scope, gathered.view, from);

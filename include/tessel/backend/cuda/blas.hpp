@@ -72,24 +72,26 @@ public:
     void run_classic(queue& q, const blas_call& call) {
         auto& shared = q.context().blas.get<handles>();
         const std::scoped_lock lock(mutex_, shared.classic_mutex);
-        if (shared.classic == nullptr) check("product", cublasCreate(&shared.classic));
+        if (shared.classic == nullptr) check_status("product", cublasCreate(&shared.classic));
         constexpr std::size_t bytes = std::size_t{4} << 20;
-        check("product",
-              cublasSetMathMode(shared.classic, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
-        check("product", cublasSetStream(shared.classic, q.native())); // drops the workspace
-        check("product", cublasSetWorkspace(shared.classic, workspace(q, bytes), bytes));
+        check_status(
+            "product",
+            cublasSetMathMode(shared.classic, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+        check_status("product", cublasSetStream(shared.classic, q.native())); // drops the workspace
+        check_status("product", cublasSetWorkspace(shared.classic, workspace(q, bytes), bytes));
         const blas_shape& s = call.shape;
         const auto op = [](const blas_layout& l) {
             return l.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
         };
         const auto i32 = [](index_t value) { return static_cast<int>(value); };
-        check("product",
-              cublasGemmStridedBatchedEx(
-                  shared.classic, op(s.a), op(s.b), i32(s.m), i32(s.n), i32(s.k),
-                  blas_scalar(s, call.alpha).address(), call.a, s.input_type, i32(s.a.leading),
-                  s.a.batch_stride, call.b, s.input_type, i32(s.b.leading), s.b.batch_stride,
-                  blas_scalar(s, call.beta).address(), call.d, s.output_type, i32(s.d.leading),
-                  s.d.batch_stride, i32(s.batches), s.compute, CUBLAS_GEMM_DEFAULT));
+        check_status("product",
+                     cublasGemmStridedBatchedEx(
+                         shared.classic, op(s.a), op(s.b), i32(s.m), i32(s.n), i32(s.k),
+                         blas_scalar(s, call.alpha).address(), call.a, s.input_type,
+                         i32(s.a.leading), s.a.batch_stride, call.b, s.input_type, i32(s.b.leading),
+                         s.b.batch_stride, blas_scalar(s, call.beta).address(), call.d,
+                         s.output_type, i32(s.d.leading), s.d.batch_stride, i32(s.batches),
+                         s.compute, CUBLAS_GEMM_DEFAULT));
     }
 
 private:
@@ -98,7 +100,7 @@ private:
         cublasHandle_t classic = nullptr; // carries a stream, so one call uses it at a time
         std::mutex classic_mutex;
 
-        handles() { check("product", cublasLtCreate(&lt)); }
+        handles() { check_status("product", cublasLtCreate(&lt)); }
     };
 
     std::shared_ptr<blas_advisor> advisor() {

@@ -12,7 +12,7 @@
 
 namespace tessel::detail::gpu {
 
-inline void check(const char* op, cublasStatus_t status) {
+inline void check_status(const char* op, cublasStatus_t status) {
     if (status == CUBLAS_STATUS_SUCCESS) return;
     cudaGetLastError();
     if (status == CUBLAS_STATUS_ALLOC_FAILED) fail<out_of_memory>(op, "cuBLAS is out of memory");
@@ -23,7 +23,7 @@ inline void check(const char* op, cublasStatus_t status) {
 inline bool accepted(cublasStatus_t status) {
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE)
         return false;
-    check("product", status);
+    check_status("product", status);
     return true;
 }
 

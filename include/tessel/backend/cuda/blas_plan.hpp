@@ -36,9 +36,9 @@ public:
         : workspace_limit_(workspace_limit) {
         const blas_shape& s = call.shape;
         cublasLtMatmulDesc_t operation = nullptr;
-        check("product",
-              cublasLtMatmulDescCreate(&operation, s.compute,
-                                       s.compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F));
+        check_status("product", cublasLtMatmulDescCreate(
+                                    &operation, s.compute,
+                                    s.compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F));
         operation_.reset(operation);
         set(CUBLASLT_MATMUL_DESC_TRANSA, s.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
         set(CUBLASLT_MATMUL_DESC_TRANSB, s.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -96,19 +96,20 @@ private:
 
     template <class T>
     void set(cublasLtMatmulDescAttributes_t attribute, const T& value) {
-        check("product",
-              cublasLtMatmulDescSetAttribute(operation_.get(), attribute, &value, sizeof(T)));
+        check_status("product", cublasLtMatmulDescSetAttribute(operation_.get(), attribute, &value,
+                                                               sizeof(T)));
     }
 
     static layout describe(cudaDataType_t type, index_t rows, index_t columns, index_t batches,
                            const blas_layout& l) {
         cublasLtMatrixLayout_t created = nullptr;
-        check("product", cublasLtMatrixLayoutCreate(&created, type, l.transposed ? columns : rows,
-                                                    l.transposed ? rows : columns, l.leading));
+        check_status("product",
+                     cublasLtMatrixLayoutCreate(&created, type, l.transposed ? columns : rows,
+                                                l.transposed ? rows : columns, l.leading));
         layout result(created);
         const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
-            check("product",
-                  cublasLtMatrixLayoutSetAttribute(created, attribute, &value, sizeof value));
+            check_status("product", cublasLtMatrixLayoutSetAttribute(created, attribute, &value,
+                                                                     sizeof value));
         };
         set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batches));
         set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, l.batch_stride);
@@ -117,11 +118,11 @@ private:
 
     static preferences preference(const blas_shape& s, std::uint64_t workspace_limit) {
         cublasLtMatmulPreference_t created = nullptr;
-        check("product", cublasLtMatmulPreferenceCreate(&created));
+        check_status("product", cublasLtMatmulPreferenceCreate(&created));
         preferences result(created);
         const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-            check("product",
-                  cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value));
+            check_status("product", cublasLtMatmulPreferenceSetAttribute(created, attribute, &value,
+                                                                         sizeof value));
         };
         set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit);
         // Left alone, the heuristic assumes 256 bytes, which a view at an offset does not have.

@@ -64,7 +64,7 @@ private:
 
     static bool may_wait(const queue& q) {
         cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-        check("product", cudaStreamIsCapturing(q.native(), &status));
+        check_status("product", cudaStreamIsCapturing(q.native(), &status));
         return status == cudaStreamCaptureStatusNone;
     }
 
@@ -94,7 +94,7 @@ private:
                                                                                 : 2);
             stand_in = q.allocate(bytes);
             call.d = stand_in->data;
-            check("product", cudaMemsetAsync(call.d, 0, bytes, q.native()));
+            check_status("product", cudaMemsetAsync(call.d, 0, bytes, q.native()));
         }
         numbers fastest;
         double least = std::numeric_limits<double>::infinity();

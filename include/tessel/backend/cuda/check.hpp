@@ -19,7 +19,7 @@ inline bool succeeded(cudaError_t status) noexcept {
     return status == cudaSuccess;
 }
 
-inline void check(const char* op, cudaError_t status) {
+inline void check_status(const char* op, cudaError_t status) {
     if (succeeded(status)) return;
     if (status == cudaErrorMemoryAllocation) fail<out_of_memory>(op, describe(status));
     if (status == cudaErrorStreamCaptureUnsupported ||

@@ -40,19 +40,19 @@ inline void copy_rectangles(queue& q, const rectangles& r) {
     for (index_t i = 0; i < r.count(); ++i) {
         void* const to = r.corners[0].element(i);
         const void* const from = r.corners[1].element(i);
-        check("copy", r.height == 1
-                          ? cudaMemcpyAsync(to, from, r.width, cudaMemcpyDefault, q.native())
-                          : cudaMemcpy2DAsync(to, r.pitch[0], from, r.pitch[1], r.width, r.height,
-                                              cudaMemcpyDefault, q.native()));
+        check_status("copy", r.height == 1
+                                 ? cudaMemcpyAsync(to, from, r.width, cudaMemcpyDefault, q.native())
+                                 : cudaMemcpy2DAsync(to, r.pitch[0], from, r.pitch[1], r.width,
+                                                     r.height, cudaMemcpyDefault, q.native()));
     }
 }
 
 inline void zero_rectangles(queue& q, const rectangles& r) {
     for (index_t i = 0; i < r.count(); ++i) {
         void* const to = r.corners[0].element(i);
-        check("zero", r.height == 1
-                          ? cudaMemsetAsync(to, 0, r.width, q.native())
-                          : cudaMemset2DAsync(to, r.pitch[0], 0, r.width, r.height, q.native()));
+        check_status("zero", r.height == 1 ? cudaMemsetAsync(to, 0, r.width, q.native())
+                                           : cudaMemset2DAsync(to, r.pitch[0], 0, r.width, r.height,
+                                                               q.native()));
     }
 }
 

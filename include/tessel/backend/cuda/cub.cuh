@@ -18,9 +18,9 @@ namespace tessel::detail::gpu::inline TESSEL_BUILD {
 template <class Call>
 void call_cub(queue& q, const char* op, const Call& call) {
     std::size_t bytes = 0;
-    check(op, call(nullptr, bytes));
+    check_status(op, call(nullptr, bytes));
     const auto scratch = q.allocate(std::max<std::size_t>(bytes, 1));
-    check(op, call(scratch->data, bytes));
+    check_status(op, call(scratch->data, bytes));
 }
 
 /// A length for CUB's scan and select, which take only an int before version 2.8.

@@ -11,7 +11,7 @@ namespace tessel::detail::gpu {
 
 TESSEL_OUTLINE inline int device_attribute(int device, cudaDeviceAttr which) {
     int value = 0;
-    check("devices", cudaDeviceGetAttribute(&value, which, device));
+    check_status("devices", cudaDeviceGetAttribute(&value, which, device));
     return value;
 }
 
@@ -28,7 +28,7 @@ TESSEL_OUTLINE inline device_list list_devices() {
     }
     for (int index = 0; index < count; ++index) {
         cudaDeviceProp p{};
-        check("devices", cudaGetDeviceProperties(&p, index));
+        check_status("devices", cudaGetDeviceProperties(&p, index));
         const auto attribute = [index](cudaDeviceAttr which) {
             return device_attribute(index, which);
         };

@@ -36,7 +36,7 @@ void count_in_bins(queue& q, Count* counts, index_t bins, const T* x, index_t le
                    const BinOf& bin_of) {
     constexpr int threads = 256;
     constexpr index_t most_shared_bins = 8192;
-    check("histogram", cudaMemsetAsync(counts, 0, bins * sizeof(Count), q.native()));
+    check_status("histogram", cudaMemsetAsync(counts, 0, bins * sizeof(Count), q.native()));
     if (length == 0) return;
     // One wave of blocks, as each must add up its bins; more only if 32-bit counts could overflow.
     const index_t wave = std::max(index_t{8} * q.context().info.processors, length >> 31);

@@ -21,14 +21,14 @@ template <class... Parameters, class... Args>
 void launch_kernel(queue& q, void (*kernel)(Parameters...), dim3 grid, dim3 block,
                    std::size_t shared_bytes, const Args&... args) {
     const cudaLaunchConfig_t config{grid, block, shared_bytes, q.native(), nullptr, 0};
-    check("launch", cudaLaunchKernelEx(&config, kernel, args...));
+    check_status("launch", cudaLaunchKernelEx(&config, kernel, args...));
 }
 
 /// Refuses a block that the device cannot run, and opts into shared memory beyond 48 KiB.
 inline void admit_block(queue& q, const char* op, const void* kernel, index_t threads,
                         std::size_t shared_bytes) {
     cudaFuncAttributes needs{};
-    check(op, cudaFuncGetAttributes(&needs, kernel));
+    check_status(op, cudaFuncGetAttributes(&needs, kernel));
     const device_info& device = q.context().info;
     if (threads < 1 || threads > needs.maxThreadsPerBlock) {
         fail(op, "a block of ", threads, " threads was asked for, but ", device.name, " runs 1 to ",
@@ -42,8 +42,8 @@ inline void admit_block(queue& q, const char* op, const void* kernel, index_t th
     }
     if (shared_bytes > static_cast<std::size_t>(needs.maxDynamicSharedSizeBytes)) {
         // Always the most, so that threads launching with different sizes cannot undo each other.
-        check(op, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                       static_cast<int>(available)));
+        check_status(op, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                              static_cast<int>(available)));
     }
 }
 
@@ -65,8 +65,8 @@ void launch_over(queue& q, index_t items, const Args&... args) {
     int threads = cached ? best_for_device[q.device()].load(std::memory_order_relaxed) : 0;
     if (threads == 0) {
         int blocks = 0;
-        check("launch",
-              cudaOccupancyMaxPotentialBlockSize(&blocks, &threads, Kernel, 0, most_threads));
+        check_status("launch", cudaOccupancyMaxPotentialBlockSize(&blocks, &threads, Kernel, 0,
+                                                                  most_threads));
         if (cached) best_for_device[q.device()] = threads;
     }
     launch_kernel(q, Kernel, grid_size(q, ceil_div(items, threads)), threads, 0, args...);

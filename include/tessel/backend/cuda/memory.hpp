@@ -39,7 +39,7 @@ struct memory_source {
                                    : kind == memory::pinned
                                        ? cudaHostAlloc(&data, bytes, cudaHostAllocPortable)
                                        : cudaMallocManaged(&data, bytes, cudaMemAttachGlobal);
-        if (status != cudaErrorMemoryAllocation) check("allocate", status);
+        if (status != cudaErrorMemoryAllocation) check_status("allocate", status);
         return succeeded(status) ? data : nullptr;
     }
 

@@ -65,10 +65,10 @@ __device__ __forceinline__ void sum_patch(const gradient_plan<T>& plan) {
     const auto& layer = plan.layers[p.layer];
     const unsigned lane = threadIdx.x % warp_size;
     const int warp = __shfl_sync(~0U, threadIdx.x / warp_size, 0);
-    const int inputs = min(patch::side, layer.inputs - p.first_input);
-    const int outputs = min(patch::side, layer.outputs - p.first_output);
+    const int inputs = ::min(patch::side, layer.inputs - p.first_input);
+    const int outputs = ::min(patch::side, layer.outputs - p.first_output);
     const index_t begin = blockIdx.y * plan.rows_per_block;
-    const index_t end = min(plan.rows, begin + plan.rows_per_block);
+    const index_t end = ::min(plan.rows, begin + plan.rows_per_block);
     const auto tile = [](int stage, int which) {
         return shared_tile{dynamic_shared() + (2 * stage + which) * patch::tile_bytes,
                            patch::step_rows};
@@ -86,7 +86,7 @@ __device__ __forceinline__ void sum_patch(const gradient_plan<T>& plan) {
         __syncthreads();
         if (row < end) {
             const copiers team{threadIdx.x, patch::threads};
-            const int rows = static_cast<int>(min(index_t{patch::step_rows}, end - row));
+            const int rows = static_cast<int>(::min(index_t{patch::step_rows}, end - row));
             tile(stage, 0).fetch(team, layer.dz, {row, rows, p.first_output, outputs});
             tile(stage, 1).fetch(team, layer.x, {row, rows, p.first_input, inputs});
         }

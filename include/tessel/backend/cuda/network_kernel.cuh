@@ -124,7 +124,7 @@ private:
         int first = 0;
 #pragma unroll 1
         do {
-            const int columns = min(width, layer.inputs - first);
+            const int columns = ::min(width, layer.inputs - first);
             if (l == 0) {
                 await_warp();
                 x.read(lane_, input_tile(), columns);
@@ -204,7 +204,7 @@ private:
     __device__ window window_at(index_t first_row, int first_column, int all_columns) const {
         const index_t left = plan_.rows - first_row;
         return {first_row, left < Shape::rows ? static_cast<int>(left) : Shape::rows, first_column,
-                min(width, all_columns - first_column)};
+                ::min(width, all_columns - first_column)};
     }
 
     __device__ static void await_warp() {

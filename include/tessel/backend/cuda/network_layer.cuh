@@ -45,7 +45,7 @@ struct placed_layer {
 
     __device__ void fetch_panel(copiers team, shared_address to, int first_output, int first_input,
                                 int columns) const {
-        const int rows = min(panel_rows, outputs - first_output);
+        const int rows = ::min(panel_rows, outputs - first_output);
         const window part{first_output, rows, first_input, columns};
         if (chunks_of_outputs) return fetch_transposing(team, {to, panel_rows}, part);
         shared_tile{to, panel_rows}.fetch(team, weights, part);

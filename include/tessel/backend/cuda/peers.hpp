@@ -12,7 +12,7 @@ namespace tessel::detail::gpu {
 
 inline bool enable_peer_access(int device, int peer) {
     int possible = 0;
-    check("copy", cudaDeviceCanAccessPeer(&possible, device, peer));
+    check_status("copy", cudaDeviceCanAccessPeer(&possible, device, peer));
     if (possible == 0) return false;
     const device_guard guard(device);
     // It can also fail for want of resources: a GPU on PCIe has at most eight peers.

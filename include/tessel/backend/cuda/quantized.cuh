@@ -141,7 +141,7 @@ __global__ void __launch_bounds__(band_warps* warp_size, 2)
     const panel_reader<Bits> reader(weights, layout, panel);
     const int length = (blocks + split.slices() - 1) / split.slices();
     const int begin = split.slice_of(warp) * length;
-    const int end = panel < layout.panels() ? min(begin + length, blocks) : 0;
+    const int end = panel < layout.panels() ? ::min(begin + length, blocks) : 0;
 
     float sums[Tiles][4][2] = {};
     x += (band * blocks + begin) * Tiles;

@@ -42,9 +42,9 @@ __device__ void round_tile(rounded_tile& to, const In* row, index_t block, index
     load_step(values, row, block * block_depth + lane % 4 * 4, count);
     load_step(values + 4, row, block * block_depth + lane % 4 * 4 + 16, count);
     std::uint32_t largest = 0;
-    for (const float value : values) largest = max(largest, to_bits(value) & 0x7fffffffU);
-    largest = max(largest, __shfl_xor_sync(whole_warp, largest, 1));
-    largest = max(largest, __shfl_xor_sync(whole_warp, largest, 2));
+    for (const float value : values) largest = ::max(largest, to_bits(value) & 0x7fffffffU);
+    largest = ::max(largest, __shfl_xor_sync(whole_warp, largest, 1));
+    largest = ::max(largest, __shfl_xor_sync(whole_warp, largest, 2));
     const float scale = rounding_scale(largest);
     const float inverse = 1 / scale;
     std::uint32_t steps[2] = {};

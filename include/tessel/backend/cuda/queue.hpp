@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/backend/cuda/device.hpp>
+#include <tessel/backend/cuda/result_check.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -36,7 +37,7 @@ public:
     TESSEL_OUTLINE explicit queue(int device)
         : context_(immortal<device_registry>::get().at(device)) {
         const device_guard guard(device);
-        check("stream", cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+        check_status("stream", cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
         owned_.reset(stream_);
         timeline_ = std::make_shared<timeline>(device, stream_);
     }
@@ -103,7 +104,8 @@ public:
 
     void synchronize() const {
         const device_guard guard(device());
-        check("synchronize", cudaStreamSynchronize(stream_));
+        check_status("synchronize", cudaStreamSynchronize(stream_));
+        result_check::run_all(device());
         if (index_fault* const noted = fault_) noted->throw_if_raised();
     }
 
@@ -128,14 +130,14 @@ public:
         // A graph cannot wait for work outside it, so the stream does, before any replay.
         if (capturing()) return waits_after_capture_.push_back(other);
         const device_guard guard(device());
-        check("wait", cudaStreamWaitEvent(stream_, other->native(), 0));
+        check_status("wait", cudaStreamWaitEvent(stream_, other->native(), 0));
     }
 
     /// A graph that the user captures by hand cannot keep the scratch that an op hands it.
     void refuse_foreign_capture() const {
         if (capturing()) return;
         cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-        check("capture", cudaStreamIsCapturing(stream_, &status));
+        check_status("capture", cudaStreamIsCapturing(stream_, &status));
         if (status == cudaStreamCaptureStatusNone) return;
         fail<capture_error>("allocate",
                             "this call needs memory that a graph from cudaStreamBeginCapture "
@@ -149,7 +151,7 @@ public:
         // The relaxed mode lets the pool grow and cuBLASLt make plans, so no warm-up is needed.
         const cudaError_t status = cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed);
         if (status != cudaSuccess) timeline_->thaw();
-        check("capture", status);
+        check_status("capture", status);
         ++captures;
         start_keeping();
     }
@@ -165,12 +167,12 @@ public:
         timeline_->thaw();
         graph recorded{stop_keeping(), decltype(graph::executable)(executable)};
         for (const auto& other : std::exchange(waits_after_capture_, {})) wait(other);
-        check("capture", status);
+        check_status("capture", status);
         return recorded;
     }
 
     void replay(const graph& recorded) const {
-        check("replay", cudaGraphLaunch(recorded.executable.get(), stream_));
+        check_status("replay", cudaGraphLaunch(recorded.executable.get(), stream_));
     }
 
 private:

@@ -8,7 +8,8 @@
 
 namespace tessel::detail::gpu {
 
-/// For as long as it lives, each download from `device` ends by calling `check`, which may throw.
+/// For as long as it lives, each wait for a stream of `device` ends by calling `check`, which may
+/// throw.
 class result_check {
 public:
     result_check(int device, std::function<void()> check)

@@ -32,8 +32,8 @@ struct with_one_nan {
 template <class T>
 std::shared_ptr<allocation> set_aside(queue& q, const T*& from, index_t count) {
     auto copy = q.allocate(count * sizeof(T));
-    check("sort", cudaMemcpyAsync(copy->data, from, count * sizeof(T), cudaMemcpyDeviceToDevice,
-                                  q.native()));
+    check_status("sort", cudaMemcpyAsync(copy->data, from, count * sizeof(T),
+                                         cudaMemcpyDeviceToDevice, q.native()));
     from = static_cast<const T*>(copy->data);
     return copy;
 }

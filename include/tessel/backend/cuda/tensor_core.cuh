@@ -34,7 +34,7 @@ bool admit_mma_kernel(queue& q) {
         const auto* const kernel = reinterpret_cast<const void*>(Kernel);
         admit_block(q, "launch", kernel, warp_size, q.context().info.max_shared_bytes);
         cudaFuncAttributes attributes{};
-        check("launch", cudaFuncGetAttributes(&attributes, kernel));
+        check_status("launch", cudaFuncGetAttributes(&attributes, kernel));
         architecture = attributes.ptxVersion;
         if (cached) architecture_for_device[q.device()] = architecture;
     }

@@ -14,23 +14,24 @@ public:
     TESSEL_OUTLINE event(int device, cudaStream_t stream, bool timed) {
         const device_guard guard(device);
         cudaEvent_t created = nullptr;
-        check("event", cudaEventCreateWithFlags(&created, timed ? 0 : cudaEventDisableTiming));
+        check_status("event",
+                     cudaEventCreateWithFlags(&created, timed ? 0 : cudaEventDisableTiming));
         handle_.reset(created);
-        check("event", cudaEventRecord(created, stream));
+        check_status("event", cudaEventRecord(created, stream));
     }
 
     cudaEvent_t native() const { return handle_.get(); }
-    void synchronize() const { check("synchronize", cudaEventSynchronize(native())); }
+    void synchronize() const { check_status("synchronize", cudaEventSynchronize(native())); }
 
     bool ready() const {
         const cudaError_t status = cudaEventQuery(native());
-        if (status != cudaErrorNotReady) check("event", status);
+        if (status != cudaErrorNotReady) check_status("event", status);
         return succeeded(status);
     }
 
     double seconds_since(const event& start) const {
         float milliseconds = 0;
-        check("timer", cudaEventElapsedTime(&milliseconds, start.native(), native()));
+        check_status("timer", cudaEventElapsedTime(&milliseconds, start.native(), native()));
         return milliseconds * 1e-3;
     }
 
