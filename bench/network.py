@@ -75,7 +75,8 @@ def print_ratios(times: dict[tuple[str, str], list[float]]) -> None:
         ours = peers.pop("tessel")
         for peer, seconds in peers.items():
             ratios[peer].append(seconds / ours)
-        print(f"{case}: {ours * 1e6:.1f} us", *(f"{p} {ratios[p][-1]:.2f}x" for p in peers), sep=", ")
+        latest = (f"{peer} {ratios[peer][-1]:.2f}x" for peer in peers)
+        print(f"{case}: {ours * 1e6:.1f} us", *latest, sep=", ")
     means = (f"{peer} {statistics.geometric_mean(each):.2f}x" for peer, each in ratios.items())
     print("geometric mean:", ", ".join(means))
 

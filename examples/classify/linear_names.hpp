@@ -1,7 +1,7 @@
 // Finds the layers in the state_dict of a Sequential of Linear layers.
 #pragma once
 
-#include <tessel/io/safetensors.hpp>
+#include <tessel/io/array_file.hpp>
 
 #include <algorithm>
 #include <set>
@@ -31,9 +31,8 @@ inline std::string without_numbers(std::string name) {
 
 /// Adds to `orders`, until it has two, the ways to extend `chain` by all the other `layers`. Layers
 /// whose names differ only in a number keep the order in which they are listed.
-inline void find_chains(const tessel::safetensors_file& file,
-                        const std::vector<std::string>& layers, tessel::index_t inputs,
-                        std::vector<std::string>& chain,
+inline void find_chains(const tessel::array_file& file, const std::vector<std::string>& layers,
+                        tessel::index_t inputs, std::vector<std::string>& chain,
                         std::vector<std::vector<std::string>>& orders) {
     if (chain.size() == layers.size()) orders.push_back(chain);
     std::set<std::string> families;
@@ -49,7 +48,7 @@ inline void find_chains(const tessel::safetensors_file& file,
 }
 
 /// The layers' prefixes, such as "0.", in the order in which they take `inputs` values to logits.
-inline std::vector<std::string> linear_names(const tessel::safetensors_file& file,
+inline std::vector<std::string> linear_names(const tessel::array_file& file,
                                              tessel::index_t inputs) {
     const auto refuse = [&](const std::string& why) {
         throw std::runtime_error(file.path() + ": " + why);

@@ -34,7 +34,7 @@ struct linear_layer {
     ts::buffer<Out> bias;
     ts::tensor<Out, 2> output;
 
-    linear_layer(const ts::stream& s, const ts::safetensors_file& file, const std::string& name,
+    linear_layer(const ts::stream& s, const ts::array_file& file, const std::string& name,
                  index_t batch) {
         const auto stored = ts::to_tensor<T, 2>(s, file.read(name + "weight")); // [out, in]
         weight = ts::pack(s, ts::transpose(stored));
@@ -58,7 +58,7 @@ void classify(const settings& given, const example::dataset& test) {
     const auto images = test.images();
     const index_t batch = std::min(given.batch, test.size());
 
-    const ts::safetensors_file file(given.model);
+    const ts::array_file file(given.model);
     const auto names = example::linear_names(file, images.extent(1));
     std::vector<linear_layer<T, T>> hidden;
     for (std::size_t i = 0; i + 1 < names.size(); ++i)

@@ -77,7 +77,7 @@ public:
           last_step_(record_step(rows_in(steps_per_epoch() - 1))) {
         const bool resumes = given.checkpoint && std::filesystem::exists(*given.checkpoint);
         if (resumes) {
-            const ts::safetensors_file file(*given.checkpoint);
+            const ts::array_file file(*given.checkpoint);
             if (file.contains("losses")) step_ = file.info("losses").size();
         }
         team.check_same({{"images", samples_},

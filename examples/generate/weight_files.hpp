@@ -1,7 +1,7 @@
 // The safetensors files of a model's folder.
 #pragma once
 
-#include <tessel/io/safetensors.hpp>
+#include <tessel/io/array_file.hpp>
 
 #include <cmath>
 #include <stdexcept>
@@ -80,7 +80,7 @@ private:
     }
 
     std::string folder_;
-    std::vector<ts::safetensors_file> files_;
+    std::vector<ts::array_file> files_;
 };
 
 } // namespace example

@@ -29,7 +29,7 @@ TEST_CASE("LoRA trains its adapters alone, saves them under PEFT's names, and me
     const std::vector<double> tuned = fetch(s, model(x));
 
     nn::save_lora(model, folder / "adapter");
-    const ts::safetensors_file file(folder / "adapter/adapter_model.safetensors");
+    const ts::array_file file(folder / "adapter/adapter_model.safetensors");
     CHECK(file.names().size() == 4);
     CHECK(to_string(file.info("base_model.model.0.lora_A.weight")) == "float32 [4, 784]");
     CHECK(to_string(file.info("base_model.model.4.lora_B.weight")) == "float32 [10, 4]");

@@ -5,7 +5,7 @@
 TEST_CASE("a model loads PyTorch's state_dict, and saves the same again") {
     const ts::stream s;
     const scratch_folder folder;
-    const ts::safetensors_file expected(data_path("fashion-mlp-expected.safetensors"));
+    const ts::array_file expected(data_path("fashion-mlp-expected.safetensors"));
     std::vector<float> pixels = expected.read("images").values<float>();
     for (float& value : pixels) value /= 255;
     const auto x = ts::upload(s, pixels, {64, 784});
@@ -15,8 +15,8 @@ TEST_CASE("a model loads PyTorch's state_dict, and saves the same again") {
     const auto narrow = reference_network<ts::half>(s);
     check_close(fetch(s, narrow(x)), logits, {0.05});
     narrow.save(folder / "again");
-    const ts::safetensors_file original(data_path("fashion-mlp.safetensors"));
-    const ts::safetensors_file again(folder / "again");
+    const ts::array_file original(data_path("fashion-mlp.safetensors"));
+    const ts::array_file again(folder / "again");
     REQUIRE(again.names() == original.names());
     for (const std::string& name : again.names()) {
         CHECK(to_string(again.info(name)) == to_string(original.info(name)));

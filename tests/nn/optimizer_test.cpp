@@ -87,7 +87,7 @@ TEST_CASE("training goes on from PyTorch's weights with PyTorch's losses") {
         losses.push_back(ts::item(s, nn::backward(model, optimizer, x, nn::cross_entropy{}, y)));
         optimizer.step();
     }
-    const ts::safetensors_file expected(data_path("fashion-mlp-expected.safetensors"));
+    const ts::array_file expected(data_path("fashion-mlp-expected.safetensors"));
     check_close(losses, expected.read("continued_loss").values<double>(), {1e-4});
 }
 

@@ -5,8 +5,8 @@ namespace {
 template <class T>
 void check_reference_network(double bound) {
     const ts::stream s;
-    const ts::safetensors_file model(data_path("fashion-mlp.safetensors"));
-    const ts::safetensors_file expected(data_path("fashion-mlp-expected.safetensors"));
+    const ts::array_file model(data_path("fashion-mlp.safetensors"));
+    const ts::array_file expected(data_path("fashion-mlp-expected.safetensors"));
     const auto layer = [&](auto& y, const auto& x, const std::string& name, auto activation) {
         const auto w = ts::to_tensor<T, 2>(s, model.read(name + ".weight"));
         const auto b = ts::to_tensor<T, 1>(s, model.read(name + ".bias"));

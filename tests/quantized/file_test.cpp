@@ -6,7 +6,7 @@
 namespace {
 
 /// The values in a file, by the documented rule.
-std::vector<double> decoded_by_hand(const ts::safetensors_file& file) {
+std::vector<double> decoded_by_hand(const ts::array_file& file) {
     const auto format = file.read("w.format").values<index_t>();
     const auto codes = file.read("w.codes").values<int>();
     const auto scales = file.read("w.scales").values<double>();
@@ -33,7 +33,7 @@ TEST_CASE("quantised weights are saved in the documented form, and load to the s
         const ts::quantize_options options{bits, 8 * bits};
         auto w = ts::quantize(s, random_matrix(s, d, {77, 35}), options);
         ts::save_state(folder / "w.safetensors", ts::state_of(s, "w", w));
-        const ts::safetensors_file file(folder / "w.safetensors");
+        const ts::array_file file(folder / "w.safetensors");
         CHECK(file.read("w.format").values<index_t>() ==
               std::vector<index_t>{1, options.bits, options.group, 77, 35});
         check_close(decoded_by_hand(file), fetch(s, ts::dequantize(s, w)));
@@ -50,7 +50,7 @@ TEST_CASE("damaged or later quantised weights are refused") {
         ts::state_list entries = ts::state_of(s, "w", w);
         entries[part] = ts::state_of(s, entries[part].name, replacement);
         ts::save_state(folder / "w.safetensors", entries);
-        ts::load_quantized(s, ts::safetensors_file(folder / "w.safetensors"), "w");
+        ts::load_quantized(s, ts::array_file(folder / "w.safetensors"), "w");
     };
     const auto check_format = [&](const std::vector<index_t>& format, const char* cause) {
         check_refused<ts::io_error>([&] { load_with(0, ts::upload(s, format)); },
@@ -69,6 +69,6 @@ TEST_CASE("damaged or later quantised weights are refused") {
         },
         {"w.scales", "infinite"});
     check_refused<ts::io_error>(
-        [&] { ts::load_quantized(s, ts::safetensors_file(folder / "w.safetensors"), "v"); },
+        [&] { ts::load_quantized(s, ts::array_file(folder / "w.safetensors"), "v"); },
         {"no tensor", "v.format"});
 }

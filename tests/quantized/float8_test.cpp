@@ -94,7 +94,7 @@ TEST_CASE("casts to FP8 round as ml_dtypes' do, and saturate unless told not to"
 
 TEST_CASE("FP8 arrays load from PyTorch's files") {
     const ts::stream s;
-    const ts::safetensors_file file(data_path("files/fp8.safetensors"));
+    const ts::array_file file(data_path("files/fp8.safetensors"));
     check_close(fetch(s, ts::to_tensor<ts::float8_e4m3, 2>(s, file.read("e4m3"))),
                 {0, 0, 1, -1.5, 0.1015625, 448, 0.001953125, not_a_number});
     check_close(file.read("e5m2").values<double>(),

@@ -3,7 +3,7 @@
 
 #include "support/checks.hpp"
 
-#include <tessel/io/safetensors.hpp>
+#include <tessel/io/array_file.hpp>
 
 #include <cstdlib>
 #include <string>
@@ -52,8 +52,8 @@ public:
     double parameter(const std::string& key) const { return number_at({"params", key}); }
 
 private:
-    static const ts::safetensors_file& file() {
-        static const ts::safetensors_file opened(data_path("ops.safetensors"));
+    static const ts::array_file& file() {
+        static const ts::array_file opened(data_path("ops.safetensors"));
         return opened;
     }
 

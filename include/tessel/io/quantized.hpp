@@ -131,7 +131,7 @@ state_list state_of(const basic_stream<Backend>& s, const std::string& name,
 
 /// Reads the weights that were saved under `name`, on any back end.
 template <class Backend>
-quantized<Backend> load_quantized(const basic_stream<Backend>& s, const safetensors_file& file,
+quantized<Backend> load_quantized(const basic_stream<Backend>& s, const array_file& file,
                                   const std::string& name) {
     using namespace detail;
     const std::vector<index_t> format = checked_format(file.read(name + ".format"));

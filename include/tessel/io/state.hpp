@@ -1,8 +1,8 @@
 // Saving arrays, and an object's state on its way to and from files.
 #pragma once
 
+#include <tessel/io/array_file.hpp>
 #include <tessel/io/formats/writers.hpp>
-#include <tessel/io/safetensors.hpp>
 #include <tessel/io/state_entry.hpp>
 
 #include <set>

@@ -47,7 +47,7 @@ void save_checkpoint(const std::filesystem::path& path, Parts&&... parts) {
 /// Restores parts that were built as the saved ones were. Nothing changes unless all the keys fit.
 template <class... Parts>
 void load_checkpoint(const std::filesystem::path& path, Parts&&... parts) {
-    const safetensors_file file(path);
+    const array_file file(path);
     const auto version = file.metadata().find(detail::checkpoint_key);
     if (version == file.metadata().end()) {
         detail::fail<io_error>(

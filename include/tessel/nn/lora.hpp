@@ -174,7 +174,7 @@ template <class T, class Backend>
 void load_lora(sequential<T, Backend>& model, const std::filesystem::path& folder) {
     using namespace detail;
     lora_options options = read_peft_config(folder / peft_config);
-    const safetensors_file file(folder / peft_weights);
+    const array_file file(folder / peft_weights);
     for (const auto& [prefix, layer] : model.contents().linears) {
         if (file.contains(concat(peft_prefix, prefix, "lora_A.weight"))) {
             options.layers.push_back(prefix.substr(0, prefix.size() - 1));

@@ -142,9 +142,7 @@ public:
     }
 
     /// Reads one, of any floating-point type. Nothing changes unless all its keys fit.
-    void load(const std::filesystem::path& path) {
-        load_state(safetensors_file(path), state_dict());
-    }
+    void load(const std::filesystem::path& path) { load_state(array_file(path), state_dict()); }
 
     /// The model's part of a checkpoint.
     state_list state() const {
