@@ -53,7 +53,7 @@ class Network:
 
 
 def as_graph(job: Job) -> Job:
-    side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         for _ in range(3):
