@@ -129,6 +129,7 @@ TEST_CASE("bad arguments are refused before anything is sent") {
 // The job cannot end cleanly after this, so it has a run of its own.
 TEST_CASE("a rank that stops taking part is an error within the timeout", "[.stalled]") {
     constexpr double timeout = 3;
+    on_ranks(dist::barrier<ts::default_backend>); // a slow start does not count against that
     on_ranks(
         [](const dist::communicator& ranks) {
             auto x = matrix_of_rank<float>(ranks, 1, 5);
@@ -149,6 +150,14 @@ TEST_CASE("a rank that stops taking part is an error within the timeout", "[.sta
 }
 
 #ifdef TESSEL_BACKEND_CUDA
+TEST_CASE("a rank's GPU is its thread's current one") {
+    on_ranks([](const dist::communicator& ranks) {
+        int current = -1;
+        expect("device",
+               cudaGetDevice(&current) == cudaSuccess && current == ranks.stream().device());
+    });
+}
+
 TEST_CASE("a thread that throws ends the operations of the others, and its error comes out") {
     if (is_in_job()) return;
     const auto body = [](const dist::communicator& ranks) {

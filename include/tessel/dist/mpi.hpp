@@ -80,7 +80,10 @@ inline dist::basic_communicator<cuda> join_gpus(const dist::basic_communicator<c
             fail<device_error>("join", "each rank needs a GPU of its own, but ",
                                machines[place.rank], " has only ", visible);
         }
-        s.emplace(device.value_or(visible > 1 ? before : 0));
+        const int own = device.value_or(visible > 1 ? before : 0);
+        // For good: going back to GPU 0 after each op would give every rank a context there.
+        gpu::succeeded(cudaSetDevice(own));
+        s.emplace(own); // says why, if that has failed
         if (place.rank == 0) id = nccl::new_id();
     });
     dist::broadcast(hosts, host_view(id.internal));
@@ -92,7 +95,8 @@ inline dist::basic_communicator<cuda> join_gpus(const dist::basic_communicator<c
 
 namespace tessel::dist {
 
-/// This process's rank in the job, with a new stream on its device. All ranks call it.
+/// This process's rank in the job, with a new stream on its device. All ranks call it. A GPU
+/// becomes the thread's current one.
 template <class Backend = default_backend>
 basic_communicator<Backend> join(const join_options& options = {}) {
     using namespace detail;

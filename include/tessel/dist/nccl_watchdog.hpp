@@ -42,7 +42,7 @@ public:
 
     /// The watchdog's thread. It returns after `close` or a failure, having released NCCL's side.
     void watch() {
-        const gpu::device_guard guard(device_);
+        gpu::succeeded(cudaSetDevice(device_)); // a guard would end by making a context on GPU 0
         while (!place_.failure->raised() && !closes_within(std::chrono::milliseconds(20)))
             inspect();
 
