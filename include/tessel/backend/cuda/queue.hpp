@@ -161,7 +161,10 @@ public:
         cudaGraph_t nodes = nullptr;
         cudaError_t status = cudaStreamEndCapture(stream_, &nodes);
         cudaGraphExec_t executable = nullptr;
-        if (status == cudaSuccess) status = cudaGraphInstantiateWithFlags(&executable, nodes, 0);
+        // Work that was captured on a more urgent stream, as collectives are, stays so.
+        constexpr auto flags = cudaGraphInstantiateFlagUseNodePriority;
+        if (status == cudaSuccess)
+            status = cudaGraphInstantiateWithFlags(&executable, nodes, flags);
         if (nodes != nullptr) succeeded(cudaGraphDestroy(nodes));
         --captures;
         timeline_->thaw();
