@@ -246,6 +246,11 @@ TEST_CASE("ranks that disagree on the model or the settings all say how") {
         model.linear(4, 8);
         expect_refused([&] { dist::optimizer(ranks, model, smooth_rule, {}, {.shard = odd}); },
                        {"the optimizer", "rank 0 has shard off where rank 1 has shard on"});
+        expect_refused([&] { dist::optimizer(ranks, model, nn::adamw{.beta2 = odd ? 0.9 : 0.99}); },
+                       {"rank 0 has beta2 0.99 where rank 1 has beta2 0.9"});
+        const nn::loss_scaling scaling{.growth_interval = odd ? 7 : 8};
+        expect_refused([&] { dist::optimizer(ranks, model, smooth_rule, {.scaling = scaling}); },
+                       {"rank 1 has the loss scaling 65536, 2, 0.5, 7"});
         model.linear(8, odd ? 3 : 2);
         expect_refused(
             [&] { dist::optimizer(ranks, model, smooth_rule); },

@@ -76,14 +76,30 @@ private:
         return text;
     }
 
+    static std::string describe(const nn::sgd& rule) {
+        return detail::concat("sgd\nthe momentum ", rule.momentum);
+    }
+
+    template <bool Decoupled>
+    static std::string describe(const nn::basic_adam<Decoupled>& rule) {
+        return detail::concat(Decoupled ? "adamw" : "adam", "\nbeta1 ", rule.beta1, "\nbeta2 ",
+                              rule.beta2, "\nepsilon ", rule.epsilon);
+    }
+
+    static std::string describe(const std::optional<nn::loss_scaling>& scaling) {
+        if (!scaling) return "the default loss scaling";
+        const auto [initial, growth, backoff, interval] = *scaling;
+        return detail::concat("the loss scaling ", initial, ", ", growth, ", ", backoff, ", ",
+                              interval);
+    }
+
     static std::string describe(const Rule& rule, const nn::optimizer_options& options,
                                 const parallel_options& parallel) {
         const auto [warmup, total, final_share] = options.schedule;
         return detail::concat(
-            "the moment ", Rule::moments[0], "\nthe learning rate ", rule.learning_rate,
-            "\nthe weight decay ", rule.weight_decay, "\nmax_norm ", options.max_norm,
-            "\nthe schedule ", warmup, ", ", total, ", ", final_share, "\nthe loss scale ",
-            options.scaling ? options.scaling->initial : 0, "\nshard ",
+            describe(rule), "\nthe learning rate ", rule.learning_rate, "\nthe weight decay ",
+            rule.weight_decay, "\nmax_norm ", options.max_norm, "\nthe schedule ", warmup, ", ",
+            total, ", ", final_share, "\n", describe(options.scaling), "\nshard ",
             parallel.shard ? "on" : "off", "\nbucket_bytes ", parallel.bucket_bytes);
     }
 
