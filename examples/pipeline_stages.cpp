@@ -99,8 +99,8 @@ void print_route(const std::vector<stage>& stages) {
 }
 
 int run(example::command_line& arguments) {
-    const index_t parts = arguments.number("--micro-batches", 4, 1);
-    const auto batch = arguments.number<index_t>("--batch", 512, parts);
+    const int parts = arguments.number("--micro-batches", 4, 1);
+    const index_t batch = arguments.number("--batch", std::max(512, parts), parts);
     const index_t steps = arguments.number("--steps", 50, 1);
     const std::string folder = arguments.text("--data").value_or(TESSEL_DEFAULT_DATA);
     arguments.finish();

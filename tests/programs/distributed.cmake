@@ -5,6 +5,8 @@ foreach(backend cpu cuda)
     tessel_add_test(pipeline_stages ${on} pipeline_stages_${backend} --batch 30 --steps 4
         OUTPUT "at most (0|.*e-0[6-9])$")
 endforeach()
+tessel_add_test(pipeline_stages/many-parts BACKEND cpu
+    COMMAND pipeline_stages_cpu --micro-batches 513 --steps 1 OUTPUT "^step 1 loss 2")
 tessel_add_test(pipeline_stages/no-peers BACKEND cuda SIMULATOR_ONLY
     COMMAND pipeline_stages_cuda --batch 30 --steps 4 OUTPUT "at most (0|.*e-0[6-9])$"
     ENVIRONMENT GPUSIM_DEVICES=4 GPUSIM_PEER=0)
