@@ -4,7 +4,8 @@ file(GLOB sources dist/*_test.cpp)
 set(ranks "${PROJECT_SOURCE_DIR}/.dev/ranks")
 
 # A failed job cannot end cleanly: its first rank passes its checks, and mpirun ends the other.
-set(stalled "[stalled]" STATUS 1 OUTPUT "All tests passed")
+set(stalled "[stalled]" STATUS 1 OUTPUT "All tests passed"
+    ENVIRONMENT OMPI_MCA_odls_base_sigkill_timeout=0)
 
 if(TARGET tessel::mpi)
     add_group_program(dist cpu "${sources}")

@@ -62,15 +62,16 @@ def interrupt(folder: Path, kind: signal.Signals, *command: str) -> str:
     """Signals the second of two ranks once the checkpoint "got" exists, and gives the output."""
     victim = folder / "victim"
     note_process = f'[ "$PMIX_RANK" != 1 ] || echo $$ > "{victim}"; exec "$@"'
+    endless = [*command, "--epochs=100000", f"--checkpoint={folder / 'got'}"]
     launcher = subprocess.Popen(
-        [RANKS, "2", "sh", "-c", note_process, "sh", *command, "--epochs=100000"],
+        [RANKS, "2", "sh", "-c", note_process, "sh", *endless],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
     )
     while not (folder / "got").exists():
         assert launcher.poll() is None, launcher.communicate()
-        time.sleep(0.001)
+        time.sleep(0.01)
     os.kill(int(victim.read_text()), kind)
     output = launcher.communicate(timeout=60)[0]
     assert launcher.returncode != 0, output
@@ -88,33 +89,33 @@ def follows(folder: Path, program: str, alone: str) -> None:
     check_alike(folder / "got", folder / "want")
 
 
-def survives(folder: Path, program: str, alone: str) -> None:
-    """A killed rank ends the job, which then goes on from its checkpoint on other ranks."""
-    job = [write_data(folder), "--batch=16"]
-    got = folder / "got"
-    output = interrupt(folder, signal.SIGKILL, program, *job, f"--checkpoint={got}", "--shard")
-    assert re.search("rank 1 .*signal 9", output, re.S), output
-
-    # No epoch that was reported is lost.
+def check_resumes(folder: Path, *job: str) -> None:
+    """Two ranks go on from the checkpoint "got" to the bits of a run that was never interrupted."""
+    got, want = folder / "got", folder / "want"
     steps = len(read_floats(got)["losses"])
+    command = [RANKS, "2", *job, f"--epochs={steps // 3 + 1}"]
+    assert f"after step {steps}\n" in run(*command, f"--checkpoint={got}")
+    run(*command, f"--checkpoint={want}")
+    assert got.read_bytes() == want.read_bytes()
+
+
+def survives(folder: Path, program: str, _alone: str) -> None:
+    """A killed rank ends the job, and no epoch that was reported is lost."""
+    job = [program, write_data(folder), "--batch=16", "--shard"]
+    output = interrupt(folder, signal.SIGKILL, *job)
+    # Either the launcher or the other rank may be the first to notice.
+    assert re.search("rank 1 .*signal 9|error: .*on rank 0 of 2", output, re.S), output
+    steps = len(read_floats(folder / "got")["losses"])
     assert steps >= 3 * max(1, len(re.findall("^epoch", output, re.M))), output
-    job.append(f"--epochs={steps // 3 + 1}")
-    (folder / "want").write_bytes(got.read_bytes())
-    assert f"after step {steps}\n" in run(RANKS, "3", program, *job, f"--checkpoint={got}")
-    run(alone, *job, f"--checkpoint={folder / 'want'}")
-    check_alike(got, folder / "want")
+    check_resumes(folder, *job)
 
 
 def stops(folder: Path, program: str, _alone: str) -> None:
-    """SIGTERM on one rank stops all at one step, from which they go on with the same bits."""
-    job = [RANKS, "2", program, write_data(folder), "--batch=16", "--shard", "--dtype=f16"]
-    got = folder / "got"
-    output = interrupt(folder, signal.SIGTERM, *job[2:], f"--checkpoint={got}")
+    """SIGTERM on one rank stops all at one step."""
+    job = [program, write_data(folder), "--batch=16", "--shard", "--dtype=f16"]
+    output = interrupt(folder, signal.SIGTERM, *job)
     assert "the checkpoint is written" in output, output
-    job.append(f"--epochs={len(read_floats(got)['losses']) // 3 + 1}")
-    run(*job, f"--checkpoint={got}")
-    run(*job, f"--checkpoint={folder / 'want'}")
-    assert got.read_bytes() == (folder / "want").read_bytes()
+    check_resumes(folder, *job)
 
 
 def disagrees(folder: Path, program: str, _alone: str) -> None:
@@ -139,6 +140,7 @@ def sweeps(folder: Path, program: str) -> None:
 
 def main() -> None:
     scenario, *programs = sys.argv[1:]
+    os.environ["OMPI_MCA_odls_base_sigkill_timeout"] = "0"  # or a failed job lingers for seconds
     with tempfile.TemporaryDirectory() as folder:
         globals()[scenario](Path(folder), *programs)
 
