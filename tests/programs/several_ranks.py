@@ -140,7 +140,7 @@ def sweeps(folder: Path, program: str) -> None:
 
 def main() -> None:
     scenario, *programs = sys.argv[1:]
-    os.environ["OMPI_MCA_odls_base_sigkill_timeout"] = "0"  # or a failed job lingers for seconds
+    os.environ.update(OMPI_MCA_odls_base_sigkill_timeout="0")  # or a failed job lingers
     with tempfile.TemporaryDirectory() as folder:
         globals()[scenario](Path(folder), *programs)
 
