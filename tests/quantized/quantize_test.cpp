@@ -82,18 +82,20 @@ TEST_CASE("4-bit scales favour an input whose weights are all small") {
     const ts::stream s;
     dice d(613);
     constexpr index_t n = 256;
-    std::vector<double> w = d.uniform(32 * n, -1, 1);
-    // The first two inputs look alike in a quarter of the outputs. In the rest, the first has
-    // zeros.
-    std::fill(w.begin() + n / 4, w.begin() + n, 0.0);
-    const auto got =
-        fetch(s, ts::dequantize(s, ts::quantize(s, matrix_from(s, w, {32, n}), {.bits = 4})));
-    double squares[2] = {};
-    for (index_t i = 0; i < 2; ++i) {
-        for (index_t j = 0; j < n / 4; ++j)
-            squares[i] += std::pow(got[i * n + j] - w[i * n + j], 2);
+    constexpr index_t k = 62;
+    for (const index_t first : {0, 60}) { // in a whole block, and at the end of a ragged one
+        std::vector<double> w = d.uniform(k * n, -1, 1);
+        // Two inputs look alike in a quarter of the outputs. In the rest, the first has zeros.
+        std::fill(w.begin() + first * n + n / 4, w.begin() + (first + 1) * n, 0.0);
+        const operand<float, 2> stored(s, d, {k, n}, w);
+        const auto got = fetch(s, ts::dequantize(s, ts::quantize(s, stored.view, {.bits = 4})));
+        double squares[2] = {};
+        for (index_t i = 0; i < 2; ++i) {
+            for (index_t at = (first + i) * n; at < (first + i) * n + n / 4; ++at)
+                squares[i] += std::pow(got[at] - w[at], 2);
+        }
+        CHECK(squares[0] < 0.7 * squares[1]);
     }
-    CHECK(squares[0] < 0.7 * squares[1]);
 }
 
 TEST_CASE("groups of zeros give zeros, in 4.5 or 8.5 bits for a weight") {

@@ -77,13 +77,14 @@ quantized<Backend> quantize(const basic_stream<Backend>& s, const W& w,
     quantized<Backend> result(s, source.shape(), options);
     const quantized_layout& layout = result.layout();
     buffer<float, Backend> input_sizes(s, options.bits == 4 ? layout.blocks() * block_depth : 0);
-    for_each(s, input_sizes.size(), measure_input<Backend, T>{input_sizes.data(), source},
-             {.cost = 1024, .name = "quantize"});
+    const weight_blocks<T> weights{source.data(), layout.inputs, layout.outputs, source.stride(0),
+                                   source.stride(1)};
+    for_each(s, input_sizes.size() / block_depth, measure_inputs<T>{input_sizes.data(), weights},
+             {.cost = index_t{1024} * block_depth, .name = "quantize"});
     auto first_bad = upload(s, std::vector{source.size()});
     for_each(s, {layout.panels(), layout.groups(), panel_columns},
-             quantize_group<Backend, T>{result.storage().data(), layout, source.data(),
-                                        source.stride(0), source.stride(1), input_sizes.data(),
-                                        first_bad.data()},
+             quantize_group<Backend, T>{result.storage().data(), layout, weights,
+                                        input_sizes.data(), first_bad.data()},
              {.cost = index_t{8} * options.group, .name = "quantize"});
     if (const index_t bad = item(s, first_bad); bad < source.size()) {
         const index_t row = bad / layout.outputs;

@@ -3,7 +3,6 @@
 
 #include <tessel/backend/shared/quantized.hpp>
 #include <tessel/core/atomic.hpp>
-#include <tessel/core/view.hpp>
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
@@ -14,19 +13,47 @@ TESSEL_INLINE int nearest_code(float steps, int zero) {
     return raised < zero - 1 ? raised : zero - 1;
 }
 
-/// In proportion to the mean magnitude of an input's weights, from up to 1024 outputs.
-template <class Backend, class T>
-struct measure_input {
-    float* sizes;
-    tensor_view<const T, 2, Backend> weights;
+/// The weights that are to be quantised.
+template <class T>
+struct weight_blocks {
+    const T* data;
+    index_t inputs, outputs;
+    index_t input_stride, output_stride;
 
-    TESSEL_INLINE void operator()(index_t input) const {
+    TESSEL_INLINE float at(index_t input, index_t column) const {
+        return data[input * input_stride + column * output_stride];
+    }
+
+    /// One column of a block, with zeros beyond the edges.
+    TESSEL_INLINE void read(float (&values)[block_depth], index_t block, index_t column) const {
+        const index_t first = block * block_depth;
+        const index_t count = column < outputs ? inputs - first : 0;
+        if (count >= block_depth && input_stride == 1) {
+            const T* const from = data + first + column * output_stride;
+            for (int i = 0; i < block_depth; ++i) values[i] = from[i];
+        } else {
+            for (int i = 0; i < block_depth; ++i) values[i] = i < count ? at(first + i, column) : 0;
+        }
+    }
+};
+
+/// For each input of a block, a number in proportion to the mean magnitude of its weights, from up
+/// to 1024 outputs. A block at a time uses whole cache lines.
+template <class T>
+struct measure_inputs {
+    float* sizes;
+    weight_blocks<T> weights;
+
+    TESSEL_INLINE void operator()(index_t block) const {
         constexpr int samples = 1024;
-        const index_t step = ceil_div(weights.extent(1), samples);
-        float sum = 0;
-        for (index_t j = 0; input < weights.extent(0) && j < weights.extent(1); j += step)
-            sum += abs(static_cast<float>(weights(input, j))) / samples;
-        sizes[input] = sum;
+        const index_t step = ceil_div(weights.outputs, samples);
+        float sums[block_depth] = {};
+        for (index_t column = 0; column < weights.outputs; column += step) {
+            float values[block_depth];
+            weights.read(values, block, column);
+            for (int i = 0; i < block_depth; ++i) sums[i] += abs(values[i]) / samples;
+        }
+        for (int i = 0; i < block_depth; ++i) sizes[block * block_depth + i] = sums[i];
     }
 };
 
@@ -47,20 +74,22 @@ public:
     /// The best scale over the extreme weight.
     TESSEL_INLINE float best() const {
         float scales[candidates];
-        float gains[candidates];
+        std::int32_t gains[candidates]; // positive floats, whose maximum vectorises as integers
         for (int c = 0; c < candidates; ++c) {
             // The limits bound the error of every single weight.
             const float fitted = clamp(abs(agreement_[c]) / energy_[c], 1 / 9.0F, 1 / 6.5F);
             scales[c] = with_sign_of(fitted, agreement_[c]);
-            gains[c] = scales[c] * (2 * agreement_[c] - scales[c] * energy_[c]);
+            gains[c] = static_cast<std::int32_t>(
+                to_bits(scales[c] * (2 * agreement_[c] - scales[c] * energy_[c])));
         }
-        float scale = scales[0];
-        float gain = gains[0];
-        for (int c = 1; c < candidates; ++c) {
-            scale = select(gains[c] > gain, scales[c], scale);
-            gain = select(gains[c] > gain, gains[c], gain);
+        std::int32_t most = gains[0];
+        for (const std::int32_t gain : gains) most = gain > most ? gain : most;
+        int first = candidates - 1;
+        for (int c = 0; c < candidates; ++c) {
+            const int mine = select(gains[c] == most, c, candidates - 1);
+            first = mine < first ? mine : first;
         }
-        return scale;
+        return scales[first];
     }
 
 private:
@@ -81,9 +110,7 @@ template <class Backend, class T>
 struct quantize_group {
     std::uint32_t* packed;
     quantized_layout layout;
-    const T* weights;
-    index_t input_stride;
-    index_t output_stride;
+    weight_blocks<T> weights;
     const float* input_sizes; // for 4 bits
     index_t* first_bad;       // the least row-major position of a weight that is not finite
 
@@ -96,7 +123,7 @@ struct quantize_group {
         // Magnitudes compare as integers; the sign goes in the last bit.
         std::uint32_t key = 0;
         for (index_t block = begin; block < end; ++block) {
-            read(values, block, column);
+            weights.read(values, block, column);
             for (const float value : values) {
                 const std::uint32_t mine = to_bits(value) << 1 | to_bits(value) >> 31;
                 key = mine > key ? mine : key;
@@ -112,7 +139,7 @@ struct quantize_group {
         } else if (abs(extreme) >= 0x1p-118F) {
             scale_search search;
             for (index_t block = begin; block < end; ++block) {
-                if (end - begin > 1) read(values, block, column);
+                if (end - begin > 1) weights.read(values, block, column);
                 add_block(search, values, extreme, input_sizes + block * block_depth);
             }
             scale = search.best() * extreme;
@@ -123,7 +150,7 @@ struct quantize_group {
         const float inverse = scale.bits == 0 ? 0 : 1 / scale;
         const int zero = layout.zero_code();
         for (index_t block = begin; block < end; ++block) {
-            if (end - begin > 1) read(values, block, column);
+            if (end - begin > 1) weights.read(values, block, column);
             std::uint8_t codes[block_depth];
             for (int i = 0; i < block_depth; ++i)
                 codes[i] =
@@ -156,24 +183,8 @@ private:
         for (int i = 0; i < block_depth; ++i) search.add(ratios[i], importance[i]);
     }
 
-    TESSEL_INLINE float weight(index_t input, index_t column) const {
-        return weights[input * input_stride + column * output_stride];
-    }
-
-    TESSEL_INLINE void read(float (&values)[block_depth], index_t block, index_t column) const {
-        const index_t first = block * block_depth;
-        const index_t count = column < layout.outputs ? layout.inputs - first : 0;
-        if (count >= block_depth && input_stride == 1) {
-            const T* const from = weights + first + column * output_stride;
-            for (int i = 0; i < block_depth; ++i) values[i] = from[i];
-        } else {
-            for (int i = 0; i < block_depth; ++i)
-                values[i] = i < count ? weight(first + i, column) : 0;
-        }
-    }
-
     TESSEL_INLINE void report(index_t input, index_t column) const {
-        while (is_finite(weight(input, column))) ++input;
+        while (is_finite(weights.at(input, column))) ++input;
         atomic_min(*first_bad, input * layout.outputs + column);
     }
 };
