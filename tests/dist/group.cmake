@@ -32,6 +32,7 @@ target_link_libraries(test_dist_cuda PRIVATE tessel::nccl)
 
 set(simulated BACKEND cuda SIMULATOR_ONLY COMMAND)
 tessel_add_test(dist/default BACKEND cuda COMMAND test_dist_cuda ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
+tessel_add_test(dist/4-devices ${simulated} test_dist_cuda ENVIRONMENT GPUSIM_DEVICES=4)
 tessel_add_test(dist/4-devices-no-peers ${simulated} test_dist_cuda
     ENVIRONMENT GPUSIM_DEVICES=4 GPUSIM_PEER=0 GPUSIM_SCHEDULE=eager)
 tessel_add_test(dist/small-device ${simulated} test_dist_cuda "[small-device]"
