@@ -62,7 +62,7 @@ int run(example::command_line& arguments) {
         pool.reset_peak();
         fine_tune(model, train, epochs, with_lora ? 3e-3 : 1e-3);
         const auto peak = static_cast<double>(pool.statistics().peak - data_bytes);
-        if (with_lora && adapter_folder) nn::save_lora(model, *adapter_folder);
+        if (with_lora && adapter_folder) nn::save_lora(*adapter_folder, model);
         if (with_lora) nn::merge_lora(model);
         std::printf("%-7s accuracy %.4f peak memory %.2f MB beside the data, %d weights trained\n",
                     with_lora ? "LoRA" : "full", example::accuracy(model, test), peak * 1e-6,

@@ -21,7 +21,7 @@ struct job {
     const ts::stream& stream() const { return ranks.stream(); }
     bool leads() const { return ranks.rank() == 0; }
 
-    nn::batch_order order(std::uint64_t seed) const {
+    nn::batch_options order(std::uint64_t seed) const {
         return {.seed = seed, .part = ranks.rank(), .parts = ranks.size()};
     }
 

@@ -15,7 +15,7 @@ public:
 
     const ts::stream& stream() const { return stream_; }
     static bool leads() { return true; }
-    static nn::batch_order order(std::uint64_t seed) { return {.seed = seed}; }
+    static nn::batch_options order(std::uint64_t seed) { return {.seed = seed}; }
 
     template <class T>
     static optimizer<T> make_optimizer(const nn::sequential<T>& model) {

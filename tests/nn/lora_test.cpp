@@ -28,14 +28,14 @@ TEST_CASE("LoRA trains its adapters alone, saves them under PEFT's names, and me
     check_close(fetch(s, model.parameters()[0].master()), base);
     const std::vector<double> tuned = fetch(s, model(x));
 
-    nn::save_lora(model, folder / "adapter");
+    nn::save_lora(folder / "adapter", model);
     const ts::array_file file(folder / "adapter/adapter_model.safetensors");
     CHECK(file.names().size() == 4);
     CHECK(to_string(file.info("base_model.model.0.lora_A.weight")) == "float32 [4, 784]");
     CHECK(to_string(file.info("base_model.model.4.lora_B.weight")) == "float32 [10, 4]");
 
     auto loaded = reference_network<float>(s);
-    nn::load_lora(loaded, folder / "adapter");
+    nn::load_lora(folder / "adapter", loaded);
     check_close(fetch(s, loaded(x)), tuned);
     nn::merge_lora(loaded);
     CHECK(loaded.parameters().size() == 6);
@@ -52,11 +52,11 @@ TEST_CASE("adapters that do not fit leave the model as it was") {
 
     nn::sequential<float> other(s);
     nn::add_lora(other.linear(5, 4));
-    nn::save_lora(other, folder.path());
-    check_refused<ts::io_error>([&] { nn::load_lora(model, folder.path()); },
+    nn::save_lora(folder.path(), other);
+    check_refused<ts::io_error>([&] { nn::load_lora(folder.path(), model); },
                                 {"lora_A", "[8, 5]", "[8, 3]"});
     folder.write("adapter_config.json", R"({"r": 8, "init_lora_weights": "pissa"})");
-    check_refused<ts::io_error>([&] { nn::load_lora(model, folder.path()); }, {"pissa"});
+    check_refused<ts::io_error>([&] { nn::load_lora(folder.path(), model); }, {"pissa"});
     CHECK(model.parameters().size() == 2);
     CHECK(model.parameters()[0].trainable());
 }

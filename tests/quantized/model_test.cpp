@@ -46,9 +46,9 @@ TEST_CASE("a weight that is not finite names its layer, and leaves the model as 
     auto model = two_layers(s, 1);
     model.parameters()[2].fill(inf);
     check_refused([&] { nn::quantize(model); }, {"2.weight", "infinite"});
-    check_refused([&] { nn::quantize(model, {}, {"1"}); }, {"no linear layer \"1\""});
+    check_refused([&] { nn::quantize(model, {"1"}, {}); }, {"no linear layer \"1\""});
     CHECK(model.parameters().size() == 3);
-    nn::quantize(model, {}, {"0"});
+    nn::quantize(model, {"0"}, {});
     CHECK(model.parameters().size() == 2);
 }
 

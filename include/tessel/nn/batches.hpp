@@ -10,7 +10,7 @@
 
 namespace tessel::nn {
 
-struct batch_order {
+struct batch_options {
     std::uint64_t seed = 0;
     bool shuffle = true;
     /// Each batch is cut into `parts`, one for each rank, and the source gives only `part` of it.
@@ -97,16 +97,16 @@ public:
     /// `targets` has an element or a row for each row of `inputs`.
     template <viewable Inputs, viewable Targets>
     batches(const basic_stream<Backend>& s, const Inputs& inputs, const Targets& targets,
-            batch_order order = {})
+            batch_options options = {})
         : stream_(s), inputs_(detail::sample_rows(detail::read_only(inputs))),
-          targets_(detail::sample_rows(detail::read_only(targets))), order_(order),
-          cursor_(upload(s, std::array{detail::batch_cursor{0, order.seed}})) {
+          targets_(detail::sample_rows(detail::read_only(targets))), options_(options),
+          cursor_(upload(s, std::array{detail::batch_cursor{0, options.seed}})) {
         if (inputs_.extent(0) == 0 || inputs_.extent(0) != targets_.extent(0)) {
             detail::fail("batches", "the inputs ", inputs.shape(), " and the targets ",
                          targets.shape(), " must hold the same samples, and at least one");
         }
-        if (order.part < 0 || order.part >= order.parts)
-            detail::fail("batches", "there is no part ", order.part, " of ", order.parts);
+        if (options.part < 0 || options.part >= options.parts)
+            detail::fail("batches", "there is no part ", options.part, " of ", options.parts);
     }
 
     /// The samples in an epoch.
@@ -129,7 +129,7 @@ public:
     /// The rows of a batch that this source gives, which may be none.
     detail::index_range part_of(index_t count) const {
         if (count < 1) detail::fail("batches", "a batch cannot have ", count, " samples");
-        return detail::even_share(count, order_.part, order_.parts);
+        return detail::even_share(count, options_.part, options_.parts);
     }
 
     /// Fills contiguous views with the samples after the next `skipped`, without moving on.
@@ -154,7 +154,7 @@ public:
                                                              out,
                                                              cursor_.data(),
                                                              skipped,
-                                                             order_.shuffle,
+                                                             options_.shuffle,
                                                              transform});
     }
 
@@ -183,12 +183,12 @@ private:
     basic_stream<Backend> stream_;
     rows<const In, Backend> inputs_;
     rows<const Target, Backend> targets_;
-    batch_order order_;
+    batch_options options_;
     buffer<detail::batch_cursor, Backend> cursor_;
 };
 
 template <class Backend, viewable Inputs, viewable Targets>
-batches(const basic_stream<Backend>&, const Inputs&, const Targets&, batch_order = {})
+batches(const basic_stream<Backend>&, const Inputs&, const Targets&, batch_options = {})
     -> batches<value_t<const Inputs>, value_t<const Targets>, rank_v<const Targets>, Backend>;
 
 /// Batches from data that stays on the host, which must outlive this. Each is gathered into pinned
@@ -198,8 +198,9 @@ class host_batches {
 public:
     template <viewable Inputs, viewable Targets>
     host_batches(const basic_stream<Backend>& s, const Inputs& inputs, const Targets& targets,
-                 batch_order order = {})
-        : stream_(s), uploads_(s.device()), source_(basic_stream<cpu>(), inputs, targets, order) {}
+                 batch_options options = {})
+        : stream_(s), uploads_(s.device()), source_(basic_stream<cpu>(), inputs, targets, options) {
+    }
 
     index_t size() const { return source_.size(); }
     index_t position() const { return source_.position(); }
@@ -253,7 +254,7 @@ private:
 };
 
 template <class Backend, viewable Inputs, viewable Targets>
-host_batches(const basic_stream<Backend>&, const Inputs&, const Targets&, batch_order = {})
+host_batches(const basic_stream<Backend>&, const Inputs&, const Targets&, batch_options = {})
     -> host_batches<value_t<const Inputs>, value_t<const Targets>, rank_v<const Targets>, Backend>;
 
 } // namespace tessel::nn

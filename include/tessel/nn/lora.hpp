@@ -148,7 +148,7 @@ void merge_lora(sequential<T, Backend>& model) {
 
 /// Writes the adapters alone into `folder`, as PEFT's `save_pretrained` does.
 template <class T, class Backend>
-void save_lora(const sequential<T, Backend>& model, const std::filesystem::path& folder) {
+void save_lora(const std::filesystem::path& folder, const sequential<T, Backend>& model) {
     using namespace detail;
     const auto adapters = attached_adapters(model);
     std::string targets;
@@ -171,7 +171,7 @@ void save_lora(const sequential<T, Backend>& model, const std::filesystem::path&
 /// `add_lora` with the adapters in a folder from `save_lora` or PEFT. Nothing changes unless they
 /// fit.
 template <class T, class Backend>
-void load_lora(sequential<T, Backend>& model, const std::filesystem::path& folder) {
+void load_lora(const std::filesystem::path& folder, sequential<T, Backend>& model) {
     using namespace detail;
     lora_options options = read_peft_config(folder / peft_config);
     const array_file file(folder / peft_weights);

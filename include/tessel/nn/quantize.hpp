@@ -64,11 +64,11 @@ private:
 
 namespace tessel::nn::inline TESSEL_BUILD {
 
-/// Replaces the weights of linear layers, by default all, with quantised ones, which do not train.
-/// Biases and LoRA adapters still do. Nothing changes if it throws.
+/// Replaces the weights of the linear layers with these names, such as "0" or "2.1", with quantised
+/// ones, which do not train. Biases and LoRA adapters still do. Nothing changes if it throws.
 template <class T, class Backend>
-void quantize(sequential<T, Backend>& model, const quantize_options& options = {},
-              const std::vector<std::string>& layers = {}) {
+void quantize(sequential<T, Backend>& model, const std::vector<std::string>& layers,
+              const quantize_options& options) {
     using weight = detail::quantized_weight<T, Backend>;
     std::vector<std::pair<linear<T, Backend>*, std::shared_ptr<weight>>> made;
     for (const auto& [prefix, layer] : model.contents().chosen_linears("quantize", layers)) {
@@ -81,6 +81,12 @@ void quantize(sequential<T, Backend>& model, const quantize_options& options = {
         }
     }
     for (auto& [layer, compressed] : made) layer->compress(std::move(compressed));
+}
+
+/// The same for every linear layer.
+template <class T, class Backend>
+void quantize(sequential<T, Backend>& model, const quantize_options& options = {}) {
+    quantize(model, {}, options);
 }
 
 } // namespace tessel::nn::inline TESSEL_BUILD
