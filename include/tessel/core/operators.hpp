@@ -14,15 +14,6 @@ struct plus {
     }
 };
 
-struct multiplies {
-    template <class T>
-    static constexpr T neutral = T(1);
-    template <class T>
-    TESSEL_INLINE T operator()(const T& a, const T& b) const {
-        return a * b;
-    }
-};
-
 /// Keeps NaN.
 struct smaller {
     template <class T>

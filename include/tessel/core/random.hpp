@@ -53,6 +53,14 @@ TESSEL_INLINE std::uint64_t mix(std::uint64_t x) {
     return x ^ x >> 31;
 }
 
+/// The elements 4 group to 4 group + 3 of a `random_key`.
+template <class Key>
+TESSEL_INLINE random_words words_of(const Key& key, index_t group) {
+    const auto low = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
+    return philox({{low(group), low(group >> 32), low(key.sequence), low(key.sequence >> 32)}},
+                  low(key.seed), low(key.seed >> 32));
+}
+
 } // namespace detail
 
 /// Names an endless list of random numbers. The same key and index give the same integers and
@@ -60,18 +68,11 @@ TESSEL_INLINE std::uint64_t mix(std::uint64_t x) {
 /// too.
 struct random_key {
     std::uint64_t seed = 0;
-    std::uint64_t sequence =
-        0; ///< one seed has this many independent lists: a step, a layer, a rank
-
-    /// The elements 4 group to 4 group + 3.
-    TESSEL_INLINE detail::random_words words(index_t group) const {
-        const auto low = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
-        return detail::philox({{low(group), low(group >> 32), low(sequence), low(sequence >> 32)}},
-                              low(seed), low(seed >> 32));
-    }
+    /// Picks one of a seed's independent lists: for a step, a layer or a rank.
+    std::uint64_t sequence = 0;
 
     TESSEL_INLINE std::uint32_t bits(index_t index) const {
-        const detail::random_words w = words(index >> 2);
+        const detail::random_words w = detail::words_of(*this, index >> 2);
         const bool odd = (index & 1) != 0;
         return select((index & 2) != 0, select(odd, w.word[3], w.word[2]),
                       select(odd, w.word[1], w.word[0]));

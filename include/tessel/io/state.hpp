@@ -44,6 +44,38 @@ TESSEL_RARE inline entry_list checked_entries(const std::string& file, const sta
     return checked;
 }
 
+/// Throws an `io_error` that lists the missing, extra and misshapen keys, if `file` has any.
+inline void check_state(const array_file& file, const state_list& entries) {
+    std::string missing;
+    std::string extra;
+    std::string misshapen;
+    const auto note = [](std::string& list, const std::string& item) {
+        list += (list.empty() ? "" : ", ") + item;
+    };
+    std::set<std::string> expected;
+    for (const state_entry& e : entries) {
+        expected.insert(e.name);
+        if (!file.contains(e.name)) {
+            note(missing, e.name);
+        } else if (const array_info& found = file.info(e.name);
+                   found.shape != e.info.shape || is_float(found.type) != is_float(e.info.type) ||
+                   // FP8 values mean nothing without their scale.
+                   ((found.type == dtype::e4m3 || found.type == dtype::e5m2) &&
+                    found.type != e.info.type)) {
+            note(misshapen, concat(e.name, " (", found, " in the file, ", e.info, " here)"));
+        }
+    }
+    for (const std::string& name : file.names()) {
+        if (!expected.contains(name)) note(extra, name);
+    }
+    if (missing.empty() && extra.empty() && misshapen.empty()) return;
+    const auto part = [](const char* title, const std::string& list) {
+        return list.empty() ? "" : title + list;
+    };
+    fail<io_error>(file.path(), "its keys do not fit", part("; missing: ", missing),
+                   part("; unexpected: ", extra), part("; wrong shape or type: ", misshapen));
+}
+
 } // namespace detail
 
 /// Writes one array as a .npy file. If that fails, or the process is killed, a file that was at
@@ -78,44 +110,10 @@ TESSEL_OUTLINE inline void save_state(const std::filesystem::path& path, const s
     write_safetensors(path, checked, metadata);
 }
 
-/// Throws an `io_error` that lists the missing, extra and misshapen keys, if `file` has any.
-inline void check_state(const array_file& file, const state_list& entries) {
-    std::string missing;
-    std::string extra;
-    std::string misshapen;
-    const auto note = [](std::string& list, const std::string& item) {
-        list += (list.empty() ? "" : ", ") + item;
-    };
-    std::set<std::string> expected;
-    for (const state_entry& e : entries) {
-        expected.insert(e.name);
-        if (!file.contains(e.name)) {
-            note(missing, e.name);
-        } else if (const array_info& found = file.info(e.name);
-                   found.shape != e.info.shape ||
-                   detail::is_float(found.type) != detail::is_float(e.info.type) ||
-                   // FP8 values mean nothing without their scale.
-                   ((found.type == dtype::e4m3 || found.type == dtype::e5m2) &&
-                    found.type != e.info.type)) {
-            note(misshapen,
-                 detail::concat(e.name, " (", found, " in the file, ", e.info, " here)"));
-        }
-    }
-    for (const std::string& name : file.names()) {
-        if (!expected.contains(name)) note(extra, name);
-    }
-    if (missing.empty() && extra.empty() && misshapen.empty()) return;
-    const auto part = [](const char* title, const std::string& list) {
-        return list.empty() ? "" : title + list;
-    };
-    detail::fail<io_error>(file.path(), "its keys do not fit", part("; missing: ", missing),
-                           part("; unexpected: ", extra),
-                           part("; wrong shape or type: ", misshapen));
-}
-
-/// Sets each entry from the array of its name. Nothing changes unless all the keys fit.
+/// Sets each entry from the array of its name. Unless all the keys fit, nothing changes, and an
+/// `io_error` lists the missing, extra and misshapen ones.
 inline void load_state(const array_file& file, const state_list& entries) {
-    check_state(file, entries);
+    detail::check_state(file, entries);
     for (const state_entry& e : entries) e.set(file.read(e.name));
 }
 

@@ -126,6 +126,19 @@ public:
         return taken;
     }
 
+    /// This source's part of a checkpoint.
+    state_list state() {
+        using cursor = detail::batch_cursor;
+        return {
+            state_of(stream_, "batches.position",
+                     detail::member_of(cursor_.view(), &cursor::position)),
+            state_of(stream_, "batches.seed", detail::member_of(cursor_.view(), &cursor::seed))};
+    }
+
+private:
+    template <class, class, int, class>
+    friend class host_batches;
+
     /// The rows of a batch that this source gives, which may be none.
     detail::index_range part_of(index_t count) const {
         if (count < 1) detail::fail("batches", "a batch cannot have ", count, " samples");
@@ -170,16 +183,6 @@ public:
         return {{s, {count, inputs_.extent(1)}, kind}, {s, target_shape, kind}};
     }
 
-    /// This source's part of a checkpoint.
-    state_list state() {
-        using cursor = detail::batch_cursor;
-        return {
-            state_of(stream_, "batches.position",
-                     detail::member_of(cursor_.view(), &cursor::position)),
-            state_of(stream_, "batches.seed", detail::member_of(cursor_.view(), &cursor::seed))};
-    }
-
-private:
     basic_stream<Backend> stream_;
     rows<const In, Backend> inputs_;
     rows<const Target, Backend> targets_;

@@ -69,20 +69,6 @@ struct inventory {
     void add(std::string name, const parameter<T, Backend>& p) {
         parameters.push_back({p, std::move(name)});
     }
-
-    /// The linear layers with these names, such as "0" or "2.1", or all if there are no names.
-    auto chosen_linears(const char* op, const std::vector<std::string>& names) const {
-        std::vector<std::string> unmatched = names;
-        decltype(linears) chosen;
-        for (const auto& named : linears) {
-            const std::string name = named.first.substr(0, named.first.size() - 1);
-            if (names.empty() || std::erase(unmatched, name) > 0) chosen.push_back(named);
-        }
-        if (!unmatched.empty())
-            detail::fail(op, "the model has no linear layer \"", unmatched[0], "\"");
-        if (chosen.empty()) detail::fail(op, "the model has no linear layer");
-        return chosen;
-    }
 };
 
 /// A function from [batch, in] to [batch, out] in the compute type `T`. A pass that is not training

@@ -9,6 +9,31 @@
 #include <memory>
 #include <optional>
 
+namespace tessel::detail {
+
+/// One of the flat tensors of an [out, in] parameter, as [in, out].
+template <class T, class Backend, class View>
+auto as_factor(const nn::parameter<T, Backend>& w, const View& flat) {
+    return transpose(reshape(flat, {w.shape()[0], w.shape()[1]}));
+}
+
+/// The linear layers with these names, such as "0" or "2.1", or all if there are no names.
+template <class T, class Backend>
+auto chosen_linears(const char* op, const nn::inventory<T, Backend>& all,
+                    const std::vector<std::string>& names) {
+    std::vector<std::string> unmatched = names;
+    decltype(all.linears) chosen;
+    for (const auto& named : all.linears) {
+        const std::string name = named.first.substr(0, named.first.size() - 1);
+        if (names.empty() || std::erase(unmatched, name) > 0) chosen.push_back(named);
+    }
+    if (!unmatched.empty()) fail(op, "the model has no linear layer \"", unmatched[0], "\"");
+    if (chosen.empty()) fail(op, "the model has no linear layer");
+    return chosen;
+}
+
+} // namespace tessel::detail
+
 namespace tessel::nn {
 
 struct linear_options {
@@ -140,12 +165,6 @@ public:
         all.add(prefix + "lora_B.weight", parts_.lora->b);
     }
 
-    /// One of a parameter's flat tensors, as [in, out].
-    template <class View>
-    static auto as_factor(const weights& w, const View& flat) {
-        return transpose(reshape(flat, {w.shape()[0], w.shape()[1]}));
-    }
-
 private:
     /// Handles to the parameters, which a backward pass copies, so that it can outlive the layer.
     struct parts {
@@ -181,12 +200,12 @@ private:
             const auto learn = [&](const weights& w, const input& upstream, const input& from) {
                 w.announce_backward();
                 if (!w.trainable()) return;
-                dense_weight_gradient(s, as_factor(w, w.gradient()), upstream, from,
+                dense_weight_gradient(s, detail::as_factor(w, w.gradient()), upstream, from,
                                       gradient::accumulate, product);
             };
             const auto pass_back = [&](const rows<T, Backend>& to, const input& from,
                                        const weights& w, double alpha, double beta) {
-                matmul(s, to, from, transpose(as_factor(w, w.value())),
+                matmul(s, to, from, transpose(detail::as_factor(w, w.value())),
                        {alpha, beta, product.tf32});
             };
             if (weight) learn(*weight, dz, x);
@@ -207,7 +226,7 @@ private:
     template <class Activation>
     void affine(const basic_stream<Backend>& s, const rows<T, Backend>& y, const input& x,
                 const Activation& activation) const {
-        const auto w = as_factor(weight(), weight().value());
+        const auto w = detail::as_factor(weight(), weight().value());
         if (parts_.bias) return dense(s, y, x, w, parts_.bias->value(), activation, parts_.product);
         dense(s, y, x, w, activation, parts_.product);
     }
@@ -217,9 +236,10 @@ private:
                                  const input& x) const {
         const auto& [a, b, scale] = parts_.lora.value();
         rows<T, Backend> low_rank(s, {x.extent(0), a.shape()[0]});
-        matmul(s, low_rank, x, as_factor(a, a.value()),
+        matmul(s, low_rank, x, detail::as_factor(a, a.value()),
                {.alpha = scale, .tf32 = parts_.product.tf32});
-        matmul(s, z, low_rank, as_factor(b, b.value()), {.beta = 1, .tf32 = parts_.product.tf32});
+        matmul(s, z, low_rank, detail::as_factor(b, b.value()),
+               {.beta = 1, .tf32 = parts_.product.tf32});
         return low_rank;
     }
 

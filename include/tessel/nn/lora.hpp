@@ -49,7 +49,7 @@ adapter_list<T, Backend> make_adapters(nn::sequential<T, Backend>& model,
         if (layer->lora()) fail("lora", "the model already has adapters; merge them first");
     }
     adapter_list<T, Backend> made;
-    for (const auto& [prefix, layer] : all.chosen_linears("lora", options.layers)) {
+    for (const auto& [prefix, layer] : chosen_linears("lora", all, options.layers)) {
         const dims<2>& shape = layer->shape();
         made.push_back({prefix,
                         layer,
@@ -133,7 +133,7 @@ void add_lora(sequential<T, Backend>& model, const lora_options& options = {}) {
 /// A quantised weight that has an adapter becomes a float one, as its codes would lose the change.
 template <class T, class Backend>
 void merge_lora(sequential<T, Backend>& model) {
-    const auto factor = [](const auto& p) { return linear<T, Backend>::as_factor(p, p.master()); };
+    const auto factor = [](const auto& p) { return detail::as_factor(p, p.master()); };
     for (const auto& [prefix, layer, adapter] : detail::attached_adapters(model)) {
         layer->decompress();
         matmul(model.stream(), factor(layer->weight()), factor(adapter.a), factor(adapter.b),

@@ -48,7 +48,7 @@ public:
 
     nn::parameter<T, Backend> expand() const override {
         nn::parameter<T, Backend> weight(stream_, {w_.shape()[1], w_.shape()[0]});
-        dequantize(stream_, nn::linear<T, Backend>::as_factor(weight, weight.master()), w_);
+        dequantize(stream_, as_factor(weight, weight.master()), w_);
         weight.refresh();
         return weight;
     }
@@ -71,10 +71,12 @@ void quantize(sequential<T, Backend>& model, const std::vector<std::string>& lay
               const quantize_options& options) {
     using weight = detail::quantized_weight<T, Backend>;
     std::vector<std::pair<linear<T, Backend>*, std::shared_ptr<weight>>> made;
-    for (const auto& [prefix, layer] : model.contents().chosen_linears("quantize", layers)) {
+    for (const auto& [prefix, layer] :
+         detail::chosen_linears("quantize", model.contents(), layers)) {
         try {
             const auto& w = layer->weight();
-            auto codes = tessel::quantize(model.stream(), layer->as_factor(w, w.master()), options);
+            auto codes =
+                tessel::quantize(model.stream(), detail::as_factor(w, w.master()), options);
             made.emplace_back(layer, std::make_shared<weight>(model.stream(), std::move(codes)));
         } catch (const invalid_argument& refusal) {
             detail::fail(prefix + "weight", refusal.what());

@@ -19,7 +19,7 @@ struct dropout_groups {
 
     TESSEL_INLINE void operator()(index_t index) const {
         const index_t group = Ragged ? count / 4 : index;
-        const random_words drawn = (device_key != nullptr ? *device_key : key).words(group);
+        const random_words drawn = words_of(device_key != nullptr ? *device_key : key, group);
         const auto apply = [&](int k) {
             if (Ragged && k >= count % 4) return;
             const bool kept = unit_interval(drawn.word[k]) >= probability;

@@ -56,7 +56,7 @@ struct random_groups {
 
     TESSEL_INLINE void operator()(index_t index) const {
         const index_t group = Ragged ? count / 4 : index;
-        const auto drawn = draw(key.words(group));
+        const auto drawn = draw(words_of(key, group));
         T* const to = out + 4 * group;
         put(to[0], drawn.value[0]);
         if (!Ragged || count % 4 > 1) put(to[1], drawn.value[1]);
