@@ -1,5 +1,7 @@
 #include "support/models.hpp"
 
+#include <tessel/io/zlib.hpp>
+
 #include <sys/resource.h>
 
 #include <csignal>
@@ -16,6 +18,21 @@ TEST_CASE("five steps, a checkpoint and five more give the bits of ten") {
     nn::load_checkpoint(folder / "five", resumed.model, resumed.optimizer, resumed.data);
     for (int i = 5; i < 10; ++i) step.replay();
     check_close(resumed.numbers(), whole.numbers());
+}
+
+TEST_CASE("a model loads its weights alone from a checkpoint, or from a compressed archive") {
+    const scratch_folder folder;
+    small_job<ts::half> job;
+    job.step();
+    nn::save_checkpoint(folder / "all", job.model, job.optimizer, job.data);
+    ts::save_state(folder / "w.npz", job.model.state_dict(), {}, {.codec = ts::zlib()});
+    for (const char* name : {"all", "w.npz"}) {
+        small_job<ts::half> other(99);
+        other.model.load(folder / name, ts::zlib());
+        check_close(numbers_in(other.model.state_dict()), numbers_in(job.model.state_dict()));
+    }
+    nn::sequential<ts::half> empty(job.s);
+    check_refused<ts::io_error>([&] { empty.load(folder / "all"); }, {"unexpected: model.0."});
 }
 
 TEST_CASE("a save that runs out of room reports it, and leaves the earlier file whole") {

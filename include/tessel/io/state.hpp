@@ -44,8 +44,10 @@ TESSEL_RARE inline entry_list checked_entries(const std::string& file, const sta
     return checked;
 }
 
-/// Throws an `io_error` that lists the missing, extra and misshapen keys, if `file` has any.
-inline void check_state(const array_file& file, const state_list& entries) {
+/// Throws an `io_error` that lists the missing, extra and misshapen keys, if `file` has any. Only
+/// those that start with `prefix` count as extra.
+inline void check_state(const array_file& file, const state_list& entries,
+                        std::string_view prefix = "") {
     std::string missing;
     std::string extra;
     std::string misshapen;
@@ -66,7 +68,7 @@ inline void check_state(const array_file& file, const state_list& entries) {
         }
     }
     for (const std::string& name : file.names()) {
-        if (!expected.contains(name)) note(extra, name);
+        if (name.starts_with(prefix) && !expected.contains(name)) note(extra, name);
     }
     if (missing.empty() && extra.empty() && misshapen.empty()) return;
     const auto part = [](const char* title, const std::string& list) {

@@ -11,6 +11,17 @@ namespace tessel::detail {
 inline constexpr const char* checkpoint_key = "tessel.checkpoint";
 inline constexpr const char* checkpoint_version = "1";
 
+/// Refuses a checkpoint of another version.
+inline bool is_checkpoint(const array_file& file) {
+    const auto version = file.metadata().find(checkpoint_key);
+    if (version == file.metadata().end()) return false;
+    if (version->second != checkpoint_version) {
+        fail<io_error>(file.path(), "the checkpoint has format version ", version->second,
+                       ", and this release reads version ", checkpoint_version);
+    }
+    return true;
+}
+
 inline state_list part_state(const state_list& entries) { return entries; }
 inline state_list part_state(const state_entry& entry) { return {entry}; }
 template <class Part>
@@ -48,14 +59,9 @@ void save_checkpoint(const std::filesystem::path& path, Parts&&... parts) {
 template <class... Parts>
 void load_checkpoint(const std::filesystem::path& path, Parts&&... parts) {
     const array_file file(path);
-    const auto version = file.metadata().find(detail::checkpoint_key);
-    if (version == file.metadata().end()) {
+    if (!detail::is_checkpoint(file)) {
         detail::fail<io_error>(
             file.path(), "this is not a checkpoint; weights alone load with a model's load()");
-    }
-    if (version->second != detail::checkpoint_version) {
-        detail::fail<io_error>(file.path(), "the checkpoint has format version ", version->second,
-                               ", and this release reads version ", detail::checkpoint_version);
     }
     load_state(file, detail::joined_state(parts...));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/core/operators.hpp>
+#include <tessel/nn/checkpoint.hpp>
 #include <tessel/nn/dropout.hpp>
 #include <tessel/nn/embedding.hpp>
 #include <tessel/nn/fusion.hpp>
@@ -141,18 +142,25 @@ public:
         save_state(path, state_dict(), {{"format", "pt"}});
     }
 
-    /// Reads one, of any floating-point type. Nothing changes unless all its keys fit.
-    void load(const std::filesystem::path& path) { load_state(array_file(path), state_dict()); }
+    /// Reads one, of any floating-point type, or the model's weights from a checkpoint. Nothing
+    /// changes unless all their keys fit. A compressed file needs `zlib()`.
+    void load(const std::filesystem::path& path, const compression& codec = {}) {
+        const array_file file(path, codec);
+        if (!detail::is_checkpoint(file)) return load_state(file, state_dict());
+        detail::check_state(file, state(), checkpoint_prefix);
+        for (const state_entry& e : state_dict()) e.set(file.read(checkpoint_prefix + e.name));
+    }
 
     /// The model's part of a checkpoint.
     state_list state() const {
         state_list entries;
-        append_state(entries, "model.", state_dict());
-        append_state(entries, "model.", contents().counters);
+        append_state(entries, checkpoint_prefix, state_dict());
+        append_state(entries, checkpoint_prefix, contents().counters);
         return entries;
     }
 
 private:
+    static constexpr const char* checkpoint_prefix = "model.";
     static constexpr detail::fused_widths widest = detail::widest_fused<Backend, T>;
 
     struct with_branches {
