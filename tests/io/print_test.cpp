@@ -27,6 +27,12 @@ TEST_CASE("tensors print as aligned nested lists") {
     check_refused([&] { to_string(s, x, {.edge = 0}); }, {"edge"});
 }
 
+TEST_CASE("shapes and element types print") {
+    std::ostringstream out;
+    out << ts::dims{2, 3} << ' ' << ts::dtype::bf16;
+    CHECK(out.str() == "[2, 3] bfloat16");
+}
+
 TEST_CASE("a large tensor prints its corners, and a long row wraps") {
     const ts::stream s;
     std::vector<float> values(2000);

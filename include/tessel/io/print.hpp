@@ -19,6 +19,13 @@ struct print_options {
     index_t edge = 3;         ///< how many positions at each end
 };
 
+template <int Rank>
+std::ostream& operator<<(std::ostream& out, const dims<Rank>& shape) {
+    return out << to_string(shape);
+}
+
+inline std::ostream& operator<<(std::ostream& out, dtype type) { return out << to_string(type); }
+
 namespace detail {
 
 template <class T>
