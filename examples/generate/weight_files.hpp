@@ -3,6 +3,7 @@
 
 #include <tessel/io/array_file.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
@@ -13,26 +14,11 @@ using ts::index_t;
 
 class weight_files {
 public:
-    explicit weight_files(const std::filesystem::path& folder) : folder_(folder.string()) {
-        std::vector<std::filesystem::path> paths;
-        for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-            // macOS leaves hidden companions of the same extension on foreign disks.
-            const bool hidden = entry.path().filename().string().starts_with('.');
-            if (entry.path().extension() == ".safetensors" && !hidden)
-                paths.push_back(entry.path());
-        }
-        if (paths.empty()) throw std::runtime_error(folder_ + " has no .safetensors file");
-        std::sort(paths.begin(), paths.end());
-        for (const auto& path : paths) files_.emplace_back(path);
-    }
+    explicit weight_files(const std::filesystem::path& folder) : file_(folder) {}
 
     /// Refuses a tensor that is missing, has another shape, or is not finite throughout.
     ts::array read(const std::string& name, const std::vector<index_t>& shape) const {
-        const auto file = std::find_if(files_.begin(), files_.end(),
-                                       [&](const auto& f) { return f.contains(name); });
-        if (file == files_.end())
-            throw std::runtime_error(folder_ + ": the tensor \"" + name + "\" is missing");
-        ts::array stored = file->read(name);
+        ts::array stored = file_.read(name);
         if (stored.shape != shape) {
             throw std::runtime_error(stored.source + " is " + to_string(stored) +
                                      ", but config.json asks for " +
@@ -79,8 +65,7 @@ private:
                                  (std::isnan(static_cast<float>(*bad)) ? "NaN" : "infinite"));
     }
 
-    std::string folder_;
-    std::vector<ts::array_file> files_;
+    ts::array_file file_;
 };
 
 } // namespace example

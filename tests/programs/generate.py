@@ -164,7 +164,7 @@ def refuses(folder: Path, program: str) -> None:
         model.tensors[name][3][5] = value
         check(model, [name, word], f"--weights={weights}")
     del model.tensors[name]
-    check(model, [name, "missing"])
+    check(model, [name, "there is no tensor"])
 
 
 def main() -> None:

@@ -87,9 +87,13 @@ class TinyLlama:
         config = json.dumps(self.config, indent=2)
         (folder / "config.json").write_text(config, encoding="utf-8-sig", newline="\r\n")
         (folder / "tokenizer.json").write_text(json.dumps(self.tokenizer))
+        places: dict[str, str] = {}
         for shard in range(2):
             tensors = dict(list(self.tensors.items())[shard::2])
-            write_safetensors(folder / f"model-{shard + 1}-of-2.safetensors", tensors, dtype)
+            name = f"model-{shard + 1}-of-2.safetensors"
+            write_safetensors(folder / name, tensors, dtype)
+            places |= dict.fromkeys(tensors, name)
+        (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
 
     def times(self, name: str, x: Vector) -> Vector:
         return [dot(row, x) for row in self.tensors[f"{name}.weight"]]
