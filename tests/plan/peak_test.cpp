@@ -4,6 +4,7 @@
 
 #include <tessel/nn/backward.hpp>
 #include <tessel/nn/lora.hpp>
+#include <tessel/nn/quantize.hpp>
 #include <tessel/plan/memory.hpp>
 #include <tessel/plan/network.hpp>
 #include <tessel/plan/workspace.hpp>
@@ -23,7 +24,7 @@ template <class T>
 ts::nn::sequential<T> make_network(const ts::stream& s, const network_shape& shape) {
     const auto [width, hidden, batch, depth, residual] = shape;
     ts::nn::sequential<T> network(s);
-    network.set_fusion(ts::fusion::never).linear(width, residual ? width : hidden);
+    network.linear(width, residual ? width : hidden);
     for (int i = 0; i < depth; ++i) {
         if (!residual) {
             network.activation(ts::relu{}).linear(hidden, i + 1 < depth ? hidden : 16);
@@ -37,12 +38,13 @@ ts::nn::sequential<T> make_network(const ts::stream& s, const network_shape& sha
     return network;
 }
 
-template <class T>
+template <class T, bool Quantized = false>
 void check_peak(const ts::stream& s, const network_shape& shape, ts::plan::task task) {
     const ts::memory_pool pool(s);
     const ts::plan::job job{.task = task,
-                            .weights = std::same_as<T, float> ? ts::plan::precision::f32
-                                                              : ts::plan::precision::f16,
+                            .weights = Quantized                ? ts::plan::precision::int8
+                                       : std::same_as<T, float> ? ts::plan::precision::f32
+                                                                : ts::plan::precision::f16,
                             .batch = shape.batch,
                             .lora_rank = 16};
     double predicted = 0;
@@ -55,6 +57,7 @@ void check_peak(const ts::stream& s, const network_shape& shape, ts::plan::task 
                         .total();
         const auto x = ts::zeros<T>(s, {shape.batch, shape.width});
         const auto labels = ts::zeros<int>(s, {shape.batch});
+        if constexpr (Quantized) ts::nn::quantize(network);
         if (task == ts::plan::task::lora) ts::nn::add_lora(network, {.rank = job.lora_rank});
         pool.reset_peak();
         if (task == ts::plan::task::inference) {
@@ -69,7 +72,7 @@ void check_peak(const ts::stream& s, const network_shape& shape, ts::plan::task 
     }
     // What is still in use is cuBLASLt's workspace, of whatever size it chose.
     const auto measured = static_cast<double>(peak - pool.statistics().used);
-    CAPTURE(shape.width, shape.hidden, shape.batch, sizeof(T), task, predicted, measured);
+    CAPTURE(shape.width, shape.hidden, shape.batch, job.weights, task, predicted, measured);
     CHECK(std::abs(predicted / measured - 1) <= 0.05);
 }
 
@@ -79,15 +82,18 @@ TEST_CASE("the pool's peak is within 5% of the prediction", "[large]") {
     const ts::stream s;
     const int threads = ts::cpu_threads();
     ts::set_cpu_threads(std::min(threads, 2));
-    const network_shape shapes[] = {{4 * unit, 8 * unit, unit / 4, 3, false}, // mostly weights
-                                    {unit, 2 * unit, 32 * unit, 3, false},    // mostly rows
-                                    {2 * unit, 8 * unit, 4 * unit, 3, true}};
+    const network_shape shapes[] = {
+        {4 * unit, 8 * unit, unit / 4, 3, false},   // mostly weights
+        {unit, 2 * unit, 32 * unit, 3, false},      // mostly rows
+        {unit / 2, unit / 2, 256 * unit, 3, false}, // narrow, so it fuses
+        {2 * unit, 8 * unit, 4 * unit, 3, true}};
     for (const network_shape& shape : shapes) {
         for (const auto task :
              {ts::plan::task::inference, ts::plan::task::training, ts::plan::task::lora}) {
             check_peak<float>(s, shape, task);
             check_peak<ts::half>(s, shape, task);
         }
+        check_peak<float, !on_gpu>(s, shape, ts::plan::task::lora); // on the CPU, over int8
     }
     ts::set_cpu_threads(threads);
 }

@@ -41,6 +41,7 @@ struct device_share {
     plan::precision values; // of activations, and of parameters that are not quantised
     plan::precision tables;
     plan::precision cache;
+    plan::row_values row;
     double batch;
     double context;
     double requests;
@@ -62,6 +63,9 @@ struct device_share {
         values = is_quantized(j.weights) ? m.beside_quantized : j.weights;
         tables = j.weights == precision::int4 ? precision::int8 : j.weights;
         cache = is_quantized(j.weights) ? precision::f16 : j.weights;
+        row = is_quantized(j.weights)      ? m.quantized
+              : j.task == plan::task::lora ? m.adapted
+                                           : m.plain;
         batch = my_part(j.batch);
         context = static_cast<double>(j.context);
         requests = my_part(std::max(j.requests, j.batch));

@@ -36,13 +36,14 @@ inline double activation_bytes(const plan::model& m, const plan::job& j,
                                const device_share& share) {
     const double rows = rows_at_once(m, share);
     const double size = bytes_of(share.values);
-    if (!share.trains && !m.takes_tokens) return rows * m.live * size;
-    if (!share.trains) return (rows * m.live + share.batch * m.logits) * std::max(size, 4.0);
-    double low_rank = 0;
-    if (j.task == plan::task::lora) {
-        for (const auto& w : m.matrices) low_rank += w.count * static_cast<double>(j.lora_rank);
-    }
-    return rows * (m.kept + low_rank + m.backward) * size;
+    if (!share.trains && !m.takes_tokens) return rows * share.row.live * size;
+    if (!share.trains)
+        return (rows * share.row.live + share.batch * m.logits) * std::max(size, 4.0);
+    double adapters = 1; // each keeps a row of its rank, and one at a time has that row's gradient
+    for (const auto& w : m.matrices) adapters += w.count;
+    const double low_rank =
+        j.task == plan::task::lora ? adapters * static_cast<double>(j.lora_rank) : 0;
+    return rows * (share.row.kept + low_rank + share.row.backward) * size;
 }
 
 /// The copies that a product needs if its factors differ in type, and gathered weights.

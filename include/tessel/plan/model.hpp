@@ -25,7 +25,13 @@ struct weight_matrices {
     double count = 1;
 };
 
-/// A row is a sample of a batch, or a token.
+/// How many values are held for each row, which is a sample of a batch or a token.
+struct row_values {
+    double live = 0;     ///< the most at once in inference
+    double kept = 0;     ///< from the forward pass for the backward one
+    double backward = 0; ///< the most at once beside those, on the way back
+};
+
 struct model {
     double parameters = 0;
     double in_matrices = 0; ///< the parameters of linear layers' weights
@@ -33,12 +39,11 @@ struct model {
     double multiplied = 0;  ///< those that each row is multiplied by
     std::vector<weight_matrices> matrices = {}; ///< of the linear layers, if they are known
 
-    // Values for each row:
-    double live = 0;     ///< the most at once in inference
-    double kept = 0;     ///< from the forward pass for the backward one
-    double backward = 0; ///< the most at once beside those, on the way back
-    double cached = 0;   ///< keys and values
-    double attended = 0; ///< queries, over all layers
+    row_values plain = {};
+    row_values adapted = {};   ///< with LoRA, which keeps layers from running as one kernel
+    row_values quantized = {}; ///< with such weights, which take no activation into their kernel
+    double cached = 0;         ///< keys and values for each row
+    double attended = 0;       ///< queries for each row, over all layers
 
     double logits = 0;         ///< that inference gives for a sequence
     double crossing_bytes = 0; ///< of a row's input and result, which travel to and from a GPU
@@ -109,10 +114,11 @@ inline model from_decoder(const decoder_shape& shape) {
     m.multiplied = m.in_matrices + vocabulary * width;
 
     // The row, what is added to it, its angles, and the inside of the wider half of a layer.
-    m.live = 2 * width + head_size + std::max(heads + queries, 2 * hidden);
+    m.plain.live = 2 * width + head_size + std::max(heads + queries, 2 * hidden);
     // The inputs of each norm, product, attention and gate. Scores are never stored.
-    m.kept = layers * (4 * width + heads + queries + 3 * hidden) + 2 * width + vocabulary;
-    m.backward = vocabulary + 3 * hidden + 2 * width;
+    m.plain.kept = layers * (4 * width + heads + queries + 3 * hidden) + 2 * width + vocabulary;
+    m.plain.backward = vocabulary + 3 * hidden + 2 * width;
+    m.adapted = m.quantized = m.plain;
     m.cached = layers * 2 * keys;
     m.attended = layers * queries;
 

@@ -8,7 +8,7 @@
 namespace tessel::detail {
 
 struct tape_size {
-    double bytes;
+    double values; // for each row
     double outputs;
     bool fused;
 };
@@ -26,11 +26,12 @@ tape_size tape_of(const nn::sequential<T, Backend>& network, const X& sample) {
     const memory_pool pool(network.stream());
     try {
         auto pass = network.forward({.stream = network.stream(), .training = true}, sample);
-        tape_size size{static_cast<double>(pool.statistics().used),
-                       static_cast<double>(pass.output.extent(1)),
+        const std::size_t used = pool.statistics().used;
+        tape_size size{0, static_cast<double>(pass.output.extent(1)),
                        pass.path == network_path::fused};
         pass = {};
-        size.bytes -= static_cast<double>(pool.statistics().used);
+        size.values = static_cast<double>(used - pool.statistics().used) /
+                      static_cast<double>(sample.extent(0) * sizeof(T));
         put_back();
         return size;
     } catch (...) {
@@ -39,12 +40,45 @@ tape_size tape_of(const nn::sequential<T, Backend>& network, const X& sample) {
     }
 }
 
+/// A linear layer's rows: those that come in, go out, and pass it by around a residual branch.
+struct linear_rows {
+    double before; // 0 for the model's own input
+    double hidden; // 0 for the model's output
+    double bypass;
+};
+
+/// `widest_fused` is 0 if inference runs layer by layer.
+inline void count_row_values(plan::model& m, const std::vector<linear_rows>& layers, double input,
+                             const tape_size& tape, double widest_fused) {
+    const auto stored = [&](double width) { return width > widest_fused ? width : 0; };
+    double all_hidden = 0;
+    for (const auto& [before, hidden, bypass] : layers) {
+        const double output = hidden > 0 ? 0 : tape.outputs;
+        all_hidden += hidden;
+        m.plain.live = std::max(m.plain.live, stored(before) + stored(hidden) + output + bypass);
+        m.adapted.live = std::max(m.adapted.live, before + hidden + output + bypass);
+        m.quantized.live = std::max({m.quantized.live, m.adapted.live, 2 * hidden + bypass});
+        // The gradients after and before the activation, and the input's.
+        m.adapted.backward = std::max(m.adapted.backward, 2 * hidden + before + bypass);
+        m.quantized.backward =
+            std::max(m.quantized.backward, hidden + std::max(hidden, before) + bypass);
+    }
+    m.plain.backward = tape.fused ? all_hidden : m.adapted.backward;
+    m.plain.kept = m.adapted.kept = tape.values;
+    m.quantized.kept = std::max(tape.values, 2 * all_hidden + tape.outputs);
+    for (plan::row_values* row : {&m.plain, &m.adapted, &m.quantized}) {
+        row->live += input;
+        row->kept += input;
+        row->backward += tape.outputs;
+    }
+}
+
 } // namespace tessel::detail
 
 namespace tessel::plan {
 
-/// `sample` is a few rows of input, which go through the model once; 128 rows of any width fill the
-/// pool's blocks exactly. No other thread may use the device's pool meanwhile. The job says what
+/// `sample` is rows of input, which go through the model once in each mode. 1024 are enough to show
+/// whether its layers fuse. No other thread may use the device's pool meanwhile. The job says what
 /// trains and what is quantised, so describe a model before freezing it or adding adapters.
 template <class T, class Backend, viewable X>
 model from_network(const nn::sequential<T, Backend>& network, const X& sample) {
@@ -63,30 +97,22 @@ model from_network(const nn::sequential<T, Backend>& network, const X& sample) {
 
     const detail::tape_size tape = detail::tape_of(network, sample);
     const auto input_bytes = static_cast<double>(sample.extent(1) * sizeof(value_t<const X>));
-    const double input = input_bytes / sizeof(T);
-    double passed_back = 0;
+    std::vector<detail::linear_rows> layers;
     for (const auto& [name, layer] : all.linears) {
         const auto outputs = static_cast<double>(layer->weight().shape()[0]);
         const auto inputs = static_cast<double>(layer->weight().shape()[1]);
-        const bool is_first = name == "0.";
         const bool is_last = layer == all.linears.back().second && outputs == tape.outputs;
         const bool in_branch = std::count(name.begin(), name.end(), '.') > 1;
-        const double bypass = in_branch ? std::min(inputs, outputs) : 0;
-        const double before = is_first ? 0 : inputs;
+        layers.push_back({name == "0." ? 0 : inputs, is_last ? 0 : outputs,
+                          in_branch ? std::min(inputs, outputs) : 0});
         m.matrices.push_back({inputs, outputs});
         m.in_matrices += inputs * outputs;
-        m.live = std::max(m.live, before + outputs + bypass);
-        // A layer holds the gradients after and before its activation, and its input's. A fused
-        // run holds those of all its layers.
-        const double own = is_last ? 0 : outputs;
-        passed_back =
-            tape.fused ? passed_back + own : std::max(passed_back, 2 * own + before + bypass);
         m.width = std::max(m.width, std::min(inputs, outputs));
     }
+    const bool fuses = network.forward({network.stream()}, sample).path == network_path::fused;
+    detail::count_row_values(m, layers, input_bytes / sizeof(T), tape,
+                             fuses ? detail::widest_fused<Backend, T>.inference : 0);
     m.multiplied = m.in_matrices;
-    m.live += input;
-    m.kept = input + tape.bytes / static_cast<double>(sample.extent(0) * sizeof(T));
-    m.backward = tape.outputs + passed_back;
     m.crossing_bytes = input_bytes + tape.outputs * sizeof(T);
     m.launches = static_cast<double>(all.linears.size());
     m.exchanges = std::ceil(m.launches / 2);

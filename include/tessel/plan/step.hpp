@@ -27,7 +27,7 @@ inline step_work work_of(const model& m, const job& j) {
     const double weights = m.in_matrices * bytes_of(j.weights) +
                            (m.multiplied - m.in_matrices) * bytes_of(share.tables);
     // Each value is written once and read once.
-    const double values = 2 * rows * m.kept * bytes_of(share.values);
+    const double values = 2 * rows * share.row.kept * bytes_of(share.values);
     const double cache = decodes ? rows * share.context * m.cached * bytes_of(share.cache) : 0;
     const double keys = decodes ? share.context : share.context / 2;
     const double state = held.gradients + held.optimizer +
