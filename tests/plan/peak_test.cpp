@@ -51,7 +51,9 @@ void check_peak(const ts::stream& s, const network_shape& shape, ts::plan::task 
     std::size_t peak = 0;
     {
         auto network = make_network<T>(s, shape);
-        const auto sample = ts::zeros<T>(s, {128, shape.width});
+        // A GPU's fused gradients take scratch by the multiprocessor, which would dwarf these jobs.
+        if (on_gpu && task == ts::plan::task::training) network.set_fusion(ts::fusion::never);
+        const auto sample = ts::zeros<T>(s, {1024, shape.width});
         predicted = memory_of(ts::plan::from_network(network, sample), job,
                               on_gpu ? 0 : ts::plan::product_workspace(s))
                         .total();
@@ -67,7 +69,7 @@ void check_peak(const ts::stream& s, const network_shape& shape, ts::plan::task 
             ts::nn::backward(network, optimizer, x, ts::nn::cross_entropy{}, labels);
             optimizer.step();
         }
-        peak = pool.statistics().peak - sample.size() * sizeof(T);
+        peak = pool.statistics().peak - sample.size() * sizeof(T) - labels.size() * sizeof(int);
         s.synchronize();
     }
     // What is still in use is cuBLASLt's workspace, of whatever size it chose.
