@@ -5,6 +5,14 @@ target_compile_options(fast_math_cpu PRIVATE -ffast-math -fno-rtti -funsigned-ch
 target_link_options(fast_math_cpu PRIVATE -ffast-math) # which flushes subnormals in the process
 tessel_add_test(guest/fast-math BACKEND cpu COMMAND fast_math_cpu OUTPUT "^0 faults")
 
+if(cuda IN_LIST TESSEL_BACKENDS)
+    add_executable(no_gpu no_gpu.cpp)
+    target_compile_options(no_gpu PRIVATE -O0)
+    target_link_libraries(no_gpu PRIVATE tessel::cuda tessel_warnings)
+endif()
+tessel_add_test(guest/no-gpu BACKEND cuda NO_LAUNCHER COMMAND no_gpu
+    OUTPUT "^3 on the CPU, as there is no GPU: ." ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     add_library(plugin MODULE plugin.cpp)
     set_target_properties(plugin PROPERTIES CXX_VISIBILITY_PRESET hidden)

@@ -24,6 +24,19 @@ TEST_CASE("a model loads PyTorch's state_dict, and saves the same again") {
     }
 }
 
+namespace {
+
+std::optional<nn::sequential<float>> global_model;
+
+} // namespace
+
+// The program's exit status is the rest of this test.
+TEST_CASE("a model may outlive main") {
+    const ts::stream s;
+    global_model.emplace(s).linear(3, 2);
+    CHECK(fetch(s, (*global_model)(ts::zeros<float>(s, {4, 3}))).size() == 8);
+}
+
 TEST_CASE("a square weight is read as [out, in]") {
     const ts::stream s;
     nn::sequential<float> model(s);
