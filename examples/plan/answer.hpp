@@ -9,6 +9,21 @@ namespace example {
 
 inline constexpr index_t gpus_in_a_host = 8;
 
+struct memory_item {
+    const char* label;
+    const char* key;
+    double plan::footprint::*bytes;
+};
+
+inline constexpr memory_item memory_items[] = {
+    {"weights", "weights", &plan::footprint::weights},
+    {"master copy", "master", &plan::footprint::master},
+    {"gradients", "gradients", &plan::footprint::gradients},
+    {"optimizer state", "optimizer", &plan::footprint::optimizer},
+    {"activations", "activations", &plan::footprint::activations},
+    {"KV cache", "kv_cache", &plan::footprint::kv_cache},
+    {"workspace", "workspace", &plan::footprint::workspace}};
+
 /// The job on as many devices of one kind as it takes.
 struct placement {
     gpu hardware;
@@ -34,6 +49,15 @@ inline plan::link link_between(const gpu& g, index_t devices, std::optional<doub
     return {rate.value_or(usual.rate), usual.latency};
 }
 
+/// The item that is largest on each device when there are very many.
+inline const char* largest_undivided(const question& q) {
+    plan::job spread = q.job;
+    spread.devices = index_t{1} << 20;
+    const plan::footprint each = memory_of(q.model, spread);
+    const auto bytes = [&](const memory_item& item) { return each.*item.bytes; };
+    return std::ranges::max(memory_items, {}, bytes).label;
+}
+
 inline placement place(const question& q, const gpu& hardware, std::optional<index_t> devices) {
     placement p{hardware, q.job};
     const plan::device& d = p.device();
@@ -46,8 +70,11 @@ inline placement place(const question& q, const gpu& hardware, std::optional<ind
         p.obstacle = concat("has no ", q.job.weights);
         return p;
     }
-    if (memory_of(q.model, p.job, d.workspace_bytes).total() > d.memory_bytes)
-        p.obstacle = devices ? "does not fit" : "does not fit, however many there are";
+    if (memory_of(q.model, p.job, d.workspace_bytes).total() > d.memory_bytes) {
+        p.obstacle = "does not fit";
+        if (!devices)
+            p.obstacle += concat(", however many there are, because of the ", largest_undivided(q));
+    }
     p.step = time_of(q.model, p.job, d, p.link);
     const auto length =
         static_cast<double>(q.job.task == plan::task::inference ? 1 : q.job.context);
@@ -59,6 +86,7 @@ inline placement place(const question& q, const gpu& hardware, std::optional<ind
 struct outcome {
     double speed_up = 0; ///< over the CPU, with the host's share counted
     double seconds = 0;
+    double host_seconds = 0;     ///< of those
     double exchange_seconds = 0; ///< of a step
     std::optional<double> decode_ceiling, cost, kilowatt_hours;
     std::optional<index_t> break_even, break_even_with_upload;
@@ -67,14 +95,18 @@ struct outcome {
 struct answer {
     placement cpu;
     std::vector<placement> gpus;
-    placement chosen;
+    placement best;
+    placement chosen;      ///< the one that was named, or else the best
     plan::footprint whole; ///< on one device
     plan::footprint each;  ///< on each of the chosen GPUs
     std::optional<outcome> result;
 
     /// The least that will do.
     std::string scale() const {
-        return cpu.runs() ? cpu.scale() : chosen.runs() ? chosen.scale() : "none of these devices";
+        for (const placement* p : {&cpu, &chosen, &best}) {
+            if (p->runs()) return p->scale();
+        }
+        return "none of these devices";
     }
 };
 
@@ -86,6 +118,7 @@ inline outcome outcome_of(const question& q, const placement& cpu, const placeme
     outcome o;
     o.speed_up = plan::amdahl(host_share, gpus.tokens_per_second / cpu.tokens_per_second);
     o.seconds = cpu_seconds / o.speed_up;
+    o.host_seconds = cpu_seconds * host_share;
     o.exchange_seconds = exchange_seconds(m, gpus.job, gpus.link);
     if (q.job.task == plan::task::inference)
         o.decode_ceiling = decode_ceiling(m, gpus.job, gpus.device());
@@ -121,28 +154,14 @@ inline answer answer_to(const question& q, plan::device cpu, std::vector<gpu> gp
     answer a;
     a.cpu = place(q, {cpu}, 1);
     for (const gpu& g : gpus) a.gpus.push_back(place(q, g, q.devices));
-    a.chosen = a.gpus[q.gpu ? named : choose(a.gpus)];
+    a.best = a.gpus[choose(a.gpus)];
+    a.chosen = q.gpu ? a.gpus[named] : a.best;
     const double workspace = a.chosen.device().workspace_bytes;
     a.whole = memory_of(q.model, q.job, workspace);
     a.each = memory_of(q.model, a.chosen.job, workspace);
     if (a.chosen.runs() && a.cpu.tokens_per_second > 0) a.result = outcome_of(q, a.cpu, a.chosen);
     return a;
 }
-
-struct memory_item {
-    const char* label;
-    const char* key;
-    double plan::footprint::*bytes;
-};
-
-inline constexpr memory_item memory_items[] = {
-    {"weights", "weights", &plan::footprint::weights},
-    {"master copy", "master", &plan::footprint::master},
-    {"gradients", "gradients", &plan::footprint::gradients},
-    {"optimizer state", "optimizer", &plan::footprint::optimizer},
-    {"activations", "activations", &plan::footprint::activations},
-    {"KV cache", "kv_cache", &plan::footprint::kv_cache},
-    {"workspace", "workspace", &plan::footprint::workspace}};
 
 inline const char* source_of(const plan::device& d) {
     return d.measured ? "measured" : "data sheet";

@@ -45,6 +45,7 @@ inline json json_of(const placement& p) {
 inline json json_of(const outcome& o) {
     json all;
     all["seconds"] = o.seconds;
+    all["host_seconds"] = o.host_seconds;
     all["speed_up"] = o.speed_up;
     all["all_reduce_seconds"] = o.exchange_seconds;
     all["decode_ceiling"] = or_null(o.decode_ceiling);

@@ -138,6 +138,8 @@ inline void print_outcome(const question& q, const answer& a, const outcome& o) 
     say("  The job is ", figure(o.speed_up), " times as fast as on this CPU",
         a.cpu.runs() ? "." : ", if that had the memory.");
     say("  ", count_text(q.tokens), " tokens take ", time_text(o.seconds), ".");
+    if (o.host_seconds > 0)
+        say("  For ", time_text(o.host_seconds), " of that, the GPUs wait for this CPU.");
     if (o.kilowatt_hours)
         say("  Energy: ", figure(*o.kilowatt_hours), " kWh, at the GPUs' full power.");
     if (o.cost) {
@@ -164,6 +166,7 @@ inline void print_text(const question& q, const answer& a) {
             "), which is ", p.scale(), ":");
     } else {
         say(p.device().name, ": ", p.obstacle, ".");
+        if (a.best.runs()) say("It runs on ", a.best.job.devices, " x ", a.best.device().name, ".");
     }
     if (a.result) print_outcome(q, a, *a.result);
     if (q.host_share > 0.0) {

@@ -69,7 +69,11 @@ def answers(plan: Plan) -> None:
         assert words_after("used:", text)[:2] == [recipe, total]
         assert "activations," in words_after("Left out:", text)
     assert "capped at 4 times" in plan.run("--params 7B --host-share 25%")
-    assert 3 < plan.json("--params 7B --host-share .25 --gpu h100")["job"]["speed_up"] < 4
+    held_up = plan.json("--params 7B --host-share .25 --gpu h100")["job"]
+    assert 3 < held_up["speed_up"] < 4
+    # The CPU reads 14 GB for each of 1M tokens, and the host's share is a third as much again.
+    assert math.isclose(held_up["host_seconds"], 1e6 * 14 / 100 / 3, rel_tol=1e-3)
+    assert "For 13 h of that" in plan.run("--params 7B --host-share .25")
 
     for job, needed, scale, least in (
         ("--params 7B", 1, "one GPU", "a CPU"),
@@ -83,7 +87,13 @@ def answers(plan: Plan) -> None:
     assert plan.json("--params 7B --gpu T4")["chosen"]["obstacle"] == "has no bf16"
     too_long = plan.json("--config . --task training --context 1M")
     assert (too_long["scale"], too_long["chosen"]["name"]) == ("none of these devices", "B200 SXM")
-    assert not plan.json("--params 70B --gpu H100 --devices 1")["chosen"]["fits"]
+    assert too_long["chosen"]["obstacle"].endswith("because of the activations")
+    copied = plan.json("--params 70B --gpu H100 --shard batch")
+    assert copied["chosen"]["obstacle"].endswith("because of the weights")
+    for unfit in "--params 70B --gpu H100 --devices 1", "--params 70B --gpu T4":
+        got = plan.json(unfit)
+        assert (got["chosen"]["fits"], got["scale"]) == (False, "one GPU")
+        assert "It runs on 1 x H200 SXM." in plan.run(unfit)
 
     got = plan.json("--params 70B --gpu H100 --tokens 1M --price-per-hour 2.50")
     assert [got[key]["source"] for key in ("cpu", "chosen")] == ["measured", "data sheet"]
