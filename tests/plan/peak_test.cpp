@@ -46,7 +46,7 @@ void check_peak(const ts::stream& s, const network_shape& shape, ts::plan::task 
                                        : std::same_as<T, float> ? ts::plan::precision::f32
                                                                 : ts::plan::precision::f16,
                             .batch = shape.batch,
-                            .lora_rank = 16};
+                            .lora_rank = 8};
     double predicted = 0;
     std::size_t peak = 0;
     {
@@ -92,8 +92,11 @@ TEST_CASE("the pool's peak is within 5% of the prediction", "[large]") {
     for (const network_shape& shape : shapes) {
         for (const auto task :
              {ts::plan::task::inference, ts::plan::task::training, ts::plan::task::lora}) {
-            check_peak<float>(s, shape, task);
-            check_peak<ts::half>(s, shape, task);
+            network_shape sized = shape;
+            // Inference keeps no rows, so it takes more of them to be large beside any L2 cache.
+            if (!on_gpu && task == ts::plan::task::inference) sized.batch *= 8;
+            check_peak<float>(s, sized, task);
+            check_peak<ts::half>(s, sized, task);
         }
         check_peak<float, !on_gpu>(s, shape, ts::plan::task::lora); // on the CPU, over int8
     }

@@ -52,7 +52,7 @@ struct device_share {
 
     device_share(const plan::model& m, const plan::job& j) {
         using plan::precision;
-        check(j);
+        check_job(j);
         const bool splits_layers = j.sharding == plan::sharding::layers;
         const auto devices = static_cast<double>(j.devices);
         const auto my_part = [&](index_t count) {
@@ -76,7 +76,7 @@ struct device_share {
     }
 
 private:
-    static void check(const plan::job& j) {
+    static void check_job(const plan::job& j) {
         const auto at_least = [](const char* name, index_t value, index_t least) {
             if (value < least) fail("plan", name, " must be at least ", least, ", not ", value);
         };

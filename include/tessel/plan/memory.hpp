@@ -60,8 +60,10 @@ inline double staging_bytes(const plan::model& m, const plan::job& j, const devi
     const double size = bytes_of(share.values);
     const bool gathers = share.weight_parts > share.layer_parts;
     const double gathered = gathers ? largest * bytes_of(j.weights) : 0;
-    if (is_quantized(j.weights))
-        return gathered + (share.trains ? std::min(slab, largest) * size : inputs * rounded_input);
+    if (is_quantized(j.weights)) {
+        const double expanded = std::min(slab, largest) - rows_at_once(m, share) * share.row.freed;
+        return gathered + (share.trains ? std::max(expanded, 0.0) * size : inputs * rounded_input);
+    }
     return gathered + (!share.trains && m.takes_tokens && size < 4 ? inputs * size : 0);
 }
 

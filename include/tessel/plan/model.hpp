@@ -30,6 +30,7 @@ struct row_values {
     double live = 0;     ///< the most at once in inference
     double kept = 0;     ///< from the forward pass for the backward one
     double backward = 0; ///< the most at once beside those, on the way back
+    double freed = 0;    ///< of those, gone by the time that quantised weights are expanded
 };
 
 struct model {

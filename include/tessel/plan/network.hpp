@@ -52,6 +52,7 @@ inline void count_row_values(plan::model& m, const std::vector<linear_rows>& lay
                              const tape_size& tape, double widest_fused) {
     const auto stored = [&](double width) { return width > widest_fused ? width : 0; };
     double all_hidden = 0;
+    double while_expanding = 0;
     for (const auto& [before, hidden, bypass] : layers) {
         const double output = hidden > 0 ? 0 : tape.outputs;
         all_hidden += hidden;
@@ -62,7 +63,9 @@ inline void count_row_values(plan::model& m, const std::vector<linear_rows>& lay
         m.adapted.backward = std::max(m.adapted.backward, 2 * hidden + before + bypass);
         m.quantized.backward =
             std::max(m.quantized.backward, hidden + std::max(hidden, before) + bypass);
+        while_expanding = std::max(while_expanding, hidden + before + bypass);
     }
+    m.quantized.freed = m.quantized.backward - while_expanding;
     m.plain.backward = tape.fused ? all_hidden : m.adapted.backward;
     m.plain.kept = m.adapted.kept = tape.values;
     m.quantized.kept = std::max(tape.values, 2 * all_hidden + tape.outputs);

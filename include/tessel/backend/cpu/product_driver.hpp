@@ -60,13 +60,10 @@ public:
         };
         const index_t columns = plan_.columns.longest_of(plan_.columns.blocks());
         sums_stride_ = round_up(columns + format_.width, finish_width);
-        const index_t b_columns = !plan_.reads_b_in_place ? sums_stride_
-                                  : narrow_float<In>      ? format_.width
-                                                          : 0;
         const index_t sum_rows =
             p_.k > plan_.depth ? ceil_div(p_.m, plan_.rows.blocks()) : most_tile_rows;
         a_at_ = reserve(copies_a_ ? most_tile_rows * most_depth() : 0);
-        b_at_ = reserve(b_columns * most_depth());
+        b_at_ = reserve(most_copied_columns(columns) * most_depth());
         bias_at_ = reserve(copies_bias_ ? sums_stride_ : 0);
         sums_at_ = reserve(out_.tiles_finish ? 0 : sum_rows * sums_stride_);
     }
@@ -108,6 +105,12 @@ private:
 
     /// The last block is the deepest, as it takes in what is too little for a vector of its own.
     index_t most_depth() const { return plan_.depth + (plan_.takes_dots ? format_.lanes : 0); }
+
+    index_t most_copied_columns(index_t columns) const {
+        if (plan_.takes_dots) return plan_.reads_b_in_place ? 0 : columns;
+        if (plan_.reads_b_in_place) return narrow_float<In> ? format_.width : 0;
+        return sums_stride_;
+    }
 
     void run_task(const task& job) const {
         if (job.rows == 0 || job.columns == 0) return;
