@@ -94,7 +94,9 @@ if(TESSEL_BUILD_EXAMPLES)
 
     tessel_find_project(nlohmann_json 3.9)
     tessel_find_pcre2()
+endif()
 
+if(TESSEL_BUILD_EXAMPLES OR TESSEL_BUILD_TESTS)
     find_path(TESSEL_DEFAULT_DATA train-labels-idx1-ubyte.gz
         PATH_SUFFIXES share/datasets/fashion-mnist
         PATHS /usr "${TESSEL_DEPS}/usr" NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH

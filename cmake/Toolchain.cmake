@@ -2,6 +2,7 @@
 
 set(TESSEL_CUDA AUTO CACHE STRING "Also build for CUDA: ON, OFF, or AUTO (where nvcc is found)")
 set(TESSEL_SANITIZE "" CACHE STRING "The value of -fsanitize=, for a CPU build")
+option(TESSEL_QUICK_BUILD "Optimise less where no kernel is under test" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -49,4 +50,12 @@ if(TESSEL_SANITIZE)
     add_compile_options(-fsanitize=${TESSEL_SANITIZE} -fno-sanitize-recover=all
         -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${TESSEL_SANITIZE})
+    if(TESSEL_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID MATCHES Clang)
+        add_compile_options(-fsanitize-address-outline-instrumentation) # much less to compile
+    endif()
+endif()
+
+set(TESSEL_QUICK_FLAGS "")
+if(TESSEL_QUICK_BUILD) # at -O1, GCC's guesses about uninitialised values are wrong
+    set(TESSEL_QUICK_FLAGS "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-O1;-Wno-maybe-uninitialized>")
 endif()

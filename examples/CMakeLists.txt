@@ -5,6 +5,8 @@ list(TRANSFORM sources REPLACE "(/.*|\\.cpp)$" "" OUTPUT_VARIABLE examples)
 list(REMOVE_DUPLICATES examples)
 list(REMOVE_ITEM examples common)
 
+add_compile_options("${TESSEL_QUICK_FLAGS}")
+
 add_library(example_support INTERFACE)
 target_include_directories(example_support INTERFACE .)
 target_include_directories(example_support SYSTEM INTERFACE "${TESSEL_STB_INCLUDE}")

@@ -2,6 +2,7 @@
 
 set(cpu_only_groups cpu io)
 set(cuda_only_groups cuda)
+set(groups_without_kernels io nn plan)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     set(instruction_sets baseline avx2 avx512)
@@ -40,6 +41,9 @@ function(add_group_program group backend sources)
     tessel_unity_source("${unity}.cpp" ${sources})
     tessel_add_program(test_${group} ${backend} "${unity}.cpp")
     target_link_libraries(test_${group}_${backend} PRIVATE test_main_${backend})
+    if(group IN_LIST groups_without_kernels)
+        target_compile_options(test_${group}_${backend} PRIVATE "${TESSEL_QUICK_FLAGS}")
+    endif()
     if(host_sources)
         tessel_unity_source("${unity}_host.cpp" ${host_sources})
         target_sources(test_${group}_${backend} PRIVATE "${unity}_host.cpp")
@@ -64,6 +68,9 @@ endfunction()
 function(add_cpu_runs group)
     if(group STREQUAL "quantized") # no other kernels use dot products of bytes
         list(APPEND instruction_sets ${byte_instruction_set})
+    endif()
+    if(TESSEL_SANITIZE AND group IN_LIST groups_without_kernels)
+        list(GET instruction_sets 0 instruction_sets)
     endif()
     foreach(isa IN LISTS instruction_sets)
         tessel_add_test(${group}/${isa} BACKEND cpu COMMAND test_${group}_cpu "~[large]~[.]"
