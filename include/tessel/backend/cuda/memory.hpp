@@ -61,7 +61,7 @@ struct leased : allocation {
     std::mutex mutex;                              // guards `guests`
     std::vector<std::shared_ptr<timeline>> guests; // the other streams that have used it
 
-    memory_source::ticket& ticket() { return block.mapped().ticket; }
+    memory_source::ticket& ticket() const { return block.mapped().ticket; }
 
     ~leased() {
         if (!block) return;
