@@ -92,8 +92,11 @@ if(TESSEL_BUILD_EXAMPLES)
         set(TESSEL_STB_INCLUDE "${TESSEL_DEPS}/src")
     endif()
 
-    tessel_find_project(nlohmann_json 3.9)
     tessel_find_pcre2()
+endif()
+
+if(TESSEL_BUILD_EXAMPLES OR TESSEL_BUILD_BENCHMARKS)
+    tessel_find_project(nlohmann_json 3.9)
 endif()
 
 if(TESSEL_BUILD_EXAMPLES OR TESSEL_BUILD_TESTS)

@@ -45,7 +45,8 @@ private:
     static tessel::array read(const std::filesystem::path& folder, const std::string& stem,
                               const std::string& kind) {
         // Some unpackers turn the last dash into a dot.
-        for (const std::string& name : {stem + "-" + kind, stem + "." + kind}) {
+        for (const char separator : {'-', '.'}) {
+            const std::string name = (stem + separator).append(kind);
             if (std::filesystem::is_regular_file(folder / name))
                 return tessel::array_file(folder / name, tessel::zlib()).read();
         }
