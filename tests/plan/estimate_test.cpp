@@ -89,6 +89,12 @@ TEST_CASE("the roofline names each of its bounds") {
     CHECK(time_of(sent, round_device(false, 1e12, 1e11, 0)).transfer == 0);
 }
 
+TEST_CASE("near the ridge, a product on the CPU pays for its arithmetic and its traffic") {
+    const plan::work square = plan::dense_work(1000, 1000, 1000); // 3 ms of one, 4 ms of the other
+    CHECK(is_near(time_of(square, round_device(true, 2e9 / 3e-3, 3e9, 0)).memory, 4e-3));
+    CHECK(is_near(time_of(square, round_device(false, 2e9 / 3e-3, 3e9, 0)).memory, 5e-3));
+}
+
 TEST_CASE("caches serve small working sets, and a product pays for idle lanes and for its sums") {
     plan::device d = round_device(false, 1e9, 1e15, 0);
     d.lanes = 16;

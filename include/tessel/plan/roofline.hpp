@@ -80,8 +80,11 @@ inline duration time_of(const work& w, const device& d) {
     const double compute = padding * (arithmetic + w.rows * w.columns * d.sum_seconds);
     const double memory =
         over(w.bytes, d.bandwidth_for(std::max(w.working_set, w.bytes)), "memory");
-    return {.compute = compute >= memory ? compute : 0,
-            .memory = compute >= memory ? 0 : memory,
+    // A core waits for its own loads, so near the ridge a product on the CPU pays for some of both.
+    const bool overlaps = d.is_gpu || w.columns == 0;
+    const double busy = overlaps ? std::max(compute, memory) : std::hypot(compute, memory);
+    return {.compute = compute >= memory ? busy : 0,
+            .memory = compute >= memory ? 0 : busy,
             .transfer = over(d.is_gpu ? w.transferred : 0,
                              w.pinned ? d.pinned_rate : d.pageable_rate, "transfers"),
             .launch = w.launches * d.launch_seconds};
