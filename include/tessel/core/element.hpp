@@ -24,11 +24,19 @@ using compute_t =
 
 namespace detail {
 
+#if defined(__clang__) // which objects under -ffast-math, where only finite results are promised
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#pragma clang diagnostic ignored "-Wnan-infinity-disabled"
+#endif
 // Device code may read these constants, but may not call std::numeric_limits.
 template <class T>
 inline constexpr T infinity = std::numeric_limits<T>::infinity();
 template <class T>
 inline constexpr T not_a_number = std::numeric_limits<T>::quiet_NaN();
+#if defined(__clang__)
+#pragma clang diagnostic pop
+#endif
 template <class T>
 inline constexpr T highest = std::numeric_limits<T>::has_infinity ? infinity<T>
                                                                   : (std::numeric_limits<T>::max)();

@@ -173,8 +173,9 @@ void check_loss_outputs(const char* op, const Loss& loss, const Dx* dx, const X&
     check_output(op, *dx, {loss, target}, in_place::refused);
 }
 
+// Hidden from deduction, so that a null pointer converts to a pointer to it.
 template <class X>
-using gradient_view = tensor_view<value_t<X>, rank_v<X>, backend_t<X>>;
+using gradient_view = std::type_identity_t<tensor_view<value_t<X>, rank_v<X>, backend_t<X>>>;
 
 template <class Backend, class Loss, class X, class Labels>
 void checked_cross_entropy(const basic_stream<Backend>& s, const Loss& loss,
