@@ -66,7 +66,7 @@ struct group {
 
     /// The problem is constructed from `arguments` when the case's turn comes.
     template <class... Arguments>
-    void add_case(const std::string& case_name, work amount, Arguments... arguments) const {
+    void add_case(const std::string& case_name, work amount, const Arguments&... arguments) const {
         detail::add_case(name, tolerance, case_name, amount,
                          [=] { return std::make_shared<Problem>(arguments...); });
     }

@@ -37,9 +37,9 @@ options parse_options(int argc, char** argv) {
             parsed.small = true;
             parsed.rounds = 1;
         } else if (flag.starts_with("--rounds=")) {
-            parsed.rounds = std::atoi(value.c_str());
+            parsed.rounds = std::stoi(value);
         } else if (flag.starts_with("--seconds=")) {
-            parsed.seconds = std::atof(value.c_str());
+            parsed.seconds = std::stod(value);
         } else if (flag.starts_with("--merge=")) {
             parsed.merge = value;
         } else {

@@ -30,7 +30,7 @@ bool small_sizes() { return use_small_sizes; }
 
 int threads() {
     const char* asked = std::getenv("TESSEL_NUM_THREADS");
-    const int count = asked ? std::atoi(asked) : 0;
+    const int count = asked ? static_cast<int>(std::strtol(asked, nullptr, 10)) : 0;
     return count > 0 ? count : std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 

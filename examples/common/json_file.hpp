@@ -44,7 +44,7 @@ template <class T>
 T field_or(const nlohmann::json& object, const char* key, T fallback) {
     const nlohmann::json& value = field(object, key);
     try {
-        return value.is_null() ? fallback : value.get<T>();
+        return value.is_null() ? std::move(fallback) : value.get<T>();
     } catch (const nlohmann::json::type_error&) {
         throw std::runtime_error(std::string(key) + " cannot be of the type " + value.type_name());
     }

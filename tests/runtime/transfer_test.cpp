@@ -22,6 +22,7 @@ void check_random_copies(unsigned seed) {
             {spread.strides[0], spread.strides[1], spread.strides[2]});
         ts::copy(s, on_host, to.view);
         std::vector<double> arrived;
+        arrived.reserve(spread.offsets.size());
         for (const index_t offset : spread.offsets)
             arrived.push_back(static_cast<double>(host[offset]));
         check_close(arrived, from.values);

@@ -201,7 +201,8 @@ private:
         std::size_t depth = 0;
         for (index_t width = x.extent(1); depth < std::size(run);) {
             const std::size_t at = index + 2 * depth;
-            if ((run[depth] = fusable(at, width)) == nullptr) break;
+            run[depth] = fusable(at, width);
+            if (run[depth] == nullptr) break;
             width = run[depth++]->weight().shape()[0];
             const auto* next = at + 1 < joints_.size() ? joints_[at + 1].get() : nullptr;
             if (width > most || next == nullptr || !next->matches(*joints_[index + 1])) break;

@@ -107,7 +107,8 @@ struct map_kernel<F, type_list<Out...>, type_list<In...>> {
                                        index_t count) {
         const F f = *static_cast<const F*>(functor); // a local, so that stores cannot alias it
         std::array<std::byte*, sizeof...(Out) + sizeof...(In)> at;
-        std::memcpy(at.data(), operands, sizeof at);
+        TESSEL_UNROLL
+        for (std::size_t i = 0; i < at.size(); ++i) at[i] = operands[i];
         sweep<Isa>(f, std::index_sequence_for<Out...>{}, std::index_sequence_for<In...>{}, at,
                    count);
     }

@@ -32,7 +32,8 @@ struct transpose_stream_kernel {
                 const T* const source = from + row * from_stride + column;
                 prefetch<cache::l2>(source, from_stride * index_t{sizeof(T)});
                 move_line<Isa, false>(ring + row % ring_rows * ring_stride + column, source);
-                if ((column += line) == rows) column = 0, ++row;
+                column += line;
+                if (column == rows) column = 0, ++row;
             }
         };
         stage(window * rows / line);

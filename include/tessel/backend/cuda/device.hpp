@@ -60,15 +60,14 @@ private:
 struct device_context {
     device_info info;
     int major_version = 0;
-    memory_pool pools[3];
+    memory_pool pools[3] = {memory_pool({info.index, memory::device}),
+                            memory_pool({info.index, memory::pinned}),
+                            memory_pool({info.index, memory::managed})};
     lazy_slot blas;
 
     TESSEL_RARE explicit device_context(const device_info& device)
         : info(device),
-          major_version(device_attribute(device.index, cudaDevAttrComputeCapabilityMajor)),
-          pools{memory_pool({device.index, memory::device}),
-                memory_pool({device.index, memory::pinned}),
-                memory_pool({device.index, memory::managed})} {}
+          major_version(device_attribute(device.index, cudaDevAttrComputeCapabilityMajor)) {}
 };
 
 /// Never destroyed: cuBLAS handles must not be closed after the runtime has gone.

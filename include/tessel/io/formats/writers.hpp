@@ -92,7 +92,8 @@ public:
         std::uint64_t total = 0;
         for (const state_entry* e : entries) {
             const std::uint64_t bytes = e->info.size_in_bytes();
-            if (shards.empty() || (filled += bytes) > shard_bytes) {
+            filled += bytes;
+            if (shards.empty() || filled > shard_bytes) {
                 shards.emplace_back();
                 filled = bytes;
             }
