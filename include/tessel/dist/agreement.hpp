@@ -64,7 +64,7 @@ void check_same(const basic_communicator<Backend>& ranks, const char* what,
             const std::string found = text.substr(start, text.find('\n', start) - start);
             return found.empty() ? "nothing" : found;
         };
-        detail::fail("the ranks disagree on " + std::string(what), "rank 0 has ", line(first),
+        detail::fail(detail::concat("the ranks disagree on ", what), "rank 0 has ", line(first),
                      " where rank ", rank, " has ", line(other));
     }
 }

@@ -76,7 +76,7 @@ private:
             std::string some;
             int listed = 0;
             for (auto a = found_.arrays.begin(); a != found_.arrays.end() && listed < 4; ++a)
-                some += (listed++ == 0 ? ": " : ", ") + excerpt(a->first);
+                some += concat(listed++ == 0 ? ": " : ", ", excerpt(a->first));
             fail<io_error>(path_, "there is no tensor ", excerpt(name), " among its ",
                            found_.arrays.size(), some, found_.arrays.size() > 4 ? ", ..." : "");
         }

@@ -78,7 +78,7 @@ public:
                   [](auto& a, auto& b) { return a.seconds > b.seconds; });
 
         using detail::formatted;
-        std::string text = "op" + std::string(width - 2, ' ') +
+        std::string text = std::string("op").append(width - 2, ' ') +
                            "    calls          ms          MB      GB/s  MB transferred\n";
         for (const total& t : totals) {
             const double megabytes = static_cast<double>(t.bytes) * 1e-6;

@@ -61,7 +61,7 @@ TESSEL_RARE inline int usable_processors() {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
     count = within_cgroup(count, "/sys/fs/cgroup",
-                          line_after("\n" + system_file("/proc/self/cgroup"), "\n0::"));
+                          line_after(concat("\n", system_file("/proc/self/cgroup")), "\n0::"));
 #endif
     return count < 1 ? 1 : (count < max_threads ? count : max_threads);
 }

@@ -56,7 +56,7 @@ inline std::string describe_stranger(std::string_view head) {
     const std::string_view line = text.substr(0, text.find_first_of("\r\n")).substr(0, 60);
     const bool is_text = text.find('\0') == std::string_view::npos && is_utf8(line);
     return concat("this is not a safetensors, .npy, .npz or IDX file",
-                  is_text ? ", but text that starts with " + excerpt(line) : "");
+                  is_text ? concat(", but text that starts with ", excerpt(line)) : "");
 }
 
 TESSEL_RARE inline file_format identify(const input_file& file) {

@@ -55,7 +55,7 @@ public:
             } else if (key == "shape" && !std::exchange(has_shape, true)) {
                 read_shape(stored.shape);
             } else {
-                refuse("an unknown or repeated key " + excerpt(key));
+                refuse(concat("an unknown or repeated key ", excerpt(key)));
             }
             end_item("}");
         }

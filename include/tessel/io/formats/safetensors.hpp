@@ -63,7 +63,7 @@ inline stored_array read_safetensors_entry(json_reader& json, const shared_file&
     const auto* known = std::find_if(std::begin(dtypes), std::end(dtypes),
                                      [&](const auto& d) { return *type == d.safetensors_name; });
     if (known == std::end(dtypes)) {
-        stored.problem = "it has the unsupported dtype " + excerpt(*type);
+        stored.problem = concat("it has the unsupported dtype ", excerpt(*type));
         return stored;
     }
     stored.type = static_cast<dtype>(known - dtypes);
