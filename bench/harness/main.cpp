@@ -37,9 +37,9 @@ options parse_options(int argc, char** argv) {
             parsed.small = true;
             parsed.rounds = 1;
         } else if (flag.starts_with("--rounds=")) {
-            parsed.rounds = std::stoi(value);
+            parsed.rounds = static_cast<int>(std::strtol(value.c_str(), nullptr, 10));
         } else if (flag.starts_with("--seconds=")) {
-            parsed.seconds = std::stod(value);
+            parsed.seconds = std::strtod(value.c_str(), nullptr);
         } else if (flag.starts_with("--merge=")) {
             parsed.merge = value;
         } else {
