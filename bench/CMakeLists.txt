@@ -4,7 +4,7 @@
 file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cpp)
 add_library(bench_harness STATIC ${harness_sources})
 target_include_directories(bench_harness PUBLIC .)
-target_link_libraries(bench_harness PRIVATE benchmark::benchmark tessel_warnings)
+target_link_libraries(bench_harness PRIVATE benchmark::benchmark tessel::cpu tessel_warnings)
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS *_bench.cpp)
 tessel_add_program(bench cpu ${cpu_sources})

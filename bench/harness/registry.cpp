@@ -1,8 +1,6 @@
 #include "harness/registry.hpp"
 
-#include <algorithm>
-#include <cstdlib>
-#include <thread>
+#include <tessel/runtime/device.hpp>
 
 namespace bench {
 namespace {
@@ -28,11 +26,7 @@ const registry& register_groups(bool small) {
 
 bool small_sizes() { return use_small_sizes; }
 
-int threads() {
-    const char* asked = std::getenv("TESSEL_NUM_THREADS");
-    const int count = asked ? static_cast<int>(std::strtol(asked, nullptr, 10)) : 0;
-    return count > 0 ? count : std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
+int threads() { return tessel::cpu_threads(); }
 
 void detail::add_case(const char* group, double tolerance, std::string name, work amount,
                       make_problem make) {
