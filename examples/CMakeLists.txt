@@ -5,15 +5,6 @@ list(TRANSFORM sources REPLACE "(/.*|\\.cpp)$" "" OUTPUT_VARIABLE examples)
 list(REMOVE_DUPLICATES examples)
 list(REMOVE_ITEM examples common)
 
-set(classifier_users finetune_lora pipeline_stages sweep train_distributed train_mlp)
-foreach(backend IN LISTS TESSEL_BACKENDS)
-    add_library(classifier_${backend} STATIC common/classifier.cpp)
-    tessel_target_backend(classifier_${backend} ${backend})
-    target_link_libraries(classifier_${backend} PRIVATE tessel_warnings)
-    target_compile_definitions(classifier_${backend} INTERFACE EXAMPLE_LINKS_CLASSIFIER)
-endforeach()
-
-# Not for the classifier, which a test trains for five epochs.
 add_compile_options("${TESSEL_QUICK_FLAGS}")
 
 add_library(example_support INTERFACE)
@@ -35,6 +26,14 @@ else()
     message(NOTICE "tessel: examples without generate: nlohmann-json or PCRE2 was not found")
     list(REMOVE_ITEM examples generate)
 endif()
+
+set(classifier_users finetune_lora pipeline_stages sweep train_distributed train_mlp)
+foreach(backend IN LISTS TESSEL_BACKENDS)
+    add_library(classifier_${backend} STATIC common/classifier.cpp)
+    tessel_target_backend(classifier_${backend} ${backend})
+    target_link_libraries(classifier_${backend} PRIVATE tessel_warnings)
+    target_compile_definitions(classifier_${backend} INTERFACE EXAMPLE_LINKS_CLASSIFIER)
+endforeach()
 
 # So is the planner, but for its probe of a GPU.
 list(REMOVE_ITEM sources plan/planner.cpp)
