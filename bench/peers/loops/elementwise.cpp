@@ -3,7 +3,7 @@
 
 #include "elementwise.hpp"
 
-#include <tessel/backend/cpu/isa.hpp>
+#include <tessel/backend/cpu/system/isa.hpp>
 #include <tessel/core/math.hpp>
 
 namespace bench {

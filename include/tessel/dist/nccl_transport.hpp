@@ -1,7 +1,7 @@
 // The GPU's transport: NCCL, on a stream of its own that forks from the caller's and rejoins it.
 #pragma once
 
-#include <tessel/backend/cuda/result_check.hpp>
+#include <tessel/backend/cuda/system/result_check.hpp>
 #include <tessel/dist/nccl_watchdog.hpp>
 
 #include <thread>

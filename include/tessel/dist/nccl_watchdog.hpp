@@ -4,7 +4,7 @@
 // Only ncclCommAbort ends that, and it is safe only on a communicator whose calls do not block.
 #pragma once
 
-#include <tessel/backend/cuda/queue.hpp>
+#include <tessel/backend/cuda/system/queue.hpp>
 #include <tessel/dist/transport.hpp>
 
 #include <condition_variable>

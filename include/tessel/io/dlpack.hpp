@@ -4,11 +4,11 @@
 // program has. This header includes none, so it cannot clash with the one that PyTorch brings.
 #pragma once
 
-#include <tessel/backend/cpu/foreign.hpp>
+#include <tessel/backend/cpu/system/foreign.hpp>
 #include <tessel/io/dtype.hpp>
 #include <tessel/runtime/op_scope.hpp>
 #ifdef TESSEL_WITH_CUDA
-#include <tessel/backend/cuda/foreign.hpp>
+#include <tessel/backend/cuda/system/foreign.hpp>
 #endif
 
 #include <cstdint>

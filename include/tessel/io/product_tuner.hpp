@@ -1,11 +1,11 @@
 // Timed tuning of matrix products, and its file.
 #pragma once
 
-#include <tessel/backend/cpu/blas_tuning.hpp>
+#include <tessel/backend/cpu/gemm/blas_tuning.hpp>
 #include <tessel/io/atomic_file.hpp>
 #include <tessel/runtime/stream.hpp>
 #ifdef TESSEL_WITH_CUDA
-#include <tessel/backend/cuda/blas_tuning.hpp>
+#include <tessel/backend/cuda/gemm/blas_tuning.hpp>
 #endif
 
 #include <charconv>

@@ -1,10 +1,10 @@
 // Causal grouped-query attention. The softmax is online, so the score matrix is never stored.
 #pragma once
 
-#include <tessel/backend/cpu/attention.hpp>
+#include <tessel/backend/cpu/attention/attention.hpp>
 #include <tessel/ops/kv_cache.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/attention.cuh>
+#include <tessel/backend/cuda/attention/attention.cuh>
 #endif
 
 #include <cmath>

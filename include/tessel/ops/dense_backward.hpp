@@ -3,7 +3,7 @@
 #pragma once
 
 #include <tessel/ops/dense.hpp>
-#include <tessel/ops/parameter_gradient.hpp>
+#include <tessel/ops/detail/parameter_gradient.hpp>
 #include <tessel/runtime/map.hpp>
 
 namespace tessel::detail::inline TESSEL_BUILD {

@@ -1,7 +1,7 @@
 // Dropout. The mask is a function of the key, so it is never stored.
 #pragma once
 
-#include <tessel/ops/parameter_gradient.hpp>
+#include <tessel/ops/detail/parameter_gradient.hpp>
 #include <tessel/ops/random.hpp>
 
 namespace tessel::detail::inline TESSEL_BUILD {

@@ -3,7 +3,7 @@
 
 #include <tessel/core/operators.hpp>
 #include <tessel/ops/gather.hpp>
-#include <tessel/ops/parameter_gradient.hpp>
+#include <tessel/ops/detail/parameter_gradient.hpp>
 #include <tessel/runtime/blocks.hpp>
 
 namespace tessel::detail::inline TESSEL_BUILD {

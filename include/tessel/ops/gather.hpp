@@ -2,10 +2,10 @@
 // axis. An index out of range is skipped, and the stream's next wait throws `invalid_argument`.
 #pragma once
 
-#include <tessel/backend/cpu/gather.hpp>
+#include <tessel/backend/cpu/algorithms/gather.hpp>
 #include <tessel/runtime/rows.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/gather.cuh>
+#include <tessel/backend/cuda/algorithms/gather.cuh>
 #endif
 
 namespace tessel::detail::inline TESSEL_BUILD {

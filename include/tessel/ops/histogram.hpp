@@ -1,12 +1,12 @@
 // Counting elements in equal bins.
 #pragma once
 
-#include <tessel/backend/cpu/histogram.hpp>
+#include <tessel/backend/cpu/algorithms/histogram.hpp>
 #include <tessel/core/atomic.hpp>
 #include <tessel/runtime/for_each.hpp>
 #include <tessel/runtime/rows.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/histogram.cuh>
+#include <tessel/backend/cuda/algorithms/histogram.cuh>
 #endif
 
 #include <utility>

@@ -1,7 +1,7 @@
 // The keys and values of the tokens that a model has seen.
 #pragma once
 
-#include <tessel/ops/head_rows.hpp>
+#include <tessel/ops/detail/head_rows.hpp>
 
 namespace tessel {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <tessel/core/activation.hpp>
-#include <tessel/ops/parameter_gradient.hpp>
+#include <tessel/ops/detail/parameter_gradient.hpp>
 #include <tessel/ops/softmax.hpp>
 
 namespace tessel {

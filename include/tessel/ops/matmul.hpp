@@ -1,10 +1,10 @@
 // Matrix products.
 #pragma once
 
-#include <tessel/backend/cpu/product.hpp>
+#include <tessel/backend/cpu/gemm/gemm.hpp>
 #include <tessel/runtime/rows.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/product.cuh>
+#include <tessel/backend/cuda/gemm/gemm.cuh>
 #endif
 
 namespace tessel {

@@ -1,11 +1,11 @@
 // A whole stack of dense layers in one call and, where it fits, in one kernel.
 #pragma once
 
-#include <tessel/backend/cpu/network.hpp>
+#include <tessel/backend/cpu/network/network.hpp>
 #include <tessel/ops/dense.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/network.cuh>
-#include <tessel/backend/cuda/network_gradients.cuh>
+#include <tessel/backend/cuda/network/network.cuh>
+#include <tessel/backend/cuda/network/network_gradients.cuh>
 #endif
 
 #include <vector>

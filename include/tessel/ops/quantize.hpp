@@ -1,7 +1,7 @@
 // Weights of 8 or 4 bits: making them, and reading them back.
 #pragma once
 
-#include <tessel/ops/quantize_group.hpp>
+#include <tessel/ops/detail/quantize_group.hpp>
 #include <tessel/ops/quantized_dense.hpp>
 #include <tessel/runtime/for_each.hpp>
 

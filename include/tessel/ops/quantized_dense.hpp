@@ -1,11 +1,11 @@
 // The dense layer over quantised weights.
 #pragma once
 
-#include <tessel/backend/cpu/quantized.hpp>
+#include <tessel/backend/cpu/gemm/quantized.hpp>
 #include <tessel/ops/dense.hpp>
 #include <tessel/ops/quantized.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/quantized.cuh>
+#include <tessel/backend/cuda/gemm/quantized.cuh>
 #endif
 
 namespace tessel::detail::inline TESSEL_BUILD {

@@ -1,7 +1,7 @@
 // Rotary position embedding. The angles are computed once, for all the heads and layers.
 #pragma once
 
-#include <tessel/ops/head_rows.hpp>
+#include <tessel/ops/detail/head_rows.hpp>
 
 #include <cmath>
 #include <vector>

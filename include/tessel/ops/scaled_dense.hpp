@@ -5,7 +5,7 @@
 #include <tessel/ops/dense.hpp>
 #include <tessel/runtime/for_each.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/byte_product.cuh>
+#include <tessel/backend/cuda/gemm/gemm_8bit.cuh>
 #endif
 
 #include <algorithm>

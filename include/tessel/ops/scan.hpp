@@ -1,11 +1,11 @@
 // Running totals, over all elements in row-major order.
 #pragma once
 
-#include <tessel/backend/cpu/scan.hpp>
+#include <tessel/backend/cpu/algorithms/scan.hpp>
 #include <tessel/core/operators.hpp>
 #include <tessel/runtime/rows.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/scan.cuh>
+#include <tessel/backend/cuda/algorithms/scan.cuh>
 #endif
 
 #include <optional>

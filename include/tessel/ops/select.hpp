@@ -1,10 +1,10 @@
 // Keeping the elements that pass a test.
 #pragma once
 
-#include <tessel/backend/cpu/select.hpp>
+#include <tessel/backend/cpu/algorithms/select.hpp>
 #include <tessel/runtime/rows.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/select.cuh>
+#include <tessel/backend/cuda/algorithms/select.cuh>
 #endif
 
 #include <utility>

@@ -1,10 +1,10 @@
 // Stable sorts of a vector of numbers.
 #pragma once
 
-#include <tessel/backend/cpu/sort.hpp>
+#include <tessel/backend/cpu/algorithms/sort.hpp>
 #include <tessel/runtime/rows.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/sort.cuh>
+#include <tessel/backend/cuda/algorithms/sort.cuh>
 #endif
 
 #include <concepts>

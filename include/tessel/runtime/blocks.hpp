@@ -1,10 +1,10 @@
 // Kernels whose threads cooperate through shared memory.
 #pragma once
 
-#include <tessel/backend/cpu/blocks.hpp>
+#include <tessel/backend/cpu/launch/blocks.hpp>
 #include <tessel/runtime/op_scope.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/blocks.cuh>
+#include <tessel/backend/cuda/launch/blocks.cuh>
 #endif
 
 #include <algorithm>

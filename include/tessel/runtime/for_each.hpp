@@ -1,10 +1,10 @@
 // Kernels over an index space.
 #pragma once
 
-#include <tessel/backend/cpu/for_each.hpp>
+#include <tessel/backend/cpu/launch/for_each.hpp>
 #include <tessel/runtime/op_scope.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/for_each.cuh>
+#include <tessel/backend/cuda/launch/for_each.cuh>
 #endif
 
 namespace tessel {

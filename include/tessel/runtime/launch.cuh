@@ -1,7 +1,7 @@
 // A checked launch of your own `__global__` function.
 #pragma once
 
-#include <tessel/backend/cuda/launch.cuh>
+#include <tessel/backend/cuda/launch/launch.cuh>
 #include <tessel/runtime/op_scope.hpp>
 
 #include <climits>

@@ -1,12 +1,12 @@
 // Elementwise kernels.
 #pragma once
 
-#include <tessel/backend/cpu/map.hpp>
+#include <tessel/backend/cpu/launch/map.hpp>
 #include <tessel/core/overlap.hpp>
 #include <tessel/core/reshape.hpp>
 #include <tessel/runtime/op_scope.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/map.cuh>
+#include <tessel/backend/cuda/launch/map.cuh>
 #endif
 
 #include <array>

@@ -1,11 +1,11 @@
 // The launch that reductions are written on. It reads its inputs in the order of their memory.
 #pragma once
 
-#include <tessel/backend/cpu/reduce.hpp>
+#include <tessel/backend/cpu/algorithms/reduce.hpp>
 #include <tessel/core/activation.hpp>
 #include <tessel/runtime/rows.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/reduce.cuh>
+#include <tessel/backend/cuda/algorithms/reduce.cuh>
 #endif
 
 #include <array>

@@ -5,12 +5,12 @@
 // `team.once(body)`.
 #pragma once
 
-#include <tessel/backend/cpu/rows.hpp>
+#include <tessel/backend/cpu/launch/rows.hpp>
 #include <tessel/core/math.hpp>
 #include <tessel/core/reshape.hpp>
 #include <tessel/runtime/transfer.hpp>
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/rows.cuh>
+#include <tessel/backend/cuda/launch/rows.cuh>
 #endif
 
 namespace tessel::detail::inline TESSEL_BUILD {

@@ -1,9 +1,9 @@
 // Streams, which order work on a device, and events, which mark points in them.
 #pragma once
 
-#include <tessel/backend/cpu/queue.hpp>
+#include <tessel/backend/cpu/system/queue.hpp>
 #ifdef TESSEL_WITH_CUDA
-#include <tessel/backend/cuda/queue.hpp>
+#include <tessel/backend/cuda/system/queue.hpp>
 #endif
 
 #include <concepts>

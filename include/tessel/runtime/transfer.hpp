@@ -4,16 +4,16 @@
 // when it returns. For copies that overlap other work, use tensors in `memory::pinned`.
 #pragma once
 
-#include <tessel/backend/cpu/copy.hpp>
+#include <tessel/backend/cpu/launch/copy.hpp>
 #include <tessel/core/overlap.hpp>
 #include <tessel/runtime/op_scope.hpp>
 #include <tessel/runtime/tensor.hpp>
 #ifdef TESSEL_WITH_CUDA
-#include <tessel/backend/cuda/copy.hpp>
-#include <tessel/backend/cuda/peers.hpp>
+#include <tessel/backend/cuda/launch/copy.hpp>
+#include <tessel/backend/cuda/system/peers.hpp>
 #endif
 #ifdef TESSEL_CUDA_KERNELS
-#include <tessel/backend/cuda/copy.cuh>
+#include <tessel/backend/cuda/launch/copy.cuh>
 #endif
 
 #include <iterator>

@@ -1,7 +1,7 @@
 // A stack of dense layers, as the back ends receive it.
 #pragma once
 
-#include <tessel/backend/shared/product.hpp>
+#include <tessel/backend/shared/gemm.hpp>
 
 namespace tessel {
 

@@ -1,0 +1,40 @@
+// Histograms. Each thread counts into a table of its own.
+#pragma once
+
+#include <tessel/backend/cpu/system/queue.hpp>
+#include <tessel/backend/cpu/simd/vector.hpp>
+
+#include <algorithm>
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+/// `bin_of(element)` is below `bins`, or negative for an element that is left out.
+template <class Count, class T, class BinOf>
+void count_in_bins(queue& q, Count* counts, index_t bins, const T* x, index_t length,
+                   const BinOf& bin_of) {
+    // A thread must have more to count than to clear and add up.
+    const index_t worthwhile = length / std::max(bins, task_elements);
+    const auto seats = static_cast<int>(std::clamp<index_t>(worthwhile, 1, thread_pool::threads()));
+    const index_t stride = round_up(bins, cache_line);
+    const auto scratch = q.allocate(seats * stride * sizeof(Count));
+    auto* const tables = static_cast<Count*>(scratch->data);
+    q.submit([=] {
+        std::fill_n(tables, seats * stride, Count{0});
+        parallel_ranges(length, task_elements, seats, [&](index_t begin, index_t end, int seat) {
+            const BinOf find = bin_of; // a local, so that stores cannot alias it
+            Count* const own = tables + seat * stride;
+            for (index_t i = begin; i < end; ++i) {
+                if (const index_t bin = find(x[i]); bin >= 0) ++own[bin];
+            }
+        });
+        parallel_ranges(bins, task_elements, [&](index_t begin, index_t end) {
+            std::copy(tables + begin, tables + end, counts + begin);
+            for (int seat = 1; seat < seats; ++seat) {
+                for (index_t bin = begin; bin < end; ++bin)
+                    counts[bin] += tables[seat * stride + bin];
+            }
+        });
+    });
+}
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD

@@ -1,0 +1,221 @@
+// Causal attention with an online softmax. A prompt is split by its queries, and a decoding step
+// along its keys. Only the conversion of rows is compiled for each element type.
+#pragma once
+
+#include <tessel/backend/cpu/attention/attention_block.hpp>
+#include <tessel/backend/cpu/system/queue.hpp>
+
+#include <algorithm>
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+/// One head's rows, from some token on.
+template <class T>
+struct head_run {
+    const T* first;
+    index_t stride;
+
+    head_run operator+(index_t tokens) const { return {first + tokens * stride, stride}; }
+};
+
+/// Converts `rows` rows to float, and pads them with zeros to `width`. Meanwhile it fetches the
+/// rows at `next`: a block of keys is too short for the hardware to start on that in time.
+template <class T>
+struct widen_rows {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(float* to, index_t width, head_run<T> source, index_t rows,
+                                       index_t size, head_run<T> next) {
+        constexpr int n = lanes<Isa, float>;
+        constexpr index_t bytes = sizeof(T);
+        for (index_t row = 0; row < rows; ++row, to += width) {
+            const T* const from = (source + row).first;
+            for (index_t byte = 0; byte < size * bytes; byte += cache_line)
+                prefetch<cache::l2>(next.first, row * next.stride * bytes + byte);
+            index_t i = 0;
+            for (; i + n <= size; i += n) {
+                vec<Isa, float> v;
+                load<Isa>(v, from + i);
+                store<Isa>(to + i, v);
+            }
+            for (; i < width; ++i) to[i] = i < size ? static_cast<float>(from[i]) : 0;
+        }
+    }
+};
+
+template <class T>
+struct scale_row {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(T* to, const float* from, float factor, index_t size) {
+        each_in_lanes(index_t{0}, size, [=](index_t i) { put(to[i], from[i] * factor); });
+    }
+};
+
+/// Joins what the splits of the keys have found for one row, into the first.
+struct join_splits {
+    /// A split's result is `width` sums, then their peak and total, in a vector of their own.
+    static constexpr index_t footer = lane_count;
+
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(float* first, index_t stride, index_t splits,
+                                       index_t width) {
+        float peak = no_peak;
+        for (index_t i = 0; i < splits; ++i) peak = std::max(peak, first[i * stride + width]);
+        float total = 0;
+        for (index_t i = 0; i < splits; ++i) {
+            const float* const part = first + i * stride;
+            const float share = exp(part[width] - peak);
+            const float kept = i > 0 ? 1 : 0;
+            total += share * part[width + 1];
+            each_in_lanes(index_t{0}, width,
+                          [=](index_t j) { first[j] = kept * first[j] + share * part[j]; });
+        }
+        first[width + 1] = total;
+    }
+};
+
+template <class Q, class K>
+class attention_plan {
+public:
+    explicit attention_plan(const attention_problem<Q, K>& problem)
+        : p_(problem), width_(round_up(p_.head_size, lane_count)), pairs_(p_.batch * p_.key_heads),
+          seats_(thread_pool::threads()) {}
+
+    index_t scratch_floats() const {
+        return seats_ * seat_floats() + (is_split() ? pairs_ * most_splits * split_floats() : 0);
+    }
+
+    void run(float* scratch) const {
+        const index_t keys = p_.keys();
+        if (keys == 0) return;
+        if (is_split()) return run_splits(scratch, keys);
+        const index_t tiles = ceil_div(p_.rows(), block_rows);
+        // Later rows see more keys. They go first, so that short tasks fill the gaps at the end.
+        parallel_tasks(pairs_ * tiles, seats_, [&](index_t task, int seat) {
+            const index_t first_row = (tiles - 1 - task % tiles) * block_rows;
+            run_tile(scratch + seat * seat_floats(), task / tiles, first_row, keys);
+        });
+    }
+
+private:
+    static constexpr index_t most_splits = 16;
+    static constexpr index_t most_split_rows = 24;
+
+    bool is_split() const { return p_.rows() <= most_split_rows; }
+    index_t seat_floats() const { return (2 * block_rows + block_keys) * width_; }
+    index_t split_floats() const { return p_.rows() * (width_ + join_splits::footer); }
+
+    void start(attention_block& b, float* scratch, index_t rows, index_t rows_held) const {
+        b.staged = scratch;
+        b.queries = b.staged + block_keys * width_;
+        b.sums = b.queries + rows_held * width_;
+        b.width = width_;
+        b.rows = static_cast<int>(rows);
+        b.scale = p_.scale;
+        std::fill_n(b.sums, rows_held * width_, 0.0F);
+        std::fill_n(b.peak, block_rows, no_peak);
+        std::fill_n(b.total, block_rows, 0.0F);
+        std::fill_n(b.shrink, block_rows, 0.0F);
+        std::fill_n(b.visible, block_rows, 0);
+    }
+
+    void stage(attention_block& b, head_run<K> from, head_run<K> next) const {
+        widen_keys_(b.staged, width_, from, b.keys, p_.head_size, next);
+        std::fill(b.staged + b.keys * width_, b.staged + round_up(b.keys, lane_count) * width_,
+                  0.0F);
+    }
+
+    /// Takes the rows from `first_row` on through the keys [begin, end) of `keys`.
+    template <class Steps>
+    void sweep(attention_block& b, index_t pair, index_t first_row, index_t begin, index_t end,
+               index_t keys) const {
+        const auto weigh_keys = compiled<typename Steps::weigh_keys>();
+        const auto add_values = compiled<typename Steps::add_values>();
+        const head_run<K> k{p_.first_key(p_.k, pair), p_.k.token_stride};
+        const head_run<K> v{p_.first_key(p_.v, pair), p_.v.token_stride};
+        index_t visible[block_rows];
+        for (int row = 0; row < b.rows; ++row) visible[row] = p_.visible(first_row + row, keys);
+        for (index_t key = begin; key < end; key += block_keys) {
+            b.keys = static_cast<int>(std::min<index_t>(block_keys, end - key));
+            for (int row = 0; row < b.rows; ++row)
+                b.visible[row] =
+                    static_cast<int>(std::clamp<index_t>(visible[row] - key, 0, b.keys));
+            stage(b, k + key, v + key);
+            weigh_keys(b);
+            stage(b, v + key, k + std::min(key + block_keys, keys - 1));
+            add_values(b);
+        }
+    }
+
+    void load_queries(float* to, index_t pair, index_t first_row, index_t rows) const {
+        for (index_t row = 0; row < rows; ++row) {
+            const head_run<Q> query{p_.query_row(p_.q, pair, first_row + row), 0};
+            widen_queries_(to + row * width_, width_, query, 1, p_.head_size, query);
+        }
+    }
+
+    void run_tile(float* scratch, index_t pair, index_t first_row, index_t keys) const {
+        const auto transposed = compiled<copy_block_kernel<float, float>>();
+        attention_block b;
+        start(b, scratch, std::min<index_t>(block_rows, p_.rows() - first_row), block_rows);
+        load_queries(b.staged, pair, first_row, b.rows);
+        std::fill(b.staged + b.rows * width_, b.staged + block_rows * width_, 0.0F);
+        transposed(b.queries, block_rows, {b.staged, 1, width_, width_, block_rows});
+        sweep<rows_in_lanes>(b, pair, first_row, 0, p_.visible(first_row + b.rows - 1, keys), keys);
+        transposed(b.staged, width_, {b.sums, 1, block_rows, block_rows, width_});
+        for (int row = 0; row < b.rows; ++row) {
+            write_row_(p_.query_row(p_.y, pair, first_row + row), b.staged + row * width_,
+                       1 / b.total[row], p_.head_size);
+        }
+    }
+
+    void run_splits(float* scratch, index_t keys) const {
+        const index_t length = round_up(ceil_div(keys, most_splits), block_keys);
+        const index_t splits = ceil_div(keys, length);
+        const index_t row_floats = width_ + join_splits::footer;
+        float* const results = scratch + seats_ * seat_floats();
+        parallel_tasks(pairs_ * splits, seats_, [&](index_t task, int seat) {
+            const index_t begin = task % splits * length;
+            attention_block b;
+            start(b, scratch + seat * seat_floats(), p_.rows(), p_.rows());
+            load_queries(b.queries, task / splits, 0, b.rows);
+            sweep<elements_in_lanes>(b, task / splits, 0, begin, std::min(begin + length, keys),
+                                     keys);
+            for (int row = 0; row < b.rows; ++row) {
+                float* const to = results + task * split_floats() + row * row_floats;
+                std::copy_n(b.sums + row * width_, width_, to);
+                to[width_] = b.peak[row];
+                to[width_ + 1] = b.total[row];
+            }
+        });
+        const auto join = compiled<join_splits>();
+        parallel_ranges(pairs_, ceil_div(4 * task_elements, splits * split_floats()),
+                        [&](index_t begin, index_t end) {
+                            for (index_t pair = begin; pair < end; ++pair) {
+                                for (index_t row = 0; row < p_.rows(); ++row) {
+                                    float* const sums =
+                                        results + pair * splits * split_floats() + row * row_floats;
+                                    join(sums, split_floats(), splits, width_);
+                                    write_row_(p_.query_row(p_.y, pair, row), sums,
+                                               1 / sums[width_ + 1], p_.head_size);
+                                }
+                            }
+                        });
+    }
+
+    attention_problem<Q, K> p_;
+    index_t width_;
+    index_t pairs_;
+    int seats_;
+    decltype(compiled<widen_rows<Q>>()) widen_queries_ = compiled<widen_rows<Q>>();
+    decltype(compiled<widen_rows<K>>()) widen_keys_ = compiled<widen_rows<K>>();
+    decltype(compiled<scale_row<Q>>()) write_row_ = compiled<scale_row<Q>>();
+};
+
+template <class Q, class K>
+void attend(queue& q, const attention_problem<Q, K>& problem) {
+    const attention_plan plan(problem);
+    const auto scratch = q.allocate(plan.scratch_floats() * sizeof(float));
+    q.submit([plan, memory = static_cast<float*>(scratch->data)] { plan.run(memory); });
+}
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD

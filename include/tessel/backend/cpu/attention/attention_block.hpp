@@ -1,0 +1,237 @@
+// The steps of attention on one block of keys, which has been widened to float and lies in L1.
+#pragma once
+
+#include <tessel/backend/cpu/launch/transpose.hpp>
+#include <tessel/backend/shared/attention.hpp>
+#include <tessel/backend/shared/lanes.hpp>
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+inline constexpr int block_keys = 64;
+/// The most query rows that a task takes.
+inline constexpr int block_rows = 64;
+
+/// The running softmax of a task's rows, and the block that it is at.
+struct attention_block {
+    alignas(cache_line) float scores[block_keys * block_rows];
+    alignas(cache_line) float peak[block_rows];
+    alignas(cache_line) float total[block_rows];
+    alignas(cache_line) float shrink[block_rows]; // what this block's peak makes of earlier sums
+    alignas(cache_line) int visible[block_rows];  // how many of this block's keys each row sees
+    float* queries;
+    float* sums;
+    float* staged; // [block_keys][width]: the keys, then the values
+    index_t width; // the head size, padded with zeros to a multiple of `lane_count`
+    int rows;
+    int keys;
+    float scale;
+};
+
+/// For many rows, which lie across the lanes: the queries and sums are [width][block_rows], and the
+/// scores [block_keys][block_rows]. No step then crosses lanes, and keys are read as they are.
+struct rows_in_lanes {
+    struct weigh_keys {
+        template <class Isa>
+        TESSEL_HOST_INLINE static void run(attention_block& b) {
+            product<Isa>(b.scores, nullptr, b.staged, b.width, 1, b.queries, b.keys, b.width,
+                         b.rows);
+            for (int first = 0; first < b.rows; first += lane_count) soften(b, first);
+        }
+    };
+
+    struct add_values {
+        template <class Isa>
+        TESSEL_HOST_INLINE static void run(attention_block& b) {
+            product<Isa>(b.sums, b.shrink, b.staged, 1, b.width, b.scores, b.width, b.keys, b.rows);
+        }
+    };
+
+private:
+    /// c[i][j] = keep[j] c[i][j] + sum over k of a(i, k) b[k][j], in whole tiles. A null `keep` is
+    /// 0.
+    template <class Isa>
+    TESSEL_HOST_INLINE static void product(float* c, const float* keep, const float* a,
+                                           index_t a_stride, index_t a_step, const float* b,
+                                           index_t height, index_t depth, int columns) {
+        constexpr int n = lanes<Isa, float>;
+        constexpr int tall = 4;
+        constexpr int wide = Isa::registers / 8;
+        for (int j = 0; j < columns; j += wide * n) {
+            for (index_t i = 0; i < height; i += tall) {
+                float* const corner = c + i * block_rows + j;
+                vec<Isa, float> sums[tall][wide];
+                TESSEL_UNROLL
+                for (int cell = 0; cell < tall * wide; ++cell) {
+                    vec<Isa, float> before{};
+                    vec<Isa, float> factor{};
+                    if (keep != nullptr) {
+                        load<Isa>(before, corner + cell / wide * block_rows + cell % wide * n);
+                        load<Isa>(factor, keep + j + cell % wide * n);
+                    }
+                    sums[cell / wide][cell % wide] = before * factor;
+                }
+                const float* left = a + i * a_stride;
+                for (index_t k = 0; k < depth; ++k, left += a_step) {
+                    vec<Isa, float> right[wide];
+                    TESSEL_UNROLL
+                    for (int v = 0; v < wide; ++v)
+                        load<Isa>(right[v], b + k * block_rows + j + v * n);
+                    TESSEL_UNROLL
+                    for (int r = 0; r < tall; ++r) {
+                        const float x = left[r * a_stride];
+                        TESSEL_UNROLL
+                        for (int v = 0; v < wide; ++v) sums[r][v] += x * right[v];
+                    }
+                }
+                TESSEL_UNROLL
+                for (int cell = 0; cell < tall * wide; ++cell) {
+                    store<Isa>(corner + cell / wide * block_rows + cell % wide * n,
+                               sums[cell / wide][cell % wide]);
+                }
+            }
+        }
+    }
+
+    /// Turns the scores of `lane_count` rows into weights.
+    TESSEL_HOST_INLINE static void soften(attention_block& b, int first) {
+        const int keys = b.keys;
+        const float scale = b.scale;
+        float peak[lane_count];
+        float total[lane_count];
+        for (int i = 0; i < lane_count; ++i) peak[i] = b.peak[first + i];
+        for (int key = 0; key < keys; ++key) {
+            float* const scores = b.scores + key * block_rows + first;
+            TESSEL_INDEPENDENT
+            for (int i = 0; i < lane_count; ++i) {
+                scores[i] = select(key < b.visible[first + i], scores[i] * scale, -infinity<float>);
+                peak[i] = scores[i] > peak[i] ? scores[i] : peak[i];
+            }
+        }
+        TESSEL_INDEPENDENT
+        for (int i = 0; i < lane_count; ++i) {
+            b.shrink[first + i] = exp(b.peak[first + i] - peak[i]);
+            b.peak[first + i] = peak[i];
+            total[i] = b.total[first + i] * b.shrink[first + i];
+        }
+        for (int key = 0; key < keys; ++key) {
+            float* const scores = b.scores + key * block_rows + first;
+            TESSEL_INDEPENDENT
+            for (int i = 0; i < lane_count; ++i) total[i] += scores[i] = exp(scores[i] - peak[i]);
+        }
+        for (int i = 0; i < lane_count; ++i) b.total[first + i] = total[i];
+    }
+};
+
+/// For a few rows, one at a time, with a head's elements across the lanes: the queries and sums are
+/// [rows][width], and the scores [rows][block_keys].
+struct elements_in_lanes {
+    struct weigh_keys {
+        template <class Isa>
+        TESSEL_HOST_INLINE static void run(attention_block& b) {
+            for (int row = 0; row < b.rows; ++row) {
+                for (int key = 0; key < b.keys; key += lanes<Isa, float>) {
+                    dot_keys<Isa>(b.scores + row * block_keys + key, b.queries + row * b.width,
+                                  b.staged + key * b.width, b.width);
+                }
+            }
+            for (int row = 0; row < b.rows; ++row) soften(b, row);
+        }
+    };
+
+    struct add_values {
+        template <class Isa>
+        TESSEL_HOST_INLINE static void run(attention_block& b) {
+            constexpr int n = lanes<Isa, float>;
+            for (int row = 0; row < b.rows; ++row) {
+                index_t first = 0;
+                for (; first + 4 * n <= b.width; first += 4 * n) add_strip<Isa, 4>(b, row, first);
+                for (; first < b.width; first += n) add_strip<Isa, 1>(b, row, first);
+            }
+        }
+    };
+
+private:
+    /// One vector of scores. Summing the lanes of all its keys together takes two shuffles a key.
+    template <class Isa>
+    TESSEL_HOST_INLINE static void dot_keys(float* scores, const float* query, const float* keys,
+                                            index_t width) {
+        constexpr int n = lanes<Isa, float>;
+        vec<Isa, float> sums[n];
+        TESSEL_UNROLL
+        for (int key = 0; key < n; ++key) sums[key] = vec<Isa, float>{};
+        for (index_t i = 0; i < width; i += n) {
+            vec<Isa, float> x;
+            load<Isa>(x, query + i);
+            TESSEL_UNROLL
+            for (int key = 0; key < n; ++key) {
+                vec<Isa, float> y;
+                load<Isa>(y, keys + key * width + i);
+                sums[key] += x * y;
+            }
+        }
+        TESSEL_UNROLL
+        for (int round = 1; round <= __builtin_ctz(n); ++round) {
+            TESSEL_UNROLL
+            for (int i = 0; i < n / 2; ++i) {
+                if (i >= n >> round) continue;
+                vec<Isa, float> low;
+                vec<Isa, float> high;
+                zip<n>(low, high, sums[i], sums[i + (n >> round)]);
+                sums[i] = low + high;
+            }
+        }
+        store<Isa>(scores, sums[0]);
+    }
+
+    template <class Op>
+    TESSEL_HOST_INLINE static float fold(const float* x, const Op& op) {
+        float part[lane_count];
+        for (int i = 0; i < 16; ++i) part[i] = op(op(x[i], x[i + 16]), op(x[i + 32], x[i + 48]));
+        for (int i = 0; i < 8; ++i) part[i] = op(part[i], part[i + 8]);
+        for (int i = 0; i < 4; ++i) part[i] = op(part[i], part[i + 4]);
+        return op(op(part[0], part[2]), op(part[1], part[3]));
+    }
+
+    TESSEL_HOST_INLINE static void soften(attention_block& b, int row) {
+        float* const scores = b.scores + row * block_keys;
+        const int visible = b.visible[row];
+        const float scale = b.scale;
+        for (int key = 0; key < block_keys; ++key)
+            scores[key] = select(key < visible, scores[key] * scale, -infinity<float>);
+        const float peak =
+            std::max(b.peak[row], fold(scores, [](float x, float y) { return x > y ? x : y; }));
+        for (int key = 0; key < block_keys; ++key) scores[key] = exp(scores[key] - peak);
+        b.shrink[row] = exp(b.peak[row] - peak);
+        b.peak[row] = peak;
+        b.total[row] =
+            b.total[row] * b.shrink[row] + fold(scores, [](float x, float y) { return x + y; });
+    }
+
+    /// Odd and even keys have their own sums, to hide the latency of an addition.
+    template <class Isa, int Vectors>
+    TESSEL_HOST_INLINE static void add_strip(attention_block& b, int row, index_t first) {
+        constexpr int n = lanes<Isa, float>;
+        const float* const weights = b.scores + row * block_keys;
+        vec<Isa, float> sums[2 * Vectors];
+        TESSEL_UNROLL
+        for (int i = 0; i < 2 * Vectors; ++i) sums[i] = vec<Isa, float>{};
+        for (int pair = 0; pair < b.keys; pair += 2) {
+            TESSEL_UNROLL
+            for (int i = 0; i < 2 * Vectors; ++i) {
+                const int key = pair + i / Vectors;
+                vec<Isa, float> value;
+                load<Isa>(value, b.staged + key * b.width + first + i % Vectors * n);
+                sums[i] += weights[key] * value;
+            }
+        }
+        TESSEL_UNROLL
+        for (int i = 0; i < Vectors; ++i) {
+            float* const to = b.sums + row * b.width + first + i * n;
+            vec<Isa, float> before;
+            load<Isa>(before, to);
+            store<Isa>(to, before * b.shrink[row] + (sums[i] + sums[i + Vectors]));
+        }
+    }
+};
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD

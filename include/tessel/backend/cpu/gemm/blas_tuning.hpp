@@ -1,0 +1,16 @@
+// The CPU's products choose their blocking from the shape alone, so there is nothing to time.
+#pragma once
+
+#include <tessel/backend/cpu/system/queue.hpp>
+#include <tessel/backend/shared/tuning.hpp>
+
+#include <memory>
+#include <string>
+
+namespace tessel::detail::host {
+
+inline std::string tuning_conditions(const queue&) { return "cpu"; }
+inline bool start_tuning(queue&, const std::shared_ptr<tuning_table>&) { return true; }
+inline void stop_tuning(queue&) {}
+
+} // namespace tessel::detail::host

@@ -1,0 +1,111 @@
+// The kernel for products with few rows or few columns, where b lies column by column: vectors run
+// along k, so that no lane idles and b is read as it is.
+#pragma once
+
+#include <tessel/backend/cpu/gemm/microkernel.hpp>
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+inline constexpr int dot_columns = 5;
+inline constexpr int most_dot_rows = 4;
+
+/// Adds up the lanes of `rows` x `dot_columns` vectors, and finishes the first `count` of each row.
+template <class T>
+struct write_dots_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(const tile<T>& t, const T* sums, int rows, index_t first,
+                                       index_t count) {
+        constexpr int n = lanes<Isa, T>;
+        const tile<T> local = t; // which stores to c cannot change
+        const T floor = t.relu ? 0 : -infinity<T>;
+        for (int r = 0; r < rows; ++r) {
+            T* const c = local.c + r * local.c_row_stride + first;
+            for (index_t j = 0; j < count; ++j) {
+                vec<Isa, T> parts;
+                load<Isa>(parts, sums + (r * dot_columns + j) * n);
+                T value = local.alpha * sum_of_lanes<T, n>(parts);
+                if (local.bias != nullptr) value += local.bias[first + j];
+                if (local.beta != 0) value += local.beta * c[j];
+                c[j] = floor > value ? floor : value;
+            }
+        }
+    }
+};
+
+/// `Rows` rows of a tile's result, `columns` wide. The depth is at least one vector, a's step and
+/// b's are 1, and b's columns are `b_panel_stride` apart.
+template <class T, class W, int Rows>
+struct dot_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(const tile<T>& t, index_t columns) {
+        constexpr int n = lanes<Isa, T>;
+        for (index_t first = 0; first < columns; first += dot_columns) {
+            const W* b[dot_columns]; // beyond the edge, the last column stands in
+            TESSEL_UNROLL
+            for (int j = 0; j < dot_columns; ++j) {
+                b[j] = static_cast<const W*>(t.b) +
+                       std::min(first + j, columns - 1) * t.b_panel_stride;
+            }
+            vec<Isa, T> sums[Rows][dot_columns];
+            TESSEL_UNROLL
+            for (int i = 0; i < Rows * dot_columns; ++i) sums[i % Rows][i / Rows] = vec<Isa, T>{};
+            index_t k = 0;
+            for (; k + n <= t.depth; k += n) step<Isa, false>(sums, t, b, k, 0);
+            if (k < t.depth) step<Isa, true>(sums, t, b, t.depth - n, k + n - t.depth);
+
+            alignas(cache_line) T spilt[Rows][dot_columns][n];
+            TESSEL_UNROLL
+            for (int i = 0; i < Rows * dot_columns; ++i)
+                store<Isa>(spilt[i % Rows][i / Rows], sums[i % Rows][i / Rows]);
+            compiled_for<write_dots_kernel<T>, Isa>()(
+                t, &spilt[0][0][0], Rows, first, std::min<index_t>(dot_columns, columns - first));
+        }
+    }
+
+private:
+    template <class Isa, bool IsLast>
+    TESSEL_HOST_INLINE static void step(vec<Isa, T> (&sums)[Rows][dot_columns], const tile<T>& t,
+                                        const W* const* b, index_t k, index_t lanes_done) {
+        using V = vec<Isa, T>;
+        V x[Rows];
+        TESSEL_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+            load<Isa>(x[r], t.a + r * t.a_row_stride + k);
+            if (IsLast) replace_first<Isa, T>(lanes_done, x[r], V{});
+        }
+        TESSEL_UNROLL
+        for (int j = 0; j < dot_columns; ++j) {
+            V weights;
+            load<Isa>(weights, b[j] + k);
+            if (IsLast) replace_first<Isa, T>(lanes_done, weights, V{}); // as 0 inf is NaN
+            TESSEL_UNROLL
+            for (int r = 0; r < Rows; ++r) sums[r][j] += x[r] * weights;
+        }
+    }
+};
+
+/// The dot kernels of the instruction set in use.
+template <class T, class W>
+struct dot_table {
+    int most_rows = 0;
+    void (*by_rows[most_dot_rows])(const tile<T>&, index_t) = {}; // [rows - 1]
+
+    static const dot_table& get() {
+        static const dot_table table = for_active_isa([](auto set) { return dot_table(set); });
+        return table;
+    }
+
+private:
+    template <class Isa>
+    explicit dot_table(Isa) : most_rows(Isa::registers / 8) {
+        add<Isa, Isa::registers / 8>();
+    }
+
+    template <class Isa, int Rows>
+    void add() {
+        by_rows[Rows - 1] = compiled_for<dot_kernel<T, W, Rows>, Isa>();
+        if constexpr (Rows > 1) add<Isa, Rows - 1>();
+    }
+};
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD

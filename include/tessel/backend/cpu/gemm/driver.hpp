@@ -1,0 +1,290 @@
+// Walks the blocks of a product. It is compiled once for each input type: the output's type, the
+// bias's type and the activation reach it as function pointers.
+#pragma once
+
+#include <tessel/backend/cpu/gemm/blocking.hpp>
+
+#include <algorithm>
+#include <cstddef>
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+/// Sums are finished in runs of this many columns.
+inline constexpr int finish_width = 16;
+
+/// Applies an activation to `sums`, and stores them in the type and layout of `to`.
+using finish_fn = void (*)(const void* activation, const matrix<std::byte>& to,
+                           const block_source& sums);
+
+template <class Byte, class T>
+matrix<Byte> in_bytes(const matrix<T>& m) {
+    constexpr index_t size = sizeof(T);
+    return {reinterpret_cast<Byte*>(m.data), m.row_stride * size, m.column_stride * size,
+            m.batch_stride * size};
+}
+
+template <class T>
+struct epilogue {
+    matrix<std::byte> c; // strides in bytes
+    index_t c_size;
+    T beta;
+    copy_block_fn<T> read_c;
+
+    matrix<const std::byte> bias; // strides in bytes
+    index_t bias_size;
+    copy_block_fn<T> read_bias;
+
+    bool relu;         // applied in registers
+    bool tiles_finish; // nothing else is to be applied, and c holds rows of `T`
+    finish_fn finish;
+};
+
+template <class In>
+class product_driver {
+    using T = compute_t<In>;
+
+public:
+    product_driver(const factors<In>& inputs, const epilogue<T>& output)
+        : format_(panel_format::of<In>()), p_(with_plain_columns(inputs, format_)), out_(output),
+          plan_(choose_blocking(p_, format_)) {
+        pads_ = !plan_.takes_dots && p_.n < format_.lanes;
+        copies_a_ = narrow_float<In> ||
+                    (p_.a.column_stride != 1 && (p_.a.row_stride != 1 || plan_.takes_dots));
+        copies_bias_ = out_.bias.data != nullptr &&
+                       (pads_ || out_.bias_size != size || out_.bias.column_stride != size);
+        out_.tiles_finish = out_.tiles_finish && !pads_;
+        if (plan_.reads_b_in_place && !copies_a_ && !copies_bias_ && out_.tiles_finish) return;
+
+        const auto reserve = [this](index_t elements) {
+            return std::exchange(seat_size_, seat_size_ + round_up(elements, cache_line));
+        };
+        const index_t columns = plan_.columns.longest_of(plan_.columns.blocks());
+        sums_stride_ = round_up(columns + format_.width, finish_width);
+        const index_t sum_rows =
+            p_.k > plan_.depth ? ceil_div(p_.m, plan_.rows.blocks()) : most_tile_rows;
+        a_at_ = reserve(copies_a_ ? most_tile_rows * most_depth() : 0);
+        b_at_ = reserve(most_copied_columns(columns) * most_depth());
+        bias_at_ = reserve(copies_bias_ ? sums_stride_ : 0);
+        sums_at_ = reserve(out_.tiles_finish ? 0 : sum_rows * sums_stride_);
+    }
+
+    std::size_t scratch_bytes() const { return seat_size_ * plan_.threads * sizeof(T); }
+
+    void run(void* scratch, const void* activation) const {
+        const index_t tasks = p_.batches * plan_.rows.blocks() * plan_.columns.blocks();
+        parallel_tasks(tasks, plan_.threads, [=, this](index_t index, int seat) {
+            // A thread starts on consecutive tasks, which are the blocks of one share.
+            const auto next_digit = [&index](index_t base) {
+                return base == 1 ? 0 : std::exchange(index, index / base) % base;
+            };
+            const axis_cut& rows = plan_.rows;
+            const axis_cut& columns = plan_.columns;
+            index_t i = next_digit(rows.blocks_per_share);
+            index_t j = next_digit(columns.blocks_per_share);
+            i += next_digit(rows.shares) * rows.blocks_per_share;
+            j += next_digit(columns.shares) * columns.blocks_per_share;
+            const index_t row = rows.start(i);
+            const index_t column = columns.start(j);
+            run_task({index, row, rows.start(i + 1) - row, column, columns.start(j + 1) - column,
+                      static_cast<T*>(scratch) + seat * seat_size_, activation});
+        });
+    }
+
+private:
+    static constexpr index_t size = sizeof(T);
+
+    struct task {
+        index_t batch;
+        index_t row;
+        index_t rows;
+        index_t column;
+        index_t columns;
+        T* scratch;
+        const void* activation;
+    };
+
+    /// The last block is the deepest, as it takes in what is too little for a vector of its own.
+    index_t most_depth() const { return plan_.depth + (plan_.takes_dots ? format_.lanes : 0); }
+
+    index_t most_copied_columns(index_t columns) const {
+        if (plan_.takes_dots) return plan_.reads_b_in_place ? 0 : columns;
+        if (plan_.reads_b_in_place) return narrow_float<In> ? format_.width : 0;
+        return sums_stride_;
+    }
+
+    void run_task(const task& job) const {
+        if (job.rows == 0 || job.columns == 0) return;
+        tile<T> t{};
+        t.alpha = static_cast<T>(p_.alpha);
+        index_t k = 0;
+        do {
+            t.depth = p_.k - k <= most_depth() ? p_.k - k : plan_.depth;
+            t.bias = k == 0 ? prepare_bias(job) : nullptr;
+            t.beta = k == 0 ? out_.beta : 1;
+            t.relu = out_.relu && k + t.depth == p_.k;
+            copy_b(job, k, t.depth);
+            for (index_t row = 0; row < job.rows;) row += run_strips(job, row, k, t);
+            k += t.depth;
+        } while (k < p_.k);
+    }
+
+    const T* prepare_bias(const task& job) const {
+        if (out_.bias.data == nullptr) return nullptr;
+        const std::byte* const bias = out_.bias.at(0, 0, job.column);
+        if (!copies_bias_) return reinterpret_cast<const T*>(bias);
+        copy_padded(out_.read_bias, job.scratch + bias_at_, format_.in_whole_vectors(job.columns),
+                    {bias, 0, out_.bias.column_stride / out_.bias_size, 1, job.columns});
+        return job.scratch + bias_at_;
+    }
+
+    /// Where the panel at `column` of the task lies in b, from row `k` on.
+    matrix<const In> panel_of_b(const task& job, index_t column, index_t k) const {
+        const index_t first = job.column + column;
+        if (!p_.b_is_packed)
+            return {p_.b.at(job.batch, k, first), p_.b.row_stride, p_.b.column_stride};
+        const index_t width = format_.stored_width(p_.n - first);
+        return {p_.b.data + first * p_.k + k * width, width, 1};
+    }
+
+    /// The task's panels from this column on are read from copies.
+    index_t first_copied_column(const task& job) const {
+        if (!plan_.reads_b_in_place) return 0;
+        return narrow_float<In> && !plan_.takes_dots ? job.columns & -format_.width : job.columns;
+    }
+
+    void copy_b(const task& job, index_t k, index_t depth) const {
+        const index_t first = first_copied_column(job);
+        if (first == job.columns) return;
+        T* const copy = job.scratch + b_at_;
+        const matrix<const In> b = panel_of_b(job, 0, k);
+        if (plan_.takes_dots) {
+            return read_input_(copy, most_depth(),
+                               {b.data, b.column_stride, b.row_stride, job.columns, depth});
+        }
+        if (pads_) {
+            return copy_padded(read_input_, copy, format_.lanes,
+                               {b.data, b.row_stride, b.column_stride, depth, job.columns});
+        }
+        // A few rows at a time from all the panels, so that each row is read as one stream.
+        const index_t band = !p_.b_is_packed && b.column_stride == 1 ? 32 : depth;
+        for (index_t row = 0; row < depth; row += band) {
+            for (index_t j = first; j < job.columns; j += format_.width) {
+                const index_t width = format_.stored_width(job.columns - j);
+                fill_panel(read_input_, format_, copy + (j - first) * depth + row * width,
+                           panel_of_b(job, j, k + row), std::min(band, depth - row),
+                           p_.b_is_packed ? width : std::min(width, job.columns - j));
+            }
+        }
+    }
+
+    int most_rows() const {
+        if (plan_.takes_dots) return stored_dots_->most_rows;
+        return plan_.reads_b_in_place ? tile_table<T, In>::most_rows : most_tile_rows;
+    }
+
+    /// Multiplies strips of a, from the task's `row` on, by the block of b. Gives their rows.
+    index_t run_strips(const task& job, index_t row, index_t k, tile<T> t) const {
+        const index_t rows_left = job.rows - row;
+        const int height = tile_height(rows_left, most_rows());
+        // Shallow tiles go several to a call, down a panel that stays in L1.
+        const bool is_shallow = t.depth <= 128 && !plan_.takes_dots && !copies_a_;
+        const bool repeats = is_shallow && out_.tiles_finish && height == most_tile_rows;
+        t.repeats = repeats ? std::min<index_t>(whole_tiles(rows_left), 8) : 1;
+        t.fetches_ahead = is_shallow && p_.a.column_stride == 1 && job.rows >= 256;
+        aim_at_a(t, job, row, height, k);
+
+        matrix<std::byte> c = out_.c;
+        c.data = c.at(job.batch, job.row + row, job.column);
+        if (out_.tiles_finish) {
+            t.c = reinterpret_cast<T*>(c.data);
+            t.c_row_stride = c.row_stride / size;
+        } else {
+            t.c_row_stride = sums_stride_;
+            t.c = job.scratch + sums_at_ + (p_.k > plan_.depth ? row * sums_stride_ : 0);
+            if (k == 0 && out_.beta != 0) {
+                copy_padded(out_.read_c, t.c, sums_stride_,
+                            {c.data, c.row_stride / out_.c_size, c.column_stride / out_.c_size,
+                             height, job.columns});
+            }
+        }
+        plan_.takes_dots ? run_dots(job, height, k, t) : run_tiles(job, height, k, t);
+        if (!out_.tiles_finish && k + t.depth == p_.k) {
+            out_.finish(job.activation, c, {t.c, t.c_row_stride, 1, height, job.columns});
+        }
+        return height * t.repeats;
+    }
+
+    void aim_at_a(tile<T>& t, const task& job, index_t row, int height, index_t k) const {
+        const In* const a = p_.a.at(job.batch, job.row + row, k);
+        if (copies_a_) {
+            t.aim_at(job.scratch + a_at_, most_depth(), 1);
+            read_input_(job.scratch + a_at_, t.a_row_stride,
+                        {a, p_.a.row_stride, p_.a.column_stride, height, t.depth});
+        } else {
+            t.aim_at(reinterpret_cast<const T*>(a), p_.a.row_stride, p_.a.column_stride);
+        }
+    }
+
+    void run_dots(const task& job, int height, index_t k, tile<T> t) const {
+        if (plan_.reads_b_in_place) {
+            t.b = panel_of_b(job, 0, k).data;
+            t.b_panel_stride = p_.b.column_stride;
+            return stored_dots_->by_rows[height - 1](t, job.columns);
+        }
+        t.b = job.scratch + b_at_;
+        t.b_panel_stride = most_depth();
+        copied_dots_->by_rows[height - 1](t, job.columns);
+    }
+
+    void run_tiles(const task& job, int height, index_t k, tile<T> t) const {
+        const index_t first_copied = first_copied_column(job);
+        const index_t wide = wide_vectors * format_.lanes;
+        for (index_t j = 0, width = 0; j < job.columns; j += width) {
+            width = format_.stored_width(job.columns - j);
+            t.overlap = pads_ ? 0 : static_cast<int>(std::max<index_t>(j + width - job.columns, 0));
+            const index_t last_vector = format_.vectors_in(width) - 1;
+            tile_fn<T> kernel = nullptr;
+            if (j >= first_copied) {
+                t.b = job.scratch + b_at_ + (j - first_copied) * t.depth;
+                t.b_step = width;
+                kernel = copied_tiles_->by_size[height - 1][last_vector];
+            } else {
+                const matrix<const In> panel = panel_of_b(job, j, k);
+                t.b = panel.data;
+                t.b_step = panel.row_stride;
+                t.b_panel_stride = format_.width * (p_.b_is_packed ? p_.k : 1);
+                t.b_overlap = p_.b_is_packed ? 0 : t.overlap;
+                kernel = stored_tiles_->by_size[height - 1][last_vector];
+                if (height == 1 && j + wide <= first_copied) {
+                    kernel = stored_tiles_->wide_row;
+                    width = wide;
+                }
+            }
+            kernel(t);
+            t.c += width;
+            if (t.bias != nullptr) t.bias += width;
+        }
+    }
+
+    panel_format format_;
+    factors<In> p_;
+    epilogue<T> out_;
+    blocking plan_;
+    const tile_table<T, In>* stored_tiles_ = &tile_table<T, In>::get();
+    const tile_table<T, T>* copied_tiles_ = &tile_table<T, T>::get();
+    const dot_table<T, In>* stored_dots_ = &dot_table<T, In>::get();
+    const dot_table<T, T>* copied_dots_ = &dot_table<T, T>::get();
+    copy_block_fn<T> read_input_ = compiled<copy_block_kernel<T, In>>();
+    bool pads_; // the result is narrower than a vector
+    bool copies_a_;
+    bool copies_bias_;
+    // Each thread's scratch, in elements.
+    index_t seat_size_ = 0;
+    index_t sums_stride_ = 0;
+    index_t a_at_ = 0;
+    index_t b_at_ = 0;
+    index_t bias_at_ = 0;
+    index_t sums_at_ = 0;
+};
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD

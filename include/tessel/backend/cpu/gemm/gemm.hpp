@@ -1,0 +1,89 @@
+// Matrix products with a fused epilogue.
+#pragma once
+
+#include <tessel/backend/cpu/launch/map.hpp>
+#include <tessel/backend/cpu/gemm/driver.hpp>
+#include <tessel/core/activation.hpp>
+
+#include <cstddef>
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+/// Applies the activation to a strip of sums that is still in L1, and stores it.
+template <class T, class Out, class Activation>
+struct finish_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(const void* functor, const matrix<std::byte>& c,
+                                       const block_source& sums) {
+        using elementwise = map_kernel<Activation, type_list<Out>, type_list<T>>;
+        constexpr index_t size = sizeof(Out);
+        const Activation activation = *static_cast<const Activation*>(functor);
+        for (index_t i = 0; i < sums.rows; ++i) {
+            for (index_t j = 0; j < sums.columns; j += finish_width) {
+                const T* from = static_cast<const T*>(sums.data) + i * sums.row_stride + j;
+                const index_t count = std::min<index_t>(finish_width, sums.columns - j);
+                T padded[finish_width];
+                if (count < finish_width) {
+                    for (int lane = 0; lane < finish_width; ++lane) {
+                        padded[lane] = from[lane < count ? lane : 0];
+                    }
+                    from = padded;
+                }
+                Out results[finish_width];
+                const bool direct = count == finish_width && c.column_stride == size;
+                elementwise::template apply<Isa, finish_width>(
+                    activation, std::index_sequence<0>{},
+                    direct ? reinterpret_cast<Out*>(c.at(0, i, j)) : results,
+                    input_block<Isa, finish_width, T>(from));
+                for (index_t lane = 0; !direct && lane < count; ++lane) {
+                    *reinterpret_cast<Out*>(c.at(0, i, j + lane)) = results[lane];
+                }
+            }
+        }
+    }
+};
+
+/// What is left of an activation after a tile, which applies ReLU itself.
+template <class Activation>
+using after_tile_t = std::conditional_t<std::same_as<Activation, relu>, identity, Activation>;
+
+template <class Activation>
+after_tile_t<Activation> after_tile(const Activation& activation) {
+    if constexpr (std::same_as<Activation, relu>) {
+        return {};
+    } else {
+        return activation;
+    }
+}
+
+/// Whether sums of type `T` can go from a tile to `c` as they are.
+template <class T, class Activation, class Out>
+bool tiles_can_finish(const matrix<Out>& c) {
+    return std::same_as<after_tile_t<Activation>, identity> && std::same_as<Out, T> &&
+           c.column_stride == 1;
+}
+
+/// Computes a product whose result is not empty.
+template <class In, class Out, class Bias, class Activation>
+void multiply(queue& q, const product<In, Out, Bias>& p, const Activation& activation) {
+    using T = compute_t<In>;
+    using B = std::conditional_t<std::is_void_v<Bias>, T, Bias>;
+    const matrix<const B> bias{static_cast<const B*>(p.bias.data), 0, p.bias.column_stride, 0};
+    const product_driver<In> driver(
+        p, {.c = in_bytes<std::byte>(p.c),
+            .c_size = sizeof(Out),
+            .beta = static_cast<T>(p.beta),
+            .read_c = compiled<copy_block_kernel<T, Out>>(),
+            .bias = in_bytes<const std::byte>(bias),
+            .bias_size = sizeof(B),
+            .read_bias = compiled<copy_block_kernel<T, B>>(),
+            .relu = std::same_as<Activation, relu>,
+            .tiles_finish = tiles_can_finish<T, Activation>(p.c),
+            .finish = compiled<finish_kernel<T, Out, after_tile_t<Activation>>>()});
+    const auto scratch = driver.scratch_bytes() > 0 ? q.allocate(driver.scratch_bytes()) : nullptr;
+    void* const memory = scratch ? scratch->data : nullptr;
+    const auto rest = after_tile(activation);
+    q.submit([=] { driver.run(memory, &rest); });
+}
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD

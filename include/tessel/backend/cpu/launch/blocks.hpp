@@ -1,0 +1,57 @@
+// Block kernels. A CPU thread runs whole blocks, with its own scratch as their shared memory.
+#pragma once
+
+#include <tessel/backend/cpu/system/queue.hpp>
+#include <tessel/backend/cpu/simd/vector.hpp>
+#include <tessel/backend/shared/block.hpp>
+
+#include <cstdlib>
+#include <string_view>
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+template <class F, class... Shared>
+struct blocks_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(const F* functor, block_launch l, index_t begin, index_t end,
+                                       [[maybe_unused]] std::byte* memory, Shared... shared) {
+        const F f = *functor; // a local, so that stores cannot alias its captures
+        for (index_t number = begin; number < end; ++number) {
+            block current(l.grid, l.rank, number, l.threads, l.reversed);
+            f(current, shared.template in<cpu>(memory)...);
+        }
+    }
+};
+
+inline bool environment_reverses_threads() {
+    static const bool reverses = [] {
+        const char* setting = std::getenv("TESSEL_REVERSE_THREADS");
+        return setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
+    }();
+    return reverses;
+}
+
+template <class F, class... Shared>
+void launch_blocks(queue& q, block_launch l, const F& f, const Shared&... shared) {
+    if (l.shared_bytes > max_shared_bytes) {
+        fail("for_each_block", l.shared_bytes,
+             " bytes of shared memory were asked for, but the "
+             "CPU back end gives at most ",
+             max_shared_bytes);
+    }
+    l.reversed = l.reversed || environment_reverses_threads();
+    const auto kernel = compiled<blocks_kernel<F, Shared...>>();
+    const int seats = thread_pool::threads();
+    const index_t seat_bytes =
+        round_up(static_cast<index_t>(l.shared_bytes), 2 * index_t{cache_line});
+    const auto scratch = seat_bytes > 0 ? q.allocate(seats * seat_bytes) : nullptr;
+    auto* const memory = static_cast<std::byte*>(scratch ? scratch->data : nullptr);
+    q.submit([=] {
+        parallel_ranges(l.grid.count(), ceil_div(ceil_div(task_elements, l.threads), l.cost), seats,
+                        [&](index_t begin, index_t end, int seat) {
+                            kernel(&f, l, begin, end, memory + seat * seat_bytes, shared...);
+                        });
+    });
+}
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD

@@ -1,0 +1,83 @@
+// Row kernels. On the CPU the team that shares a row is one thread's vector lanes.
+#pragma once
+
+#include <tessel/backend/cpu/system/queue.hpp>
+#include <tessel/backend/cpu/simd/vector.hpp>
+#include <tessel/backend/shared/lanes.hpp>
+
+#include <algorithm>
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+class row_team {
+public:
+    explicit row_team(index_t columns) : columns_(columns) {}
+
+    /// The same team on the row's first `columns` only.
+    row_team first(index_t columns) const { return row_team(std::min(columns, columns_)); }
+
+    template <class Body>
+    TESSEL_HOST_INLINE void each(const Body& body) const {
+        each_in_lanes(index_t{0}, columns_, body);
+    }
+
+    template <class Body>
+    TESSEL_HOST_INLINE void once(const Body& body) const {
+        body();
+    }
+
+    /// Combines `term(column)` over the row, in any order. `neutral` changes nothing under `op`.
+    template <class T, class Op, class Term>
+    TESSEL_HOST_INLINE T reduce(T neutral, const Op& op, const Term& term) const {
+        index_t column = 0;
+        T total = neutral;
+        if (columns_ >= lane_count) {
+            // Summing in stretches keeps rounding errors from growing with the row's length.
+            constexpr index_t stretch = 256 * lane_count;
+            T lanes[lane_count];
+            for (T& lane : lanes) lane = neutral;
+            while (columns_ - column >= lane_count) {
+                T recent[lane_count];
+                for (T& lane : recent) lane = neutral;
+                const index_t last = std::min(column + stretch, columns_) - lane_count;
+                for (; column <= last; column += lane_count) {
+                    TESSEL_INDEPENDENT
+                    for (int i = 0; i < lane_count; ++i)
+                        recent[i] = op(recent[i], term(column + i));
+                }
+                for (int i = 0; i < lane_count; ++i) lanes[i] = op(lanes[i], recent[i]);
+            }
+            for (int i = 0; i < 8; ++i) lanes[i] = op(lanes[i], lanes[i + 8]);
+            for (int i = 0; i < 4; ++i) lanes[i] = op(lanes[i], lanes[i + 4]);
+            total = op(op(lanes[0], lanes[2]), op(lanes[1], lanes[3]));
+        }
+        for (; column < columns_; ++column) total = op(total, term(column));
+        return total;
+    }
+
+private:
+    index_t columns_;
+};
+
+template <class F>
+struct rows_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(const F* functor, index_t columns, index_t begin,
+                                       index_t end) {
+        const F f = *functor;
+        for (index_t row = begin; row < end; ++row) f(row_team(columns), row);
+    }
+};
+
+/// Calls `f(team, row)` for each row.
+template <class F>
+void for_each_row(queue& q, index_t rows, index_t columns, const F& f) {
+    const auto kernel = compiled<rows_kernel<F>>();
+    constexpr index_t row_overhead = 128;
+    q.submit([=] {
+        parallel_ranges(rows, ceil_div(task_elements, 2 * columns + row_overhead),
+                        [&](index_t begin, index_t end) { kernel(&f, columns, begin, end); });
+    });
+}
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD

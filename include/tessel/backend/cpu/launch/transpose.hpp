@@ -1,0 +1,106 @@
+// Copies of matrix blocks between layouts.
+#pragma once
+
+#include <tessel/backend/cpu/simd/vector.hpp>
+
+#include <algorithm>
+#include <utility>
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+template <class V, int... Lane>
+TESSEL_HOST_INLINE void zip_lanes(V& low, V& high, const V& a, const V& b,
+                                  std::integer_sequence<int, Lane...>) {
+    constexpr int n = sizeof...(Lane);
+#ifdef __clang__
+    low = __builtin_shufflevector(a, b, (Lane / 2 + Lane % 2 * n)...);
+    high = __builtin_shufflevector(a, b, ((n + Lane) / 2 + Lane % 2 * n)...);
+#else // nvcc 12 knows only this one
+    using word = std::conditional_t<sizeof(V) / n == 4, std::int32_t, std::int64_t>;
+    const typename vector_of<word, n>::type first_halves = {(Lane / 2 + Lane % 2 * n)...};
+    const typename vector_of<word, n>::type second_halves = {((n + Lane) / 2 + Lane % 2 * n)...};
+    low = __builtin_shuffle(a, b, first_halves);
+    high = __builtin_shuffle(a, b, second_halves);
+#endif
+}
+
+/// Interleaves the lanes of `a` and `b`.
+template <int Lanes, class V>
+TESSEL_HOST_INLINE void zip(V& low, V& high, const V& a, const V& b) {
+    zip_lanes(low, high, a, b, std::make_integer_sequence<int, Lanes>{});
+}
+
+/// Transposes a square of one vector's width in registers, widening 16-bit floats.
+template <class Isa, class From>
+TESSEL_HOST_INLINE void transpose_square(compute_t<From>* to, index_t to_stride, const From* from,
+                                         index_t from_stride) {
+    using T = compute_t<From>;
+    constexpr int n = lanes<Isa, T>;
+    vec<Isa, T> rows[n];
+    TESSEL_UNROLL
+    for (int i = 0; i < n; ++i) load<Isa>(rows[i], from + i * from_stride);
+    TESSEL_UNROLL
+    for (int round = 0; round < __builtin_ctz(n); ++round) {
+        vec<Isa, T> mixed[n];
+        TESSEL_UNROLL
+        for (int i = 0; i < n / 2; ++i)
+            zip<n>(mixed[2 * i], mixed[2 * i + 1], rows[i], rows[i + n / 2]);
+        TESSEL_UNROLL
+        for (int i = 0; i < n; ++i) rows[i] = mixed[i];
+    }
+    TESSEL_UNROLL
+    for (int i = 0; i < n; ++i) store<Isa>(to + i * to_stride, rows[i]);
+}
+
+/// A block of a matrix of unnamed element type. Strides are in elements.
+struct block_source {
+    const void* data;
+    index_t row_stride;
+    index_t column_stride;
+    index_t rows;
+    index_t columns;
+};
+
+/// Copies a block in any layout to rows that start `to_stride` apart.
+template <class To, class From>
+struct copy_block_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(To* to, index_t to_stride, const block_source& source) {
+        const auto [data, row_stride, column_stride, rows, columns] = source;
+        const auto* const from = static_cast<const From*>(data);
+        index_t vector_rows = 0;
+        index_t vector_columns = 0;
+        if constexpr (std::same_as<To, compute_t<From>> && (sizeof(To) == 4 || sizeof(To) == 8)) {
+            constexpr int n = lanes<Isa, To>;
+            vector_columns = columns / n * n;
+            if (column_stride == 1) {
+                vector_rows = rows;
+                for (index_t i = 0; i < rows; ++i) {
+                    for (index_t j = 0; j < vector_columns; j += n) {
+                        vec<Isa, To> v;
+                        load<Isa>(v, from + i * row_stride + j);
+                        store<Isa>(to + i * to_stride + j, v);
+                    }
+                }
+            } else if (row_stride == 1) {
+                vector_rows = rows / n * n;
+                for (index_t j = 0; j < vector_columns; j += n) {
+                    for (index_t i = 0; i < vector_rows; i += n) {
+                        transpose_square<Isa>(to + i * to_stride + j, to_stride,
+                                              from + i + j * column_stride, column_stride);
+                    }
+                }
+            }
+        }
+        for (index_t i = vector_columns == columns ? vector_rows : 0; i < rows; ++i) {
+            for (index_t j = i < vector_rows ? vector_columns : 0; j < columns; ++j) {
+                to[i * to_stride + j] = convert<To>(from[i * row_stride + j * column_stride]);
+            }
+        }
+    }
+};
+
+template <class To>
+using copy_block_fn = void (*)(To*, index_t, const block_source&);
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD

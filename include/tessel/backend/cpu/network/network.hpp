@@ -1,0 +1,61 @@
+// Whole networks, with one fork and join.
+#pragma once
+
+#include <tessel/backend/cpu/network/network_driver.hpp>
+#include <tessel/backend/cpu/gemm/gemm.hpp>
+
+namespace tessel::detail {
+
+template <class T>
+inline constexpr fused_widths widest_fused<cpu, T>{.inference = host::panel_depth, .training = 0};
+
+} // namespace tessel::detail
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+/// Panels hold floats, which must have the values that a layer would have stored as `T`.
+template <class T, class Activation>
+struct rounded_to {
+    Activation activation;
+
+    TESSEL_HOST_INLINE float operator()(float sum) const {
+        return convert<float>(convert<T>(activation(sum)));
+    }
+};
+
+/// The answer decides the order of sums, so it must not depend on the number of threads.
+template <class T, class Out>
+bool is_faster_fused(const network_pass<T, Out>& pass) {
+    double weights = 0;
+    for (int i = 0; i < pass.depth; ++i) {
+        weights += static_cast<double>(pass.layers[i].inputs * pass.layers[i].outputs);
+    }
+    // Each thread reads all the weights for its own rows, so large ones need rows for many threads.
+    return pass.rows >= (weights <= 1 << 18 ? 32 : 1024);
+}
+
+/// False, with nothing done, if the layers had better run one by one.
+template <class T, class Out, class Hidden, class Output>
+bool try_network(queue& q, const network_pass<T, Out>& pass, const Hidden& hidden,
+                 const Output& output) {
+    if (pass.when == fusion::when_faster && !is_faster_fused(pass)) return false;
+
+    const rounded_to<T, after_tile_t<Hidden>> between{after_tile(hidden)};
+    layer_ending hidden_ending{std::same_as<Hidden, relu>, nullptr};
+    if constexpr (!std::same_as<decltype(between), const rounded_to<float, identity>>) {
+        hidden_ending.finish =
+            compiled<finish_kernel<float, float, rounded_to<T, after_tile_t<Hidden>>>>();
+    }
+    const auto last = after_tile(output);
+    layer_ending output_ending{std::same_as<Output, relu>, nullptr};
+    if (!tiles_can_finish<float, Output>(pass.y)) {
+        output_ending.finish = compiled<finish_kernel<float, Out, after_tile_t<Output>>>();
+    }
+
+    const network_driver<T> driver(pass, in_bytes<std::byte>(pass.y), hidden_ending, output_ending);
+    const auto scratch = q.allocate(driver.scratch_bytes());
+    q.submit([=, memory = scratch->data] { driver.run(memory, &between, &last); });
+    return true;
+}
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD

@@ -1,0 +1,139 @@
+// The CPU's queue. It does its work during the call, except while a graph is being captured.
+#pragma once
+
+#include <tessel/backend/cpu/system/isa.hpp>
+#include <tessel/backend/cpu/system/memory.hpp>
+#include <tessel/backend/cpu/system/parallel.hpp>
+#include <tessel/backend/shared/queue.hpp>
+
+#include <chrono>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace tessel::detail::host {
+
+// A little more than any GPU gives, so that whatever runs there runs here.
+inline constexpr std::size_t max_shared_bytes = std::size_t{256} << 10;
+
+class event {
+public:
+    void synchronize() const {}
+    bool ready() const { return true; } // NOLINT(readability-convert-member-functions-to-static)
+
+    double seconds_since(const event& start) const {
+        return std::chrono::duration<double>(time_ - start.time_).count();
+    }
+
+private:
+    std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
+};
+
+struct graph {
+    struct step {
+        std::unique_ptr<const void, void (*)(const void*)> closure;
+        void (*run)(const void*);
+    };
+
+    allocations kept;
+    std::vector<step> steps;
+};
+
+// The interface is that of the CUDA queue, whose functions all need their object.
+// NOLINTBEGIN(readability-convert-member-functions-to-static)
+class queue : public queue_base {
+public:
+    using event_type = event;
+    using graph_type = graph;
+    using native_type = std::nullptr_t;
+    struct activation {};
+
+    static device_list devices() {
+        device_list list;
+        list.push_back({0, processor_name(), name_of(chosen_isa()), physical_memory_bytes(),
+                        thread_pool::threads(), max_shared_bytes});
+        return list;
+    }
+
+    explicit queue(int device) {
+        if (device != 0) fail<device_error>("stream", "the CPU is device 0, not ", device);
+        // Bad settings in the environment are reported here, and not in the middle of an op.
+        active_isa();
+        thread_pool::threads();
+    }
+
+    int device() const { return 0; }
+    std::size_t memory_bytes() const { return no_limit; }
+    native_type native() const { return nullptr; }
+    activation activate() const { return {}; }
+    memory_pool& pool(memory = memory::device) const { return immortal<memory_pool>::get(); }
+
+    TESSEL_OUTLINE std::shared_ptr<allocation> allocate(std::size_t bytes,
+                                                        memory kind = memory::device) {
+        if (auto block = recycled(bytes, kind)) return block;
+        auto record = std::make_shared<leased>();
+        record->block = pool().acquire(bytes, [](memory_source::ticket) { return true; });
+        record->data = record->block.mapped().data;
+        record->kind = kind;
+        record->bytes = bytes;
+        keep_new_for_graph(*record);
+        return record;
+    }
+
+    bool reaches(const allocation&) const { return true; }
+    void use(allocation& block) { keep_for_graph(block); }
+    void wait_for_users(allocation&) const {}
+
+    index_fault& fault() { return fault_; }
+    void synchronize() { fault_.throw_if_raised(); }
+    std::shared_ptr<event> record(bool /*timed*/) const { return std::make_shared<event>(); }
+    void wait(const std::shared_ptr<event>&) const {}
+
+    /// Runs `work`, or adds a copy of it to the graph being captured.
+    template <class Work>
+    void submit(const Work& work) {
+        submit({[](const void* w) { (*static_cast<const Work*>(w))(); },
+                [](const void* w) -> const void* { return new Work(*static_cast<const Work*>(w)); },
+                [](const void* w) { delete static_cast<const Work*>(w); }},
+               &work);
+    }
+
+    void begin_capture() { start_keeping(); }
+    graph end_capture() { return {stop_keeping(), std::exchange(steps_, {})}; }
+
+    void replay(const graph& recorded) const {
+        for (const graph::step& step : recorded.steps) step.run(step.closure.get());
+    }
+
+private:
+    struct closure_type {
+        void (*run)(const void*);
+        const void* (*clone)(const void*);
+        void (*destroy)(const void*);
+    };
+
+    TESSEL_OUTLINE void submit(const closure_type& type, const void* work) {
+        if (!capturing()) return type.run(work);
+        graph::step step{{type.clone(work), type.destroy}, type.run};
+        steps_.push_back(std::move(step));
+    }
+
+    struct leased : allocation {
+        memory_pool::lease block;
+
+        ~leased() {
+            if (block) immortal<memory_pool>::get().release(std::move(block));
+        }
+    };
+
+    std::vector<graph::step> steps_;
+    index_fault fault_;
+};
+// NOLINTEND(readability-convert-member-functions-to-static)
+
+} // namespace tessel::detail::host
+
+template <>
+struct tessel::detail::backend_queue<tessel::cpu> {
+    using type = host::queue;
+};

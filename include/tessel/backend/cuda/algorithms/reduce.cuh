@@ -1,0 +1,138 @@
+// One pass of a reduction: CUB's for a whole tensor, and ours along an axis.
+#pragma once
+
+#include <tessel/backend/cuda/algorithms/cub.cuh>
+#include <tessel/backend/cuda/launch/for_each.cuh>
+#include <tessel/backend/cuda/launch/rows.cuh>
+#include <tessel/core/activation.hpp>
+
+#include <cub/device/device_reduce.cuh>
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/transform_iterator.h>
+
+#include <algorithm>
+#include <iterator>
+
+namespace tessel::detail::gpu::inline TESSEL_BUILD {
+
+template <class Reducer, class Terms>
+struct reduce_row_piece {
+    Reducer reducer;
+    Terms terms;
+    index_t length;
+    index_t pieces;
+    index_t piece_length;
+
+    __device__ void operator()(const row_team& team, index_t piece) const {
+        const index_t row = piece / pieces;
+        const index_t first = piece % pieces * piece_length;
+        const auto total = team.reduce(reducer.neutral, reducer.combine, [&](index_t i) {
+            return first + i < length ? terms(row, 0, first + i) : reducer.neutral;
+        });
+        team.once([&] { reducer.store(piece, total); });
+    }
+};
+
+/// A piece is every `pieces`-th line, so that a warp reads one run however few the columns are.
+template <class Reducer, class Terms>
+struct reduce_column_piece {
+    Reducer reducer;
+    Terms terms;
+    index_t length;
+    index_t pieces;
+    index_t inner;
+
+    __device__ void operator()(index_t outer, index_t piece, index_t column) const {
+        auto total = reducer.neutral;
+#pragma unroll 4
+        for (index_t line = piece; line < length; line += pieces) {
+            total = reducer.combine(total, terms(outer, line, column));
+        }
+        reducer.store((outer * pieces + piece) * inner + column, total);
+    }
+};
+
+inline index_t count_pieces(const queue&, const reduction_shape<false>& shape) {
+    constexpr index_t terms_per_thread = 64;
+    const index_t piece_length = terms_per_thread * (shape.along_rows() ? row_block_threads : 1);
+    return std::max<index_t>(ceil_div(shape.length, piece_length), 1);
+}
+
+template <class Reducer, class Terms>
+void reduce_pieces(queue& q, const reduction_shape<false>& shape, const Reducer& reducer,
+                   const Terms& terms) {
+    const auto [outer, length, inner] = shape;
+    const index_t pieces = count_pieces(q, shape);
+    if (shape.along_rows()) {
+        const index_t piece_length = ceil_div(length, pieces);
+        for_each_row(
+            q, outer * pieces, piece_length,
+            reduce_row_piece<Reducer, Terms>{reducer, terms, length, pieces, piece_length});
+    } else {
+        for_each_index(q, dims{outer, pieces, inner}, 1,
+                       reduce_column_piece<Reducer, Terms>{reducer, terms, length, pieces, inner});
+    }
+}
+
+/// Each of CUB's threads adds up its share in turn. This length keeps a share to some hundreds.
+inline index_t cub_piece_length(const queue& q) {
+    return std::min(index_t{q.context().info.processors} << 21, index_t{1} << 30);
+}
+
+inline index_t count_pieces(const queue& q, const reduction_shape<true>& shape) {
+    return std::max<index_t>(ceil_div(shape.length, cub_piece_length(q)), 1);
+}
+
+template <class Terms>
+struct flat_terms {
+    Terms terms;
+
+    TESSEL_INLINE auto operator()(index_t position) const { return terms(0, 0, position); }
+};
+
+template <class Terms>
+auto cub_input(const Terms& terms, index_t first) {
+    return thrust::make_transform_iterator(thrust::counting_iterator<index_t>(first),
+                                           flat_terms<Terms>{terms});
+}
+
+/// CUB loads whole vectors only through a plain pointer.
+template <class T, class In>
+requires(std::same_as<T, In> || (std::integral<T> && std::integral<In> && sizeof(T) > sizeof(In)))
+    const In* cub_input(const indexed_terms<T, identity, std::index_sequence<0>, In>& terms,
+                        index_t first) {
+    return get<0>(terms.inputs).data + first;
+}
+
+/// An output iterator that hands CUB's one result to the reducer.
+template <class Reducer>
+struct cub_result {
+    using iterator_category = std::random_access_iterator_tag;
+    using value_type = typename Reducer::value_type;
+    using difference_type = index_t;
+    using pointer = void;
+    using reference = const cub_result&;
+
+    Reducer reducer;
+    index_t position;
+
+    TESSEL_INLINE reference operator*() const { return *this; }
+    TESSEL_INLINE void operator=(const value_type& total) const { reducer.store(position, total); }
+};
+
+template <class Reducer, class Terms>
+void reduce_pieces(queue& q, const reduction_shape<true>& shape, const Reducer& reducer,
+                   const Terms& terms) {
+    const index_t piece_length = cub_piece_length(q);
+    for (index_t piece = 0; piece < count_pieces(q, shape); ++piece) {
+        const index_t first = piece * piece_length;
+        const auto length = static_cast<int>(std::min(piece_length, shape.length - first));
+        call_cub(q, "reduce", [&](void* scratch, std::size_t& bytes) {
+            return cub::DeviceReduce::Reduce(
+                scratch, bytes, cub_input(terms, first), cub_result<Reducer>{reducer, piece},
+                length, cub_operator(reducer.combine), reducer.neutral, q.native());
+        });
+    }
+}
+
+} // namespace tessel::detail::gpu::inline TESSEL_BUILD

@@ -1,0 +1,157 @@
+// Attention in float arithmetic, for what the Tensor Core kernel does not take. A lane has one key
+// of a tile while scores are made, and every 32nd element of the head while values are added.
+#pragma once
+
+#include <tessel/backend/cuda/attention/attention_grid.cuh>
+
+namespace tessel::detail::gpu::inline TESSEL_BUILD {
+
+/// One warp's rows. Neighbouring rows go to different warps, so that a few rows still use them all.
+class float_attention {
+public:
+    static constexpr int warp_rows = 4;
+    static constexpr int tile_rows = warp_rows * attention_warps;
+    static constexpr int tile_keys = warp_size;
+
+    /// An odd number of float4s, so that the lanes' keys lie in different banks.
+    TESSEL_INLINE static int pitch_for(index_t size) {
+        return static_cast<int>(ceil_div(size, 4) | 1) * 4;
+    }
+
+    static std::size_t shared_bytes(index_t size) {
+        return (tile_rows + tile_keys) * pitch_for(size) * sizeof(float);
+    }
+
+    __device__ float_attention(float* shared, index_t size)
+        : size_(static_cast<int>(size)), pitch_(pitch_for(size)), queries_(shared),
+          tile_(shared + tile_rows * pitch_) {}
+
+    template <class Q, class K>
+    __device__ void run(const attention_grid<Q, K>& grid, const attention_task& task) {
+        index_t visible[warp_rows];
+#pragma unroll
+        for (int r = 0; r < warp_rows; ++r) {
+            peak_[r] = no_peak;
+            visible[r] = minimum(grid.visible(task.first_row + row(r), task.keys), task.end);
+            const Q* const query =
+                grid.query_row(grid.q, task.pair, task.first_row + minimum(row(r), task.rows - 1));
+#pragma unroll 1
+            for (int i = lane(); i < pitch_; i += warp_size)
+                queries_[row(r) * pitch_ + i] = i < size_ ? static_cast<float>(query[i]) : 0;
+        }
+        const bool has_rows = row(0) < task.rows;
+        for (index_t key = task.begin; key < task.end; key += tile_keys) {
+            const auto count = static_cast<int>(minimum(task.end - key, tile_keys));
+            float weights[warp_rows] = {};
+            stage(grid.first_key(grid.k, task.pair) + key * grid.k.token_stride,
+                  grid.k.token_stride, count);
+            if (has_rows) {
+                score(weights);
+#pragma unroll
+                for (int r = 0; r < warp_rows; ++r) {
+                    const bool seen = key + lane() < visible[r];
+                    weights[r] =
+                        soften(r, seen ? weights[r] * (grid.scale * log2_e) : -infinity<float>);
+                }
+            }
+            stage(grid.first_key(grid.v, task.pair) + key * grid.v.token_stride,
+                  grid.v.token_stride, count);
+            if (has_rows) add_values(weights, count);
+        }
+#pragma unroll
+        for (int r = 0; r < warp_rows; ++r) {
+            if (row(r) >= task.rows) break;
+            for (int distance = warp_size / 2; distance > 0; distance /= 2)
+                total_[r] += __shfl_xor_sync(~0U, total_[r], distance);
+            const attention_output<Q> output(grid, task, row(r), peak_[r], total_[r]);
+#pragma unroll
+            for (int j = 0; j < lane_elements; ++j)
+                output.write(j * warp_size + lane(), sums_[r][j]);
+        }
+    }
+
+private:
+    static constexpr int lane_elements = max_head_size / warp_size;
+
+    __device__ static int lane() { return threadIdx.x % warp_size; }
+    __device__ static int row(int r) { return r * attention_warps + threadIdx.x / warp_size; }
+
+    /// Replaces the tile with `count` rows, and zeros.
+    template <class K>
+    __device__ void stage(const K* from, index_t stride, int count) const {
+        __syncthreads();
+#pragma unroll 1
+        for (int i = lane(); i < pitch_; i += warp_size) {
+            float values[tile_keys / attention_warps]; // all are asked for before one is awaited
+#pragma unroll
+            for (int r = 0; r < tile_keys / attention_warps; ++r)
+                values[r] =
+                    row(r) < count && i < size_ ? static_cast<float>(from[row(r) * stride + i]) : 0;
+#pragma unroll
+            for (int r = 0; r < tile_keys / attention_warps; ++r)
+                tile_[row(r) * pitch_ + i] = values[r];
+        }
+        __syncthreads();
+    }
+
+    __device__ void score(float (&scores)[warp_rows]) const {
+#pragma unroll 2
+        for (int i = 0; i < size_; i += 4) {
+            const auto k = *reinterpret_cast<const float4*>(tile_ + lane() * pitch_ + i);
+#pragma unroll
+            for (int r = 0; r < warp_rows; ++r) {
+                const auto q = *reinterpret_cast<const float4*>(queries_ + row(r) * pitch_ + i);
+                scores[r] =
+                    fmaf(q.w, k.w, fmaf(q.z, k.z, fmaf(q.y, k.y, fmaf(q.x, k.x, scores[r]))));
+            }
+        }
+    }
+
+    /// The weight of this lane's key. Scales down what came before, if the peak has risen.
+    __device__ float soften(int r, float score) {
+        float peak = fmaxf(peak_[r], score);
+        for (int distance = warp_size / 2; distance > 0; distance /= 2)
+            peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, distance));
+        const float kept = power_of_two(peak_[r] - peak);
+        const float weight = power_of_two(score - peak);
+        peak_[r] = peak;
+        total_[r] = total_[r] * kept + weight;
+#pragma unroll
+        for (float& sum : sums_[r]) sum *= kept;
+        return weight;
+    }
+
+    __device__ void add_values(const float (&weights)[warp_rows], int count) {
+#pragma unroll 1
+        for (int key = 0; key < count; ++key) {
+            float weight[warp_rows];
+#pragma unroll
+            for (int r = 0; r < warp_rows; ++r) weight[r] = __shfl_sync(~0U, weights[r], key);
+#pragma unroll
+            for (int j = 0; j < lane_elements; ++j) {
+                if (j * warp_size >= size_) break;
+                const float value =
+                    tile_[key * pitch_ + minimum(j * warp_size + lane(), size_ - 1)];
+#pragma unroll
+                for (int r = 0; r < warp_rows; ++r) sums_[r][j] += weight[r] * value;
+            }
+        }
+    }
+
+    int size_, pitch_;
+    float* queries_;
+    float* tile_; // the keys, and then the values
+    float peak_[warp_rows];
+    float total_[warp_rows] = {}; // of this lane's keys
+    float sums_[warp_rows][lane_elements] = {};
+};
+
+template <class Q, class K>
+__global__ void __launch_bounds__(attention_threads)
+    float_attention_kernel(const attention_grid<Q, K> grid) {
+    extern __shared__ float4 attention_floats[];
+    if (const attention_task task = grid.task(); task.rows > 0)
+        float_attention(&attention_floats->x, grid.head_size).run(grid, task);
+}
+
+} // namespace tessel::detail::gpu::inline TESSEL_BUILD

@@ -1,0 +1,130 @@
+// How attention is shared out. A block takes a tile of query rows through a split of their keys.
+// Keys are split only when the tiles alone would not fill the device, as in decoding.
+#pragma once
+
+#include <tessel/backend/cuda/launch/launch.cuh>
+#include <tessel/backend/shared/attention.hpp>
+
+namespace tessel::detail::gpu::inline TESSEL_BUILD {
+
+inline constexpr int attention_warps = 4;
+inline constexpr int attention_threads = attention_warps * warp_size;
+
+/// Scores are kept times this, so that a weight is one instruction.
+inline constexpr float log2_e = 1.44269504F;
+
+__device__ inline float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/// One block's work. With no rows it has none.
+struct attention_task {
+    index_t pair, first_row;
+    int rows;
+    index_t split, begin, end, keys;
+};
+
+template <class Q, class K>
+struct attention_grid : attention_problem<Q, K> {
+    static constexpr int split_unit = 64;
+
+    int tile_rows;
+    int splits = 1;
+    /// [pair][row][split][head size + 2]: the sums, their peak and their total. Null for one split.
+    float* partials = nullptr;
+
+    attention_grid(const attention_problem<Q, K>& problem, int rows_of_tile, int processors)
+        : attention_problem<Q, K>(problem), tile_rows(rows_of_tile) {
+        // By the capacity, as the length changes between the replays of a graph.
+        const index_t most = std::min<index_t>(ceil_div(this->capacity, split_unit), 64);
+        splits = static_cast<int>(std::clamp<index_t>(4 * processors / blocks(), 1, most));
+    }
+
+    TESSEL_INLINE index_t pairs() const { return this->batch * this->key_heads; }
+    TESSEL_INLINE index_t tiles() const { return ceil_div(this->rows(), tile_rows); }
+    TESSEL_INLINE index_t blocks() const { return tiles() * pairs() * splits; }
+    TESSEL_INLINE index_t partial_floats() const { return this->head_size + 2; }
+
+    __device__ index_t split_length(index_t keys) const {
+        return ceil_div(keys, splits * split_unit) * split_unit;
+    }
+
+    __device__ float* partial(index_t pair, index_t row, index_t split) const {
+        return partials + ((pair * this->rows() + row) * splits + split) * partial_floats();
+    }
+
+    /// Later rows see more keys. They go first, so that short tasks fill the gaps at the end.
+    __device__ attention_task task() const {
+        const auto sweeps = static_cast<unsigned>(pairs() * splits);
+        attention_task t;
+        t.pair = blockIdx.x % sweeps / splits;
+        t.split = blockIdx.x % sweeps % splits;
+        t.first_row = (tiles() - 1 - blockIdx.x / sweeps) * tile_rows;
+        t.keys = this->keys();
+        t.begin = t.split * split_length(t.keys);
+        t.rows = static_cast<int>(minimum(this->rows() - t.first_row, tile_rows));
+        t.end = minimum(t.begin + split_length(t.keys),
+                        this->visible(t.first_row + t.rows - 1, t.keys));
+        if (t.begin >= t.keys) t.rows = 0;
+        return t;
+    }
+};
+
+/// Where a thread puts its share of a row's sums: into y, or among the partial results.
+template <class Q>
+class attention_output {
+public:
+    template <class K>
+    __device__ attention_output(const attention_grid<Q, K>& grid, const attention_task& task,
+                                int row, float peak, float total)
+        : size_(static_cast<int>(grid.head_size)), peak_(peak), total_(total), factor_(1 / total) {
+        if (grid.splits > 1) {
+            partial_ = grid.partial(task.pair, task.first_row + row, task.split);
+        } else {
+            y_ = grid.query_row(grid.y, task.pair, task.first_row + row);
+        }
+    }
+
+    __device__ void write(int column, float sum) const {
+        if (column >= size_) return;
+        if (partial_ == nullptr) return put(y_[column], sum * factor_);
+        partial_[column] = sum;
+        if (column > 0) return;
+        partial_[size_] = peak_;
+        partial_[size_ + 1] = total_;
+    }
+
+private:
+    Q* y_ = nullptr;
+    float* partial_ = nullptr;
+    int size_;
+    float peak_, total_, factor_;
+};
+
+/// A block for each row, and a thread for each of its elements.
+template <class Q, class K>
+__global__ void __launch_bounds__(max_head_size)
+    join_splits_kernel(const attention_grid<Q, K> grid) {
+    const index_t keys = grid.keys();
+    if (keys == 0) return;
+    const index_t pair = blockIdx.x / grid.rows();
+    const index_t row = blockIdx.x % grid.rows();
+    const auto used = static_cast<int>(ceil_div(keys, grid.split_length(keys)));
+    const float* part = grid.partial(pair, row, 0);
+    float peak = no_peak;
+    float total = 0;
+    float sum = 0;
+#pragma unroll 8
+    for (int split = 0; split < used; ++split, part += grid.partial_floats()) {
+        const float higher = fmaxf(peak, part[grid.head_size]);
+        const float kept = power_of_two(peak - higher);
+        const float share = power_of_two(part[grid.head_size] - higher);
+        total = total * kept + part[grid.head_size + 1] * share;
+        sum = sum * kept + part[threadIdx.x] * share;
+        peak = higher;
+    }
+    put(grid.query_row(grid.y, pair, row)[threadIdx.x], sum / total);
+}
+
+} // namespace tessel::detail::gpu::inline TESSEL_BUILD

@@ -1,0 +1,208 @@
+// Attention on Tensor Cores. A warp keeps 16 rows' queries, scores and sums in registers. A tile of
+// values arrives while the scores are made, and the next tile of keys while the values are added.
+#pragma once
+
+#include <tessel/backend/cuda/attention/attention_grid.cuh>
+#include <tessel/backend/cuda/mma/shared_tile.cuh>
+
+namespace tessel::detail::gpu::inline TESSEL_BUILD {
+
+/// One warp's rows, for heads of up to `Width`. A lane has parts of two rows, eight apart.
+template <class K, int Width>
+class mma_attention {
+public:
+    static constexpr int tile_rows = 16 * attention_warps;
+    static constexpr int tile_keys = 64;
+    static constexpr int tile_bytes = shared_tile::bytes(tile_keys, Width);
+
+    template <class Q>
+    __device__ void run(const attention_grid<Q, K>& grid, const attention_task& task,
+                        global_matrix<const K> keys, global_matrix<const K> values) {
+        const auto size = static_cast<int>(grid.head_size);
+        keys.data = grid.first_key(grid.k, task.pair);
+        values.data = grid.first_key(grid.v, task.pair);
+        const auto fetch = [&](const shared_tile& tile, const global_matrix<const K>& from,
+                               index_t key) {
+            if (key >= task.end) return;
+            if (from.in_chunks && size == Width && task.end - key >= tile_keys)
+                return fetch_whole(tile, from, key);
+            const auto count = static_cast<int>(minimum(task.end - key, tile_keys));
+            tile.fetch({threadIdx.x, attention_threads}, from, {key, count, 0, size});
+        };
+        fetch(key_tile_, keys, task.begin);
+        clear_unfetched_columns(size);
+        load_queries(grid, task);
+
+        const index_t visible[2] = {grid.visible(task.first_row + row(0), task.keys),
+                                    grid.visible(task.first_row + row(1), task.keys)};
+        const index_t warp_end = first_row() < task.rows
+                                     ? grid.visible(task.first_row + first_row() + 15, task.keys)
+                                     : 0;
+        for (index_t key = task.begin; key < task.end; key += tile_keys) {
+            fragment_sums scores[key_steps] = {};
+            await_chunks();
+            __syncthreads();
+            fetch(value_tile_, values, key);
+            if (key < warp_end) score(scores);
+            await_chunks();
+            __syncthreads();
+            fetch(key_tile_, keys, key + tile_keys);
+            if (key >= warp_end) continue;
+#pragma unroll
+            for (int side = 0; side < 2; ++side) {
+                const auto seen = static_cast<int>(clamp(visible[side] - key, 0, tile_keys));
+                soften(scores, side, grid.scale * log2_e, seen);
+            }
+            add_values(scores);
+        }
+        write(grid, task);
+    }
+
+private:
+    static constexpr int key_steps = tile_keys / 16;
+    static constexpr int head_steps = Width / 16;
+
+    __device__ static unsigned lane() { return threadIdx.x % warp_size; }
+    __device__ static int first_row() { return threadIdx.x / warp_size * 16; }
+    __device__ static int row(int side) { return first_row() + side * 8 + lane() / 4; }
+
+    /// Of this lane's pair in the `eighth`-th group of eight columns.
+    __device__ static int column(int eighth) { return eighth * 8 + lane() % 4 * 2; }
+
+    template <class Fragment>
+    __device__ static auto& pair_at(Fragment* fragments, int side, int eighth) {
+        return fragments[eighth / 2].pairs[eighth % 2 * 2 + side];
+    }
+
+    /// `shared_tile::fetch` for the usual case, where every offset is a constant.
+    __device__ static void fetch_whole(const shared_tile& tile, const global_matrix<const K>& from,
+                                       index_t key) {
+        const unsigned first_chunk = threadIdx.x % 4;
+#pragma unroll
+        for (int i = 0; i < tile_keys; i += attention_threads / 4) {
+            const unsigned own_row = i + threadIdx.x / 4;
+            const K* const source = from.data + (key + own_row) * from.row_stride + 8 * first_chunk;
+#pragma unroll
+            for (int j = 0; j < Width / 8; j += 4)
+                copy_chunk(tile.chunk(own_row, first_chunk + j), source + 8 * j);
+        }
+    }
+
+    __device__ void clear_unfetched_columns(int size) const {
+        const shared_tile tile{threadIdx.x < tile_keys ? key_tile_.start : value_tile_.start,
+                               tile_keys};
+        static_assert(attention_threads == 2 * tile_keys);
+#pragma unroll 1
+        for (int chunk = whole_tiles(size) / 8; chunk < Width / 8; ++chunk)
+            shared_at<uint4>(tile.chunk(threadIdx.x % tile_keys, chunk)) = {};
+    }
+
+    template <class Q>
+    __device__ void load_queries(const attention_grid<Q, K>& grid, const attention_task& task) {
+#pragma unroll
+        for (int side = 0; side < 2; ++side) {
+            const Q* const query = grid.query_row(
+                grid.q, task.pair, task.first_row + minimum(row(side), task.rows - 1));
+            const int size = row(side) < task.rows ? static_cast<int>(grid.head_size) : 0;
+            const auto element = [&](int i) { return i < size ? static_cast<float>(query[i]) : 0; };
+#pragma unroll
+            for (int i = 0; i < Width / 8; ++i)
+                pair_at(queries_, side, i) =
+                    pack_pair<K>({element(column(i)), element(column(i) + 1)}, identity{});
+        }
+    }
+
+    __device__ void score(fragment_sums (&scores)[key_steps]) const {
+#pragma unroll
+        for (int j = 0; j < head_steps; ++j) {
+#pragma unroll
+            for (int i = 0; i < key_steps; ++i)
+                multiply_add<K>(scores[i], queries_[j],
+                                load_quarters(key_tile_.across(lane(), i, j)));
+        }
+    }
+
+    /// Turns a row's first `seen` scores into weights, and the rest into zeros.
+    __device__ void soften(fragment_sums (&scores)[key_steps], int side, float scale, int seen) {
+#pragma unroll
+        for (int i = 0; i < tile_keys / 8; ++i) {
+            float2& pair = pair_at(scores, side, i);
+            pair = {pair.x * scale, pair.y * scale};
+        }
+        if (seen < tile_keys) {
+#pragma unroll
+            for (int i = 0; i < tile_keys / 8; ++i) {
+                if (column(i) >= seen) pair_at(scores, side, i).x = -infinity<float>;
+                if (column(i) + 1 >= seen) pair_at(scores, side, i).y = -infinity<float>;
+            }
+        }
+        float peak = peak_[side];
+#pragma unroll
+        for (int i = 0; i < tile_keys / 8; ++i)
+            peak = fmaxf(peak, fmaxf(pair_at(scores, side, i).x, pair_at(scores, side, i).y));
+        peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, 1));
+        peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, 2));
+
+        const float kept = power_of_two(peak_[side] - peak);
+        peak_[side] = peak;
+        total_[side] *= kept;
+#pragma unroll
+        for (int i = 0; i < tile_keys / 8; ++i) {
+            float2& pair = pair_at(scores, side, i);
+            pair = {power_of_two(pair.x - peak), power_of_two(pair.y - peak)};
+            total_[side] += pair.x + pair.y;
+        }
+#pragma unroll
+        for (int i = 0; i < Width / 8; ++i) {
+            float2& pair = pair_at(sums_, side, i);
+            pair = {pair.x * kept, pair.y * kept};
+        }
+    }
+
+    __device__ void add_values(const fragment_sums (&weights)[key_steps]) {
+#pragma unroll
+        for (int i = 0; i < key_steps; ++i) {
+            const fragment rounded = pack_fragment<K>(weights[i], identity{});
+#pragma unroll
+            for (int j = 0; j < head_steps; ++j)
+                multiply_add<K>(sums_[j], rounded,
+                                load_quarters_transposed(value_tile_.down(lane(), i, j)));
+        }
+    }
+
+    template <class Q>
+    __device__ void write(const attention_grid<Q, K>& grid, const attention_task& task) {
+#pragma unroll
+        for (int side = 0; side < 2; ++side) {
+            total_[side] += __shfl_xor_sync(~0U, total_[side], 1);
+            total_[side] += __shfl_xor_sync(~0U, total_[side], 2);
+            if (row(side) >= task.rows) continue;
+            const attention_output<Q> output(grid, task, row(side), peak_[side], total_[side]);
+#pragma unroll
+            for (int i = 0; i < Width / 8; ++i) {
+                output.write(column(i), pair_at(sums_, side, i).x);
+                output.write(column(i) + 1, pair_at(sums_, side, i).y);
+            }
+        }
+    }
+
+    shared_tile key_tile_{dynamic_shared(), tile_keys};
+    shared_tile value_tile_{dynamic_shared() + tile_bytes, tile_keys};
+    fragment queries_[head_steps];
+    fragment_sums sums_[head_steps] = {};
+    float peak_[2] = {no_peak, no_peak};
+    float total_[2] = {}; // of this lane's columns
+};
+
+template <class Q, class K, int Width>
+__global__ void __launch_bounds__(attention_threads)
+    mma_attention_kernel(const attention_grid<Q, K> grid, const global_matrix<const K> keys,
+                         const global_matrix<const K> values) {
+    if constexpr (compiled_with_mma<K>) {
+        mma_attention<K, Width> warp;
+        if (const attention_task task = grid.task(); task.rows > 0)
+            warp.run(grid, task, keys, values);
+    }
+}
+
+} // namespace tessel::detail::gpu::inline TESSEL_BUILD

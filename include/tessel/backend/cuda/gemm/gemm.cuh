@@ -1,0 +1,242 @@
+// Matrix products: one cuBLASLt call where it can do the whole job, else a plain product in the
+// compute type and one kernel for the rest, so that the result is rounded once either way.
+#pragma once
+
+#include <tessel/backend/cuda/gemm/blas.hpp>
+#include <tessel/backend/cuda/launch/copy.cuh>
+#include <tessel/backend/shared/gemm.hpp>
+
+#include <algorithm>
+#include <climits>
+#include <optional>
+
+namespace tessel::detail::gpu::inline TESSEL_BUILD {
+
+template <class T>
+region region_of(const matrix<T>& m, index_t batches, index_t rows, index_t columns) {
+    return tensor_view<T, 3, cuda>(m.data, {batches, rows, columns},
+                                   {m.batch_stride, m.row_stride, m.column_stride}, nullptr);
+}
+
+/// Tensor Core kernels want each row to start on 16 bytes.
+template <class T>
+index_t padded(index_t length) {
+    return round_up(length, 16 / sizeof(T));
+}
+
+/// Packed weights are stored by columns, which makes k contiguous in both factors.
+template <class T>
+matrix<T> packed_matrix(T* data, index_t k) {
+    return {data, 1, padded<T>(k), 0};
+}
+
+template <class T>
+index_t packed_size(const queue&, index_t k, index_t n) {
+    return padded<T>(k) * n;
+}
+
+template <class T>
+void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
+    copy_elements<T>(q, {region_of(packed_matrix(packed, k), 1, k, n), region_of(b, 1, k, n)});
+}
+
+/// How cuBLAS, which is column-major, can read the transpose of `m`, if it can.
+template <class T>
+std::optional<blas_layout> blas_layout_of(const matrix<T>& m, index_t batches, index_t rows,
+                                          index_t columns) {
+    const index_t batch_stride = batches > 1 ? m.batch_stride : 0;
+    // The cap keeps the plan cache small; no kernel gains from more.
+    const auto bits = reinterpret_cast<std::uintptr_t>(m.data) | batch_stride * sizeof(T) | 16U;
+    const auto as_lines = [&](bool transposed, axis_layout lines, axis_layout along) {
+        const index_t leading = lines.extent > 1 ? lines.stride : along.extent;
+        const bool fits = (along.extent == 1 || along.stride == 1) && leading >= along.extent &&
+                          leading <= INT_MAX;
+        const auto alignment = static_cast<std::uint32_t>(bits & -bits);
+        return fits ? std::optional(blas_layout{transposed, leading, batch_stride, alignment})
+                    : std::nullopt;
+    };
+    const auto by_rows = as_lines(false, {rows, m.row_stride}, {columns, m.column_stride});
+    return by_rows ? by_rows : as_lines(true, {columns, m.column_stride}, {rows, m.row_stride});
+}
+
+/// Row-major scratch matrices from the pool.
+template <class T>
+struct scratch_matrix : matrix<T> {
+    std::shared_ptr<allocation> memory;
+
+    scratch_matrix() = default;
+    scratch_matrix(queue& q, index_t batches, index_t rows, index_t columns)
+        : memory(q.allocate(batches * rows * padded<T>(columns) * sizeof(T))) {
+        matrix<T>::operator=
+            ({static_cast<T*>(memory->data), padded<T>(columns), 1, rows * padded<T>(columns)});
+    }
+};
+
+/// A factor as cuBLAS can read it: in place, or as a copy, which may be of a wider type.
+struct blas_factor {
+    const void* data;
+    blas_layout layout;
+    std::shared_ptr<allocation> copy;
+
+    template <class As, class T>
+    static blas_factor of(queue& q, matrix<const T> m, index_t batches, index_t rows,
+                          index_t columns) {
+        if (const auto layout = blas_layout_of(m, batches, rows, columns);
+            layout && std::same_as<As, T>) {
+            return {m.data, *layout, nullptr};
+        }
+        const index_t distinct = m.batch_stride == 0 ? 1 : batches;
+        const scratch_matrix<As> staged(q, distinct, rows, columns);
+        const std::array pair{region_of(staged, distinct, rows, columns),
+                              region_of(m, distinct, rows, columns)};
+        if constexpr (std::same_as<As, T>) {
+            copy_elements<T>(q, pair);
+        } else {
+            map_elements(q, type_list<As>{}, type_list<T>{}, identity{}, pair);
+        }
+        return {staged.data, *blas_layout_of(staged, distinct, rows, columns), staged.memory};
+    }
+};
+
+/// The factors of one product, ready to be multiplied into any output.
+template <class In>
+class blas_product {
+public:
+    blas_product(queue& q, const factors<In>& p, bool tf32) : shape_(p), alpha_(p.alpha) {
+        if (std::max({p.batches, p.m, padded<In>(p.n), padded<In>(p.k)}) > INT_MAX) {
+            fail("product", "cuBLAS takes extents below 2^31, not ",
+                 dims{p.batches, p.m, p.k, p.n});
+        }
+        if constexpr (std::same_as<In, bfloat16>) {
+            if (q.context().major_version < 8) { // no bfloat16 arithmetic
+                prepare<float>(q, p, false);
+                return;
+            }
+        }
+        prepare<In>(q, p, tf32);
+    }
+
+    /// The call that writes `c`, unless cuBLAS cannot write that layout or type.
+    template <class Out>
+    std::optional<blas_call> call(const matrix<Out>& c, double beta, cublasLtEpilogue_t epilogue,
+                                  const void* bias) const {
+        auto d = blas_layout_of(c, shape_.batches, shape_.m, shape_.n);
+        if (!d || (narrow_float<Out> && type_ != data_type<Out>)) return std::nullopt;
+        // Row-major c = a b is column-major c' = b' a'.
+        blas_call result{{type_, data_type<Out>, compute_, epilogue, shape_.batches, shape_.n,
+                          shape_.m, shape_.k, b_.layout, a_.layout, *d},
+                         b_.data,
+                         a_.data,
+                         c.data,
+                         bias,
+                         alpha_,
+                         beta};
+        if (!d->transposed) return result;
+        if (bias != nullptr) return std::nullopt; // it would run along the wrong axis
+        blas_shape& s = result.shape;
+        std::swap(result.a, result.b);
+        std::swap(s.a, s.b);
+        std::swap(s.m, s.n);
+        for (blas_layout* l : {&s.a, &s.b, &s.d}) l->transposed = !l->transposed;
+        return result;
+    }
+
+private:
+    template <class As>
+    void prepare(queue& q, const factors<In>& p, bool tf32) {
+        a_ = blas_factor::of<As>(q, p.a, p.batches, p.m, p.k);
+        b_ = blas_factor::of<As>(q, p.b_is_packed ? packed_matrix(p.b.data, p.k) : p.b, p.batches,
+                                 p.k, p.n);
+        type_ = data_type<As>;
+        compute_ = std::same_as<As, double>          ? CUBLAS_COMPUTE_64F
+                   : std::same_as<As, float> && tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                     : CUBLAS_COMPUTE_32F;
+    }
+
+    product_shape shape_;
+    double alpha_;
+    blas_factor a_, b_;
+    cudaDataType_t type_;
+    cublasComputeType_t compute_;
+};
+
+/// cuBLASLt's epilogue for this bias and activation, where it gives the right answer.
+template <class Activation, class In, class Out, class Bias>
+std::optional<cublasLtEpilogue_t> fused_epilogue(const product<In, Out, Bias>& p) {
+    constexpr bool biased = !std::is_void_v<Bias>;
+    if (!biased && std::same_as<Activation, identity>) return CUBLASLT_EPILOGUE_DEFAULT;
+    const bool bias_fits = std::same_as<Bias, Out> && p.bias.column_stride == 1 &&
+                           reinterpret_cast<std::uintptr_t>(p.bias.data) % 16 == 0;
+    if (!p.options.fuse || (biased && !bias_fits)) return std::nullopt;
+    if (std::same_as<Activation, identity>) return CUBLASLT_EPILOGUE_BIAS;
+    if (std::same_as<Activation, relu>) {
+        return biased ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    }
+    // Its tanh may be the hardware's approximate one, which is good for about 11 bits.
+    if (std::same_as<Activation, gelu_tanh> && std::same_as<Out, bfloat16>) {
+        return biased ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+    }
+    return std::nullopt;
+}
+
+template <class T, class Activation>
+struct add_and_activate {
+    T weight;
+    Activation activation;
+
+    __device__ auto operator()(T sum, T addend) const { return activation(sum + weight * addend); }
+};
+
+/// c = activation(sums + beta c + bias). An op gives a bias or a beta, never both.
+template <class In, class Out, class Bias, class Activation>
+void finish_product(queue& q, const product<In, Out, Bias>& p, const matrix<compute_t<In>>& sums,
+                    const Activation& activation) {
+    using T = compute_t<In>;
+    const auto whole = [&](const auto& m) { return region_of(m, p.batches, p.m, p.n); };
+    if constexpr (!std::is_void_v<Bias>) {
+        map_elements(q, type_list<Out>{}, type_list<T, Bias>{},
+                     add_and_activate<T, Activation>{1, activation},
+                     std::array{whole(p.c), whole(sums), whole(p.bias)});
+    } else {
+        if constexpr (std::same_as<Activation, identity>) {
+            if (p.beta != 0) {
+                return map_elements(q, type_list<Out>{}, type_list<T, Out>{},
+                                    add_and_activate<T, identity>{static_cast<T>(p.beta), {}},
+                                    std::array{whole(p.c), whole(sums), whole(p.c)});
+            }
+        }
+        map_elements(q, type_list<Out>{}, type_list<T>{}, activation,
+                     std::array{whole(p.c), whole(sums)});
+    }
+}
+
+/// Computes a product whose result is not empty.
+template <class In, class Out, class Bias, class Activation>
+void multiply(queue& q, const product<In, Out, Bias>& p, const Activation& activation) {
+    using T = compute_t<In>;
+    if (p.k == 0) {
+        const scratch_matrix<T> zero(q, 1, 1, 1);
+        zero_elements<T>(q, region_of(zero, 1, 1, 1));
+        return finish_product(q, p, {zero.data, 0, 0, 0}, activation);
+    }
+    stream_blas& blas = stream_blas::of<In>(q);
+    const blas_product<In> prepared(q, p, p.options.tf32);
+    const auto unfused = [&] {
+        scratch_matrix<T> sums;
+        if constexpr (std::same_as<Out, T>) {
+            if (p.beta == 0 && blas_layout_of(p.c, p.batches, p.m, p.n))
+                static_cast<matrix<T>&>(sums) = p.c;
+        }
+        if (sums.data == nullptr) sums = scratch_matrix<T>(q, p.batches, p.m, p.n);
+        const blas_call plain = *prepared.call(sums, 0, CUBLASLT_EPILOGUE_DEFAULT, nullptr);
+        if (!blas.try_lt(q, plain)) blas.run_classic(q, plain);
+        finish_product(q, p, sums, activation);
+    };
+    if (const auto epilogue = fused_epilogue<Activation>(p)) {
+        const auto call = prepared.call(p.c, p.beta, *epilogue, p.bias.data);
+        if (call && blas.try_lt(q, *call, unfused)) return;
+    }
+    unfused();
+}
+
+} // namespace tessel::detail::gpu::inline TESSEL_BUILD

@@ -1,0 +1,47 @@
+// Sums down the columns of a matrix. A warp reads neighbouring columns, and a block's warps share
+// out the rows.
+#pragma once
+
+#include <tessel/backend/cuda/launch/launch.cuh>
+#include <tessel/backend/shared/column_sums.hpp>
+
+namespace tessel::detail::gpu::inline TESSEL_BUILD {
+
+inline constexpr int column_warps = 16;
+
+template <class Sums, class Term, class Store>
+__global__ void __launch_bounds__(warp_size* column_warps)
+    column_sums_kernel(index_t chunks, index_t rows, index_t columns, Term term, Store store) {
+    __shared__ typename Sums::value_type of_warp[Sums::count][column_warps][warp_size];
+    const index_t j = index_t{blockIdx.x} * warp_size + threadIdx.x;
+    for (index_t chunk = blockIdx.y; chunk < chunks; chunk += gridDim.y) {
+        const index_t begin = chunk * column_chunk_rows;
+        const index_t end = rows - begin < column_chunk_rows ? rows : begin + column_chunk_rows;
+        Sums sums{};
+        for (index_t i = begin + threadIdx.y; i < end && j < columns; i += column_warps) {
+            const Sums terms = term(i, j);
+            for (int k = 0; k < Sums::count; ++k) sums.of[k] += terms.of[k];
+        }
+        for (int k = 0; k < Sums::count; ++k) of_warp[k][threadIdx.y][threadIdx.x] = sums.of[k];
+        __syncthreads();
+        if (threadIdx.y == 0 && j < columns) {
+            for (int warp = 1; warp < column_warps; ++warp) {
+                for (int k = 0; k < Sums::count; ++k) sums.of[k] += of_warp[k][warp][threadIdx.x];
+            }
+            store(chunk, j, sums);
+        }
+        __syncthreads();
+    }
+}
+
+/// Calls `store(chunk, j, sums)` with the sums of `term(i, j)` over each chunk of rows.
+template <class Sums, class Term, class Store>
+void sum_column_chunks(queue& q, index_t chunks, index_t rows, index_t columns, const Term& term,
+                       const Store& store) {
+    const dim3 grid(static_cast<unsigned>(ceil_div(columns, warp_size)),
+                    static_cast<unsigned>(std::min<index_t>(chunks, 65535)));
+    launch_kernel(q, column_sums_kernel<Sums, Term, Store>, grid, {warp_size, column_warps}, 0,
+                  chunks, rows, columns, term, store);
+}
+
+} // namespace tessel::detail::gpu::inline TESSEL_BUILD

@@ -1,0 +1,79 @@
+// Copies and zeroing through the runtime alone, so that they work from plain C++ files.
+#pragma once
+
+#include <tessel/backend/cuda/system/queue.hpp>
+#include <tessel/core/region.hpp>
+
+#include <array>
+#include <climits>
+
+namespace tessel::detail::gpu::inline TESSEL_BUILD {
+
+/// A target and a source, cut into the rectangles that one runtime call can move.
+struct rectangles {
+    index_t width;      // in bytes
+    index_t height = 1; // rows, which start `pitch` bytes apart
+    std::array<index_t, 2> pitch{};
+    std::array<region, 2> corners;
+
+    explicit rectangles(std::array<region, 2> pair) : width(pair[0].element_size), corners(pair) {
+        simplify(corners);
+        const index_t size = width;
+        if (corners[0].inner().stride == 1 && corners[1].inner().stride == 1) width *= take_axis();
+        pitch = {corners[0].inner().stride * size, corners[1].inner().stride * size};
+        const auto fits = [this](index_t bytes) { return bytes >= width && bytes <= INT_MAX; };
+        if (fits(pitch[0]) && fits(pitch[1])) height = take_axis();
+    }
+
+    index_t count() const { return corners[0].count; }
+
+private:
+    index_t take_axis() {
+        const index_t extent = corners[0].inner().extent;
+        for (region& r : corners) r = outer_part(r, 1);
+        return extent;
+    }
+};
+
+/// Works between any two memory spaces.
+inline void copy_rectangles(queue& q, const rectangles& r) {
+    for (index_t i = 0; i < r.count(); ++i) {
+        void* const to = r.corners[0].element(i);
+        const void* const from = r.corners[1].element(i);
+        check_status("copy", r.height == 1
+                                 ? cudaMemcpyAsync(to, from, r.width, cudaMemcpyDefault, q.native())
+                                 : cudaMemcpy2DAsync(to, r.pitch[0], from, r.pitch[1], r.width,
+                                                     r.height, cudaMemcpyDefault, q.native()));
+    }
+}
+
+inline void zero_rectangles(queue& q, const rectangles& r) {
+    for (index_t i = 0; i < r.count(); ++i) {
+        void* const to = r.corners[0].element(i);
+        check_status("zero", r.height == 1 ? cudaMemsetAsync(to, 0, r.width, q.native())
+                                           : cudaMemset2DAsync(to, r.pitch[0], 0, r.width, r.height,
+                                                               q.native()));
+    }
+}
+
+/// A copy from ordinary host memory has read it on return; one from page-locked memory has not.
+inline bool is_pageable(const void* host_memory) {
+    cudaPointerAttributes attributes{};
+    return succeeded(cudaPointerGetAttributes(&attributes, host_memory)) &&
+           attributes.type == cudaMemoryTypeUnregistered;
+}
+
+#ifndef TESSEL_CUDA_KERNELS
+/// Without nvcc, a layout that is not pitched takes many calls. `copy.cuh` has the kernels.
+template <class T>
+void copy_elements(queue& q, const std::array<region, 2>& pair) {
+    copy_rectangles(q, rectangles(pair));
+}
+
+template <class T>
+void zero_elements(queue& q, const region& target) {
+    zero_rectangles(q, rectangles({target, target}));
+}
+#endif
+
+} // namespace tessel::detail::gpu::inline TESSEL_BUILD

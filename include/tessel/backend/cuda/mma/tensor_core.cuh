@@ -1,0 +1,174 @@
+// The instructions that Tensor Core kernels are made of, for tiles of 16 x 16.
+#pragma once
+
+#include <tessel/backend/cuda/launch/launch.cuh>
+#include <tessel/core/activation.hpp>
+#include <tessel/core/element.hpp>
+
+#include <cstdint>
+
+namespace tessel::detail::gpu::inline TESSEL_BUILD {
+
+#ifdef __CUDA_ARCH__
+inline constexpr int compiled_architecture = __CUDA_ARCH__ / 10;
+#else
+inline constexpr int compiled_architecture = INT_MAX;
+#endif
+
+/// The first architecture whose `mma` takes `T`.
+template <narrow_float T>
+inline constexpr int mma_architecture = std::same_as<T, half> ? 75 : 80;
+
+template <class T>
+inline constexpr bool compiled_with_mma = compiled_architecture >= mma_architecture<T>;
+
+/// Whether the code that runs for `Kernel` on this device can multiply `T`: PTX for an older card
+/// runs on newer ones, but without their instructions. Also opts into all of the shared memory.
+template <auto Kernel, class T>
+bool admit_mma_kernel(queue& q) {
+    constexpr int cached_devices = 16;
+    static std::atomic<int> architecture_for_device[cached_devices];
+    const bool cached = q.device() < cached_devices;
+    int architecture = cached ? architecture_for_device[q.device()].load() : 0;
+    if (architecture == 0) {
+        const auto* const kernel = reinterpret_cast<const void*>(Kernel);
+        admit_block(q, "launch", kernel, warp_size, q.context().info.max_shared_bytes);
+        cudaFuncAttributes attributes{};
+        check_status("launch", cudaFuncGetAttributes(&attributes, kernel));
+        architecture = attributes.ptxVersion;
+        if (cached) architecture_for_device[q.device()] = architecture;
+    }
+    return architecture >= mma_architecture<T>;
+}
+
+using shared_address = std::uint32_t;
+
+__device__ inline shared_address address_in_shared(const void* pointer) {
+    return static_cast<shared_address>(__cvta_generic_to_shared(pointer));
+}
+
+__device__ inline shared_address dynamic_shared() {
+    extern __shared__ uint4 dynamic_chunks[];
+    return address_in_shared(dynamic_chunks);
+}
+
+template <class V>
+__device__ V& shared_at(shared_address address) {
+    return *static_cast<V*>(__cvta_shared_to_generic(address));
+}
+
+/// Starts a copy of 16 bytes. Before sm_80 it also ends it.
+__device__ inline void copy_chunk(shared_address to, const void* from) {
+    if constexpr (compiled_architecture >= 80) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to),
+                     "l"(__cvta_generic_to_global(from))
+                     : "memory");
+    } else {
+        shared_at<uint4>(to) = __ldg(static_cast<const uint4*>(from));
+    }
+}
+
+/// Waits for this thread's copies. Other threads see them after a barrier.
+__device__ inline void await_chunks() {
+    if constexpr (compiled_architecture >= 80) asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+/// A lane's share of a 16 x 16 tile: two neighbours in each quarter, in row `lane / 4` and from
+/// column `2 (lane % 4)` on. The quarters go down first, and then across.
+struct fragment {
+    std::uint32_t pairs[4];
+};
+
+/// The same places in float, which is why one product's result can be the next one's factor.
+struct fragment_sums {
+    float2 pairs[4];
+};
+
+/// Each lane gives the address of one of the 32 rows of the four quarters.
+__device__ inline fragment load_quarters(shared_address row) {
+    fragment f;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(f.pairs[0]), "=r"(f.pairs[1]), "=r"(f.pairs[2]), "=r"(f.pairs[3])
+                 : "r"(row)
+                 : "memory");
+    return f;
+}
+
+__device__ inline fragment load_quarters_transposed(shared_address row) {
+    fragment f;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(f.pairs[0]), "=r"(f.pairs[1]), "=r"(f.pairs[2]), "=r"(f.pairs[3])
+                 : "r"(row)
+                 : "memory");
+    return f;
+}
+
+/// Adds a b' to eight columns of sums, for b [8, 16].
+template <class T>
+__device__ void multiply_add(float2& top, float2& bottom, const fragment& a, std::uint32_t b_left,
+                             std::uint32_t b_right) {
+#define TESSEL_MMA_16(type)                                                                        \
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                    \
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                 \
+                 : "+f"(top.x), "+f"(top.y), "+f"(bottom.x), "+f"(bottom.y)                        \
+                 : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]),             \
+                   "r"(b_left), "r"(b_right))
+    if constexpr (std::same_as<T, bfloat16>) {
+        TESSEL_MMA_16("bf16");
+    } else if constexpr (compiled_architecture >= 80) {
+        TESSEL_MMA_16("f16");
+    } else {
+#pragma unroll
+        for (int side = 0; side < 2; ++side) {
+            asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+                         "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                         : "+f"(top.x), "+f"(top.y), "+f"(bottom.x), "+f"(bottom.y)
+                         : "r"(a.pairs[2 * side]), "r"(a.pairs[2 * side + 1]),
+                           "r"(side == 0 ? b_left : b_right));
+        }
+    }
+#undef TESSEL_MMA_16
+}
+
+/// Adds a b' to `sums`. The quarters of b go across first.
+template <class T>
+__device__ void multiply_add(fragment_sums& sums, const fragment& a, const fragment& b) {
+    multiply_add<T>(sums.pairs[0], sums.pairs[1], a, b.pairs[0], b.pairs[1]);
+    multiply_add<T>(sums.pairs[2], sums.pairs[3], a, b.pairs[2], b.pairs[3]);
+}
+
+/// Two values of `f`, rounded to `T`.
+template <class T, class F>
+__device__ std::uint32_t pack_pair(float2 pair, const F& f) {
+    std::uint32_t packed;
+#define TESSEL_PACK(how, x, y) asm("cvt.rn." how ".f32 %0, %2, %1;" : "=r"(packed) : "f"(x), "f"(y))
+    if constexpr (compiled_architecture >= 80 && std::same_as<F, relu>) { // this one keeps NaN
+        if constexpr (std::same_as<T, half>) TESSEL_PACK("relu.f16x2", pair.x, pair.y);
+        if constexpr (std::same_as<T, bfloat16>) TESSEL_PACK("relu.bf16x2", pair.x, pair.y);
+    } else {
+        const float x = f(pair.x);
+        const float y = f(pair.y);
+        if constexpr (compiled_architecture < 80) {
+            asm("mov.b32 %0, {%1, %2};" : "=r"(packed) : "h"(T(x).bits), "h"(T(y).bits));
+        } else if constexpr (std::same_as<T, half>) {
+            TESSEL_PACK("f16x2", x, y);
+        } else {
+            TESSEL_PACK("bf16x2", x, y);
+        }
+    }
+#undef TESSEL_PACK
+    return packed;
+}
+
+template <class T>
+__device__ float2 unpack_pair(std::uint32_t packed) {
+    return {T::from_bits(packed & 0xffffU), T::from_bits(packed >> 16)};
+}
+
+template <class T, class F>
+__device__ fragment pack_fragment(const fragment_sums& sums, const F& f) {
+    return {pack_pair<T>(sums.pairs[0], f), pack_pair<T>(sums.pairs[1], f),
+            pack_pair<T>(sums.pairs[2], f), pack_pair<T>(sums.pairs[3], f)};
+}
+
+} // namespace tessel::detail::gpu::inline TESSEL_BUILD
