@@ -30,10 +30,7 @@ job tessel_streaming(const streaming_problem& p) {
     const auto x = p.zeros();
     const auto y = p.zeros();
     if (p.kind == streaming_problem::map) {
-        return {.run = [=] {
-            ts::map(
-                s, *y, [](float v) { return 2 * v + 1; }, *x);
-        }};
+        return {.run = [=] { ts::map(s, *y, [](float v) { return 2 * v + 1; }, *x); }};
     }
     return {.run = [=] { ts::copy(s, ts::reshape(*y, {p.columns, p.rows}), ts::transpose(*x)); }};
 }

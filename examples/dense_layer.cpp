@@ -28,8 +28,7 @@ void run_sample(const ts::stream& s) {
     const auto b = ts::upload(s, std::vector<float>(128, -96.0F));
     ts::tensor<float, 2> y(s, {64, 128});
     ts::dense(s, y, x, w, b, ts::relu{});
-    ts::map(
-        s, y, [] TESSEL_HD(float v) { return v * v; }, y);
+    ts::map(s, y, [] TESSEL_HD(float v) { return v * v; }, y);
     std::printf("relu(784 x 0.5 x 0.25 - 96) squared is %g\n", ts::download(s, y)[0]);
 }
 

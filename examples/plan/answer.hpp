@@ -12,7 +12,7 @@ inline constexpr index_t gpus_in_a_host = 8;
 struct memory_item {
     const char* label;
     const char* key;
-    double plan::footprint::*bytes;
+    double plan::footprint::* bytes;
 };
 
 inline constexpr memory_item memory_items[] = {

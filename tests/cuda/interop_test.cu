@@ -14,11 +14,9 @@ TEST_CASE("one program uses both back ends") {
     const ts::stream gpu;
     const ts::basic_stream<ts::cpu> host;
     auto on_host = ts::upload(host, std::vector<float>{1, 2, 3});
-    ts::map(
-        host, on_host, [](float v) { return v * v; }, on_host);
+    ts::map(host, on_host, [](float v) { return v * v; }, on_host);
     auto on_device = ts::clone(gpu, on_host);
-    ts::map(
-        gpu, on_device, [] TESSEL_HD(float v) { return v + 1; }, on_device);
+    ts::map(gpu, on_device, [] TESSEL_HD(float v) { return v + 1; }, on_device);
     ts::copy(gpu, on_host, on_device);
     check_close(as_doubles(ts::download(host, on_host)), {2, 5, 10});
     check_refused([&] { on_device.host(); }, {"download"});

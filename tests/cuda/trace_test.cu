@@ -35,11 +35,8 @@ void check_streaming() {
     const trace mapped(s, [&] { ts::map(s, y, ts::relu{}, x); });
     check_moves_each_byte_once(mapped, bytes);
     CHECK(mapped.counter("global_requests") == 2 * bytes / 16 / 32); // 16 bytes for each thread
-    check_moves_each_byte_once(trace(s,
-                                     [&] {
-                                         ts::copy(s, ts::reshape(y, {224, 160}), ts::transpose(x));
-                                     }),
-                               bytes);
+    check_moves_each_byte_once(
+        trace(s, [&] { ts::copy(s, ts::reshape(y, {224, 160}), ts::transpose(x)); }), bytes);
 }
 
 } // namespace

@@ -3,8 +3,7 @@
 #include "plugin.hpp"
 
 void square(const tessel::stream& s, tessel::buffer<float>& x) {
-    tessel::map(
-        s, x, [](float v) { return v * v; }, x);
+    tessel::map(s, x, [](float v) { return v * v; }, x);
 }
 
 void make_threes(const tessel::stream& s, tessel::buffer<float>& x, tessel::index_t count) {

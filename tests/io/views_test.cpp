@@ -48,11 +48,8 @@ TEST_CASE("mdspans and views share their elements") {
                   {"layout_stride"});
     check_refused([&] { ts::to_mdspan<md::mdspan<float, md::extents<int, 3, 2>>>(x); },
                   {"extent 3"});
-    check_refused(
-        [&] {
-            ts::to_mdspan<strided>(ts::broadcast(ts::at(x, 0, 0), {2, 3}));
-        },
-        {"overlap"});
+    check_refused([&] { ts::to_mdspan<strided>(ts::broadcast(ts::at(x, 0, 0), {2, 3})); },
+                  {"overlap"});
     auto wide = ts::zeros<float>(s, {20, 20});
     check_refused([&] { ts::to_mdspan<md::mdspan<float, md::dextents<std::uint8_t, 2>>>(wide); },
                   {"index type"});

@@ -45,9 +45,6 @@ TEST_CASE("each epoch holds each sample once, in a new order, from the device or
     check_close(joined, {order.begin() + 2, order.begin() + 9});
 
     check_refused([&] { resident.next(0); }, {"0 samples"});
-    check_refused(
-        [&] {
-            nn::batches(s, ts::zeros<float>(s, {3, 2}), ts::upload(s, labels));
-        },
-        {"[3, 2]", "[50]"});
+    check_refused([&] { nn::batches(s, ts::zeros<float>(s, {3, 2}), ts::upload(s, labels)); },
+                  {"[3, 2]", "[50]"});
 }

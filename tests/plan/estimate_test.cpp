@@ -144,11 +144,8 @@ TEST_CASE("a job that makes no sense is refused") {
     check_refused([] { plan::from_parameters(-7); }, {"-7"});
     check_refused([] { plan::from_decoder({10, 8, 8, 0, 1, 1, 8}); }, {"layers", "0"});
     check_refused([&] { memory_of(m, {.batch = -2}); }, {"batch", "-2"});
-    check_refused(
-        [&] {
-            memory_of(m, {plan::task::training, plan::precision::int4});
-        },
-        {"int4", "LoRA"});
+    check_refused([&] { memory_of(m, {plan::task::training, plan::precision::int4}); },
+                  {"int4", "LoRA"});
     check_refused([&] { time_of(m, {.weights = plan::precision::fp8}, d); }, {"the GPU", "fp8"});
     check_refused([&] { time_of(m, {.task = plan::task::training, .devices = 2}, d); }, {"link"});
     check_refused([] { plan::amdahl(25); }, {"from 0 to 1", "25"});

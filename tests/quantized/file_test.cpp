@@ -63,11 +63,8 @@ TEST_CASE("damaged or later quantised weights are refused") {
     check_format({1, 4, 32, 8, 2}, "uint8 [2, 4]");
     check_format({1, 8, 32, 8, index_t{1} << 40}, "w.scales");
     const std::vector<ts::bfloat16> scales{1, inf};
-    check_refused<ts::io_error>(
-        [&] {
-            load_with(1, ts::upload(s, scales, {2, 1}));
-        },
-        {"w.scales", "infinite"});
+    check_refused<ts::io_error>([&] { load_with(1, ts::upload(s, scales, {2, 1})); },
+                                {"w.scales", "infinite"});
     check_refused<ts::io_error>(
         [&] { ts::load_quantized(s, ts::array_file(folder / "w.safetensors"), "v"); },
         {"no tensor", "v.format"});

@@ -51,16 +51,14 @@ TEST_CASE("map takes lambdas with captures, and structs as elements") {
     const auto points = ts::upload(s, std::vector<point>{{1, 2, 3}, {4, 5, 6}});
     ts::buffer<double> out(s, 2);
     const float scale = 10;
-    ts::map(
-        s, out, [=] TESSEL_HD(point p) { return p.x * scale + p.z; }, points);
+    ts::map(s, out, [=] TESSEL_HD(point p) { return p.x * scale + p.z; }, points);
     check_close(fetch(s, out), {13, 46});
 }
 
 TEST_CASE("map shows its functor only the caller's values") {
     const ts::stream s;
     auto x = ts::upload(s, std::vector<int>{1, 2, 3, 4, 6});
-    ts::map(
-        s, x, [] TESSEL_HD(int v) { return 12 / v; }, x);
+    ts::map(s, x, [] TESSEL_HD(int v) { return 12 / v; }, x);
     check_close(fetch(s, x), {12, 6, 4, 3, 2});
 }
 

@@ -29,8 +29,7 @@ double inverse_root(double x) { return 1 / std::sqrt(std::abs(x) == 0 ? 0 : x); 
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define CHECK_FUNCTION(T, name, ...)                                                               \
-    check_function<T>(                                                                             \
-        #name, [] TESSEL_HD(T v) { return ts::name(v == 0 ? T(0) : v); }, __VA_ARGS__)
+    check_function<T>(#name, [] TESSEL_HD(T v) { return ts::name(v == 0 ? T(0) : v); }, __VA_ARGS__)
 
 TEST_CASE("the portable math is accurate to a few units in the last place") {
     CHECK_FUNCTION(float, exp, std::exp, -110, 110, ulps(2, 1.2e-38));

@@ -9,7 +9,7 @@
 namespace tessel {
 
 template <class T>
-concept atomic_element = std::is_arithmetic_v<T> &&(sizeof(T) == 4 || sizeof(T) == 8);
+concept atomic_element = std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8);
 
 namespace detail {
 

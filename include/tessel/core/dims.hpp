@@ -27,9 +27,8 @@ struct dims {
     dims() = default;
 
     template <std::integral... Integers>
-    requires(sizeof...(Integers) == Rank && Rank > 0) TESSEL_INLINE
-        constexpr dims(Integers... numbers)
-        : values{static_cast<index_t>(numbers)...} {}
+        requires(sizeof...(Integers) == Rank && Rank > 0)
+    TESSEL_INLINE constexpr dims(Integers... numbers) : values{static_cast<index_t>(numbers)...} {}
 
     TESSEL_INLINE constexpr index_t& operator[](int axis) { return values[axis]; }
     TESSEL_INLINE constexpr index_t operator[](int axis) const { return values[axis]; }

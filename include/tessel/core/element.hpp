@@ -38,11 +38,11 @@ inline constexpr T not_a_number = std::numeric_limits<T>::quiet_NaN();
 #pragma clang diagnostic pop
 #endif
 template <class T>
-inline constexpr T highest = std::numeric_limits<T>::has_infinity ? infinity<T>
-                                                                  : (std::numeric_limits<T>::max)();
+inline constexpr T highest =
+    std::numeric_limits<T>::has_infinity ? infinity<T> : (std::numeric_limits<T>::max)();
 template <class T>
-inline constexpr T lowest = std::numeric_limits<T>::has_infinity ? T(-infinity<T>)
-                                                                 : std::numeric_limits<T>::lowest();
+inline constexpr T lowest =
+    std::numeric_limits<T>::has_infinity ? T(-infinity<T>) : std::numeric_limits<T>::lowest();
 
 } // namespace detail
 

@@ -16,7 +16,8 @@ struct basic_float8 {
     basic_float8() = default;
 
     template <class Number>
-    requires std::is_arithmetic_v<Number> TESSEL_INLINE basic_float8(Number value) {
+        requires std::is_arithmetic_v<Number>
+    TESSEL_INLINE basic_float8(Number value) {
         if constexpr (std::same_as<Number, float>) {
             bits = saturated(value);
         } else {

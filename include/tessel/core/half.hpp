@@ -91,7 +91,8 @@ struct basic_float16 {
     basic_float16() = default;
 
     template <class Number>
-    requires std::is_arithmetic_v<Number> TESSEL_INLINE basic_float16(Number value) {
+        requires std::is_arithmetic_v<Number>
+    TESSEL_INLINE basic_float16(Number value) {
         if constexpr (std::same_as<Number, float>) {
             bits = Format::encode(value);
         } else {

@@ -21,7 +21,8 @@ template <std::size_t... Index, class... T>
 struct slot_set<std::index_sequence<Index...>, T...> : slot<Index, T>... {
     slot_set() = default;
 
-    TESSEL_INLINE explicit slot_set(const T&... items) requires(sizeof...(T) > 0)
+    TESSEL_INLINE explicit slot_set(const T&... items)
+        requires(sizeof...(T) > 0)
         : slot<Index, T>{items}... {}
 };
 
@@ -45,7 +46,8 @@ template <class... T>
 struct values : detail::slot_set<std::index_sequence_for<T...>, T...> {
     values() = default;
 
-    TESSEL_INLINE values(const T&... items) requires(sizeof...(T) > 0)
+    TESSEL_INLINE values(const T&... items)
+        requires(sizeof...(T) > 0)
         : detail::slot_set<std::index_sequence_for<T...>, T...>(items...) {}
 };
 

@@ -47,13 +47,14 @@ public:
         : data_(data), shape_(shape), strides_(strides), owner_(owner) {}
 
     template <std::same_as<value_type> Mutable>
-    requires std::is_const_v<T>
-        TESSEL_INLINE tensor_view(const tensor_view<Mutable, Rank, Backend>& other)
+        requires std::is_const_v<T>
+    TESSEL_INLINE tensor_view(const tensor_view<Mutable, Rank, Backend>& other)
         : tensor_view(other.data(), other.shape(), other.strides(), other.owner()) {}
 
     /// The element at a position, unchecked. GPU memory can be read only inside a kernel.
     template <std::integral... Indices>
-    requires(sizeof...(Indices) == Rank) TESSEL_INLINE T& operator()(Indices... indices) const {
+        requires(sizeof...(Indices) == Rank)
+    TESSEL_INLINE T& operator()(Indices... indices) const {
         index_t offset = 0;
         [[maybe_unused]] int axis = 0;
         ((offset += static_cast<index_t>(indices) * strides_[axis++]), ...);
@@ -95,9 +96,7 @@ using view_t = decltype(std::declval<X&>().view());
 
 /// A tensor or a view.
 template <class X>
-concept viewable = requires {
-    view_t<X>::rank;
-};
+concept viewable = requires { view_t<X>::rank; };
 
 /// A tensor or view whose elements may be written.
 template <class X>
@@ -105,8 +104,8 @@ concept writable = viewable<X> && !std::is_const_v<typename view_t<X>::element_t
 
 /// A view, or a tensor that is not a temporary, so that a view of it stays valid.
 template <class X>
-concept borrowable = viewable<X> &&
-    (std::is_lvalue_reference_v<X> || std::same_as<std::remove_cvref_t<X>, view_t<X>>);
+concept borrowable = viewable<X> && (std::is_lvalue_reference_v<X> ||
+                                     std::same_as<std::remove_cvref_t<X>, view_t<X>>);
 
 template <viewable X>
 using value_t = typename view_t<X>::value_type;
@@ -124,7 +123,7 @@ tensor_view<const value_t<X>, rank_v<X>, backend_t<X>> read_only(const X& x) {
 
 /// One member of the first struct that `whole` views.
 template <class Struct, int Rank, class Backend, class Member, class Class>
-auto member_of(const tensor_view<Struct, Rank, Backend>& whole, Member Class::*member) {
+auto member_of(const tensor_view<Struct, Rank, Backend>& whole, Member Class::* member) {
     using Viewed = std::conditional_t<std::is_const_v<Struct>, const Member, Member>;
     return tensor_view<Viewed, 0, Backend>(&(whole.data()->*member), {}, {}, whole.owner());
 }

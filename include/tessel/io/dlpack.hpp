@@ -48,9 +48,7 @@ inline constexpr std::uint64_t read_only_flag = 1;
 enum device_type { on_cpu = 1, on_cuda = 2, cuda_pinned = 3, cuda_managed = 13 };
 
 template <class Managed>
-concept versioned = requires(Managed managed) {
-    managed.version.major;
-};
+concept versioned = requires(Managed managed) { managed.version.major; };
 
 inline int type_code(dtype type) {
     switch (type) {

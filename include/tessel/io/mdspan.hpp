@@ -17,7 +17,7 @@ namespace detail {
 /// An mdspan whose elements lie at its pointer, as they do with the default accessor.
 template <class M>
 concept plain_mdspan = std::same_as<typename M::data_handle_type, typename M::element_type*> &&
-    std::same_as<typename M::reference, typename M::element_type&>;
+                       std::same_as<typename M::reference, typename M::element_type&>;
 
 template <class M, class View, std::size_t... Axes>
 typename M::mapping_type mapping_of(const View& view, std::index_sequence<Axes...>) {
@@ -85,8 +85,7 @@ auto from_mdspan(const M& m) {
     // A layout of the user's own may start anywhere.
     const auto start = [&]<std::size_t... Axes>(std::index_sequence<Axes...>) {
         return shape.count() == 0 ? 0 : m.mapping()(typename M::index_type(0 * Axes)...);
-    }
-    (std::make_index_sequence<rank>{});
+    }(std::make_index_sequence<rank>{});
     return tensor_view<typename M::element_type, rank, Backend>(m.data_handle() + start, shape,
                                                                 strides);
 }

@@ -157,7 +157,8 @@ state_entry state_of(const basic_stream<Backend>& s, std::string name, X&& x,
 
 /// The entry for a number on the host.
 template <class T>
-requires std::is_arithmetic_v<T> state_entry state_of(std::string name, T& number) {
+    requires std::is_arithmetic_v<T>
+state_entry state_of(std::string name, T& number) {
     return state_of(basic_stream<cpu>(), std::move(name), tensor_view<T, 0, cpu>(&number, {}));
 }
 

@@ -25,8 +25,10 @@ inline bool is_checkpoint(const array_file& file) {
 inline state_list part_state(const state_list& entries) { return entries; }
 inline state_list part_state(const state_entry& entry) { return {entry}; }
 template <class Part>
-requires requires(Part& part) { part.state(); }
-state_list part_state(Part& part) { return part.state(); }
+    requires requires(Part& part) { part.state(); }
+state_list part_state(Part& part) {
+    return part.state();
+}
 
 template <class... Parts>
 state_list joined_state(Parts&... parts) {

@@ -30,8 +30,8 @@ public:
         : rows(tensor<std::remove_const_t<T>, 2, Backend>(s, shape).view()) {}
 
     template <std::same_as<std::remove_const_t<T>> Mutable>
-    requires std::is_const_v<T> rows(const rows<Mutable, Backend>& other)
-        : rows(base(other.view())) {}
+        requires std::is_const_v<T>
+    rows(const rows<Mutable, Backend>& other) : rows(base(other.view())) {}
 
 private:
     std::shared_ptr<detail::allocation> memory_;

@@ -78,8 +78,8 @@ public:
 
     linear(const basic_stream<Backend>& s, random_key key, index_t in, index_t out,
            const linear_options& options = {})
-        : shape_{out, in}, parts_{weights(s, {out, in}), nullptr, std::nullopt, std::nullopt,
-                                  options.product} {
+        : shape_{out, in},
+          parts_{weights(s, {out, in}), nullptr, std::nullopt, std::nullopt, options.product} {
         if (in < 1 || out < 1)
             detail::fail("linear", "the widths must be positive, not ", in, " and ", out);
         const double bound = 1 / std::sqrt(static_cast<double>(in));

@@ -213,7 +213,7 @@ private:
     }
 
     template <class Field>
-    tensor_view<Field, 0, Backend> field(Field device_state::*member) const {
+    tensor_view<Field, 0, Backend> field(Field device_state::* member) const {
         return detail::member_of(state_, member);
     }
 

@@ -99,9 +99,9 @@ void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const W& w, const 
 
 /// y = activation(x w)
 template <class Backend, writable Y, viewable X, class W, class Activation = identity>
-requires(!viewable<Activation>) void dense(const basic_stream<Backend>& s, Y&& y, const X& x,
-                                           const W& w, const Activation& activation = {},
-                                           const product_options& options = {}) {
+    requires(!viewable<Activation>)
+void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const W& w,
+           const Activation& activation = {}, const product_options& options = {}) {
     detail::checked_dense(s, y.view(), detail::read_only(x), w, activation, options);
 }
 

@@ -58,9 +58,10 @@ void activation_backward(const basic_stream<Backend>& s, Dz&& dz, const Dy& dy, 
 
 /// The same and, in the same pass, the bias's gradient.
 template <class Backend, writable Dz, writable Dbias, viewable Dy, viewable Z, class Activation>
-requires(!std::same_as<Activation, gradient>) void activation_backward(
-    const basic_stream<Backend>& s, Dz&& dz, Dbias&& dbias, const Dy& dy, const Z& z,
-    const Activation& activation, gradient mode = gradient::overwrite) {
+    requires(!std::same_as<Activation, gradient>)
+void activation_backward(const basic_stream<Backend>& s, Dz&& dz, Dbias&& dbias, const Dy& dy,
+                         const Z& z, const Activation& activation,
+                         gradient mode = gradient::overwrite) {
     using namespace detail;
     constexpr const char* op = "activation_backward";
     require_kernels<Backend, Activation>();

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <tessel/core/operators.hpp>
-#include <tessel/ops/gather.hpp>
 #include <tessel/ops/detail/parameter_gradient.hpp>
+#include <tessel/ops/gather.hpp>
 #include <tessel/runtime/blocks.hpp>
 
 namespace tessel::detail::inline TESSEL_BUILD {

@@ -58,9 +58,9 @@ void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const quantized<Ba
 
 /// y = activation(x w)
 template <class Backend, writable Y, viewable X, class Activation = identity>
-requires(!viewable<Activation>) void dense(const basic_stream<Backend>& s, Y&& y, const X& x,
-                                           const quantized<Backend>& w,
-                                           const Activation& activation = {}) {
+    requires(!viewable<Activation>)
+void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const quantized<Backend>& w,
+           const Activation& activation = {}) {
     detail::quantized_dense(s, y.view(), detail::read_only(x), w, activation);
 }
 

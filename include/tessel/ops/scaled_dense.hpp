@@ -191,10 +191,9 @@ void dense(const basic_stream<Backend>& s, Y&& y, const scaled_view<X>& x, const
 
 /// y = activation(x w)
 template <class Backend, writable Y, class X, class W, class Activation = identity>
-requires(!viewable<Activation>) void dense(const basic_stream<Backend>& s, Y&& y,
-                                           const scaled_view<X>& x, const scaled_view<W>& w,
-                                           const Activation& activation = {},
-                                           const product_options& options = {}) {
+    requires(!viewable<Activation>)
+void dense(const basic_stream<Backend>& s, Y&& y, const scaled_view<X>& x, const scaled_view<W>& w,
+           const Activation& activation = {}, const product_options& options = {}) {
     detail::scaled_dense(s, y.view(), x, w, activation, options);
 }
 

@@ -19,7 +19,7 @@ template <class Order>
 concept sort_order = std::same_as<Order, ascending> || std::same_as<Order, descending>;
 
 template <class T>
-concept sort_key = real<T> ||(std::integral<T> && !std::same_as<T, bool> && sizeof(T) <= 8);
+concept sort_key = real<T> || (std::integral<T> && !std::same_as<T, bool> && sizeof(T) <= 8);
 
 } // namespace tessel
 

@@ -75,10 +75,9 @@ public:
 
         __device__ evaluator(const warp_network& net, detail::gpu::shared_address shared,
                              unsigned thread)
-            : net_(net), shared_(shared),
-              lane_(thread % warp_size), exchange_{shared + net.layer_bytes_ +
-                                                       thread / warp_size * exchange_bytes,
-                                                   warp_size} {}
+            : net_(net), shared_(shared), lane_(thread % warp_size),
+              exchange_{shared + net.layer_bytes_ + thread / warp_size * exchange_bytes,
+                        warp_size} {}
 
         __device__ __forceinline__ void gather(detail::gpu::warp_values<T, shape>& x,
                                                const float (&in)[Inputs]) const {

@@ -15,7 +15,7 @@ inline constexpr index_t profile_version = 1;
 
 struct device_figure {
     const char* key;
-    double plan::device::*member;
+    double plan::device::* member;
 };
 
 inline constexpr device_figure device_figures[] = {

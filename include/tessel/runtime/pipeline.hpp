@@ -155,11 +155,11 @@ void pipeline(const basic_stream<Backend>& s, Out&& out, const In& in, const Wor
 
 /// The same with no output, for `work(in_chunk, first_row)` that accumulates on the device.
 template <class Backend, viewable In, class Work>
-requires(!viewable<Work>) void pipeline(const basic_stream<Backend>& s, const In& in,
-                                        const Work& work, const pipeline_options& options = {}) {
+    requires(!viewable<Work>)
+void pipeline(const basic_stream<Backend>& s, const In& in, const Work& work,
+              const pipeline_options& options = {}) {
     const tensor_view<char, 2, cpu> nothing(nullptr, {in.extent(0), 0});
-    pipeline(
-        s, nothing, in, [&](auto, auto chunk, index_t first) { work(chunk, first); }, options);
+    pipeline(s, nothing, in, [&](auto, auto chunk, index_t first) { work(chunk, first); }, options);
 }
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -57,8 +57,9 @@ public:
     basic_stream& operator=(const basic_stream&) = default;
 
     /// Queues work on your own `cudaStream_t`, which must outlive the result and its tensors.
-    static basic_stream wrap(typename queue_type::native_type native,
-                             int device = 0) requires std::same_as<Backend, cuda> {
+    static basic_stream wrap(typename queue_type::native_type native, int device = 0)
+        requires std::same_as<Backend, cuda>
+    {
         return basic_stream(std::make_shared<queue_type>(device, native));
     }
 

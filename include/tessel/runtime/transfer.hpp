@@ -23,7 +23,7 @@ namespace tessel::detail::inline TESSEL_BUILD {
 
 /// A container of elements side by side, such as a vector, array or span.
 template <class Range>
-concept host_range = !viewable<Range> && requires(Range & range) {
+concept host_range = !viewable<Range> && requires(Range& range) {
     std::data(range);
     std::size(range);
 };

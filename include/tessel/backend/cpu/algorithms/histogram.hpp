@@ -1,8 +1,8 @@
 // Histograms. Each thread counts into a table of its own.
 #pragma once
 
-#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/cpu/simd/vector.hpp>
+#include <tessel/backend/cpu/system/queue.hpp>
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
 // Scans in blocks: the blocks' totals, a scan of those, then each block from what precedes it.
 #pragma once
 
-#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/cpu/simd/vector.hpp>
+#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/shared/reduce.hpp>
 
 #include <algorithm>

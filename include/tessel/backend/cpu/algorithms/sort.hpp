@@ -2,8 +2,8 @@
 // part of the keys, and then move that part to where the counts say.
 #pragma once
 
-#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/cpu/simd/vector.hpp>
+#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/shared/lanes.hpp>
 #include <tessel/backend/shared/sort.hpp>
 #include <tessel/core/math.hpp>

@@ -1,8 +1,8 @@
 // Matrix products with a fused epilogue.
 #pragma once
 
-#include <tessel/backend/cpu/launch/map.hpp>
 #include <tessel/backend/cpu/gemm/driver.hpp>
+#include <tessel/backend/cpu/launch/map.hpp>
 #include <tessel/core/activation.hpp>
 
 #include <cstddef>

@@ -4,8 +4,8 @@
 #pragma once
 
 #include <tessel/backend/cpu/gemm/microkernel.hpp>
-#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/cpu/launch/transpose.hpp>
+#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/shared/gemm.hpp>
 
 #include <algorithm>

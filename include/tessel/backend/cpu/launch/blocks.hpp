@@ -1,8 +1,8 @@
 // Block kernels. A CPU thread runs whole blocks, with its own scratch as their shared memory.
 #pragma once
 
-#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/cpu/simd/vector.hpp>
+#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/shared/block.hpp>
 
 #include <cstdlib>

@@ -1,8 +1,8 @@
 // Sums down the columns of a matrix, with neighbouring columns in vector lanes.
 #pragma once
 
-#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/cpu/simd/vector.hpp>
+#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/shared/column_sums.hpp>
 #include <tessel/backend/shared/lanes.hpp>
 

@@ -1,8 +1,8 @@
 // Kernels over an index space.
 #pragma once
 
-#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/cpu/simd/vector.hpp>
+#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/shared/lanes.hpp>
 #include <tessel/core/dims.hpp>
 

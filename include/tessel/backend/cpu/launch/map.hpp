@@ -2,8 +2,8 @@
 // broadcasting and the ragged end go through small buffers, in code that is compiled once.
 #pragma once
 
-#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/cpu/simd/vector.hpp>
+#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/core/region.hpp>
 #include <tessel/core/values.hpp>
 

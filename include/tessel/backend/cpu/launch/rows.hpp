@@ -1,8 +1,8 @@
 // Row kernels. On the CPU the team that shares a row is one thread's vector lanes.
 #pragma once
 
-#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/cpu/simd/vector.hpp>
+#include <tessel/backend/cpu/system/queue.hpp>
 #include <tessel/backend/shared/lanes.hpp>
 
 #include <algorithm>

@@ -1,8 +1,8 @@
 // Whole networks, with one fork and join.
 #pragma once
 
-#include <tessel/backend/cpu/network/network_driver.hpp>
 #include <tessel/backend/cpu/gemm/gemm.hpp>
+#include <tessel/backend/cpu/network/network_driver.hpp>
 
 namespace tessel::detail {
 

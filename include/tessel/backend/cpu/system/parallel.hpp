@@ -1,8 +1,8 @@
 // The process's one crew, and the loops that share work with it.
 #pragma once
 
-#include <tessel/backend/cpu/system/worker_group.hpp>
 #include <tessel/backend/cpu/system/machine.hpp>
+#include <tessel/backend/cpu/system/worker_group.hpp>
 
 #include <algorithm>
 #include <atomic>

@@ -98,9 +98,10 @@ auto cub_input(const Terms& terms, index_t first) {
 
 /// CUB loads whole vectors only through a plain pointer.
 template <class T, class In>
-requires(std::same_as<T, In> || (std::integral<T> && std::integral<In> && sizeof(T) > sizeof(In)))
-    const In* cub_input(const indexed_terms<T, identity, std::index_sequence<0>, In>& terms,
-                        index_t first) {
+    requires(std::same_as<T, In> ||
+             (std::integral<T> && std::integral<In> && sizeof(T) > sizeof(In)))
+const In* cub_input(const indexed_terms<T, identity, std::index_sequence<0>, In>& terms,
+                    index_t first) {
     return get<0>(terms.inputs).data + first;
 }
 

@@ -67,8 +67,8 @@ struct scratch_matrix : matrix<T> {
     scratch_matrix() = default;
     scratch_matrix(queue& q, index_t batches, index_t rows, index_t columns)
         : memory(q.allocate(batches * rows * padded<T>(columns) * sizeof(T))) {
-        matrix<T>::operator=
-            ({static_cast<T*>(memory->data), padded<T>(columns), 1, rows * padded<T>(columns)});
+        matrix<T>::operator=(
+            {static_cast<T*>(memory->data), padded<T>(columns), 1, rows * padded<T>(columns)});
     }
 };
 
