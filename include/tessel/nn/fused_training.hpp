@@ -37,7 +37,7 @@ public:
             step& added = steps_.emplace_back(step{layer->weight(), layer->bias(), {}, {}});
             if (steps_.size() == run.size()) break;
             added.result = padded_rows(layer->weight().shape()[0]);
-            added.argument = result_tells ? added.result : padded_rows(added.result.extent(1));
+            added.argument = slope_from_output ? added.result : padded_rows(added.result.extent(1));
         }
     }
 
@@ -46,7 +46,7 @@ public:
         std::vector<layer_values<T>> all;
         for (const step& s : steps_)
             all.push_back(
-                {result_tells ? matrix<T>{} : matrix_of(s.argument), matrix_of(s.result)});
+                {slope_from_output ? matrix<T>{} : matrix_of(s.argument), matrix_of(s.result)});
         return all;
     }
 
@@ -66,7 +66,7 @@ public:
     }
 
 private:
-    static constexpr bool result_tells = std::same_as<Activation, relu>;
+    static constexpr bool slope_from_output = std::same_as<Activation, relu>;
 
     struct step {
         weights weight;

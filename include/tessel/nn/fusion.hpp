@@ -15,12 +15,12 @@ bool is_plain(const nn::linear<T, Backend>& layer) {
 
 /// An activation, as what joins two linear layers.
 template <class T, class Backend>
-class joint {
+class fusible_activation {
 public:
-    virtual ~joint() = default;
+    virtual ~fusible_activation() = default;
 
     /// Whether both are one function with the same settings.
-    bool matches(const joint& other) const { return identify() == other.identify(); }
+    bool matches(const fusible_activation& other) const { return identify() == other.identify(); }
 
     /// Gives nothing, with nothing done, if the layers had better run themselves.
     virtual std::optional<nn::forward_result<T, Backend>>
@@ -33,11 +33,11 @@ private:
 };
 
 template <class Activation, class T, class Backend>
-class joint_of final : public joint<T, Backend> {
+class fusible_activation_of final : public fusible_activation<T, Backend> {
     using result = nn::forward_result<T, Backend>;
 
 public:
-    explicit joint_of(const Activation& function) : function_(function) {}
+    explicit fusible_activation_of(const Activation& function) : function_(function) {}
 
     std::optional<result> try_run(const nn::pass<Backend>& p, linear_run<T, Backend> run,
                                   const nn::rows<const T, Backend>& x, fusion when) const override {

@@ -127,15 +127,15 @@ public:
                          x.shape());
         }
         // Backward needs the activation's argument, except where the result tells as much.
-        constexpr bool result_tells =
+        constexpr bool slope_from_output =
             std::same_as<Activation, identity> || std::same_as<Activation, relu>;
         const rows<T, Backend> y(s, {x.extent(0), shape_[0]});
         rows<T, Backend> z = y;
         rows<T, Backend> low_rank;
-        if (parts_.weight && !parts_.lora && (result_tells || !p.training)) {
+        if (parts_.weight && !parts_.lora && (slope_from_output || !p.training)) {
             affine(s, y, x, activation);
         } else {
-            if (p.training && !result_tells) z = {s, y.shape()};
+            if (p.training && !slope_from_output) z = {s, y.shape()};
             if (parts_.weight) {
                 affine(s, z, x, identity{});
             } else {

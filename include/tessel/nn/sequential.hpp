@@ -61,8 +61,9 @@ public:
     sequential& activation(const Activation& function) {
         add<nn::activation<Activation, T, Backend>>(function);
         if constexpr (widest.inference > 0) {
-            joints_.resize(layers_.size());
-            joints_.back() = std::make_unique<detail::joint_of<Activation, T, Backend>>(function);
+            activations_.resize(layers_.size());
+            activations_.back() =
+                std::make_unique<detail::fusible_activation_of<Activation, T, Backend>>(function);
         }
         return *this;
     }
@@ -204,11 +205,11 @@ private:
             run[depth] = fusable(at, width);
             if (run[depth] == nullptr) break;
             width = run[depth++]->weight().shape()[0];
-            const auto* next = at + 1 < joints_.size() ? joints_[at + 1].get() : nullptr;
-            if (width > most || next == nullptr || !next->matches(*joints_[index + 1])) break;
+            const auto* next = at + 1 < activations_.size() ? activations_[at + 1].get() : nullptr;
+            if (width > most || next == nullptr || !next->matches(*activations_[index + 1])) break;
         }
         if (depth < 2) return std::nullopt;
-        auto fused = joints_[index + 1]->try_run(p, {run, depth}, x, shared_->fuse);
+        auto fused = activations_[index + 1]->try_run(p, {run, depth}, x, shared_->fuse);
         if (fused) index += 2 * depth - 1;
         return fused;
     }
@@ -265,7 +266,8 @@ private:
     basic_stream<Backend> stream_;
     std::shared_ptr<with_branches> shared_;
     std::vector<std::unique_ptr<layer<T, Backend>>> layers_;
-    std::vector<std::unique_ptr<detail::joint<T, Backend>>> joints_; // at the activations' places
+    std::vector<std::unique_ptr<detail::fusible_activation<T, Backend>>>
+        activations_; // at the activations' places
 };
 
 /// x + branch(x). Its keys are those of a PyTorch `Sequential` subclass that does the same.

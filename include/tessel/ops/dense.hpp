@@ -63,7 +63,7 @@ void checked_dense(const basic_stream<Backend>& s, const Y& y, const X& x, const
     const op_scope scope(s, "dense", y, x, weights, bias...);
     const auto input = as_matrix(s, x);
     const auto output = as_matrix(s, y);
-    product<In, typename Y::value_type, Bias> p;
+    gemm_problem<In, typename Y::value_type, Bias> p;
     p.m = output.view().extent(0);
     p.n = y.extent(-1);
     p.k = x.extent(-1);
@@ -77,7 +77,7 @@ void checked_dense(const basic_stream<Backend>& s, const Y& y, const X& x, const
     p.c = matrix_of(output.view());
     ((p.bias = {bias.data(), 0, bias.stride(0), 0}), ...);
     p.options = options;
-    multiply(scope.queue(), p, activation);
+    gemm(scope.queue(), p, activation);
     output.commit(s);
 }
 

@@ -76,7 +76,7 @@ void matmul(const basic_stream<Backend>& s, C&& c, const A& a, const B& b,
     const folded<3, view_t<decltype(all_a)>> left(s, all_a, last_axis::any_stride);
     const folded<3, view_t<decltype(all_b)>> right(s, all_b, last_axis::any_stride);
     const folded<3, view_t<C>> result(s, c.view(), last_axis::any_stride, options.beta != 0);
-    product<value_t<const A>, value_t<C>, void> p;
+    gemm_problem<value_t<const A>, value_t<C>, void> p;
     p.batches = result.view().extent(0);
     p.m = c.extent(-2);
     p.n = c.extent(-1);
@@ -87,7 +87,7 @@ void matmul(const basic_stream<Backend>& s, C&& c, const A& a, const B& b,
     p.alpha = options.alpha;
     p.beta = options.beta;
     p.options.tf32 = options.tf32;
-    multiply(scope.queue(), p, identity{});
+    gemm(scope.queue(), p, identity{});
     result.commit(s);
 }
 

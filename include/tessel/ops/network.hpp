@@ -116,11 +116,11 @@ template <class Queue, class T, class Out, class Activation>
 void apply_layer(Queue& q, index_t rows, const matrix<Out>& y, const matrix<const T>& x,
                  const layer_weights<T>& layer, const Activation& activation,
                  const product_options& options) {
-    const factors<T> both{{1, rows, layer.outputs, layer.inputs}, x, layer.weights};
+    const gemm_operands<T> both{{1, rows, layer.outputs, layer.inputs}, x, layer.weights};
     if (layer.bias == nullptr)
-        return multiply(q, product<T, Out, void>{both, y, 0, {}, options}, activation);
+        return gemm(q, gemm_problem<T, Out, void>{both, y, 0, {}, options}, activation);
     const matrix<const T> bias{layer.bias, 0, layer.bias_stride};
-    multiply(q, product<T, Out, T>{both, y, 0, bias, options}, activation);
+    gemm(q, gemm_problem<T, Out, T>{both, y, 0, bias, options}, activation);
 }
 
 /// For checked arguments, within an `op_scope`.

@@ -28,12 +28,12 @@ void quantized_dense(const basic_stream<Backend>& s, const Y& y, const X& x,
     const auto input = as_rows(s, x);
     const auto output = as_rows(s, y);
     const auto with_bias = [&](const Bias* first = nullptr) {
-        multiply(scope.queue(),
-                 quantized_product<In, Out, Bias>{
-                     reinterpret_cast<const std::byte*>(w.storage().data()), w.layout(),
-                     output.view().extent(0), input.view().data(), input.view().stride(0),
-                     output.view().data(), output.view().stride(0), first},
-                 activation);
+        gemm(scope.queue(),
+             quantized_gemm_problem<In, Out, Bias>{
+                 reinterpret_cast<const std::byte*>(w.storage().data()), w.layout(),
+                 output.view().extent(0), input.view().data(), input.view().stride(0),
+                 output.view().data(), output.view().stride(0), first},
+             activation);
     };
     with_bias(as_flat(s, bias).view().data()...);
     output.commit(s);

@@ -85,7 +85,7 @@ bool try_bytes([[maybe_unused]] queue_t<Backend>& q, const Y& y, const X& x, con
                const Activation& activation, [[maybe_unused]] const product_options& options) {
     using In = typename X::value_type;
     if constexpr (std::same_as<Backend, cuda> && std::same_as<In, typename W::value_type>) {
-        product<In, typename Y::value_type, Bias> p;
+        gemm_problem<In, typename Y::value_type, Bias> p;
         p.m = y.extent(0);
         p.n = y.extent(1);
         p.k = x.extent(1);
@@ -95,7 +95,7 @@ bool try_bytes([[maybe_unused]] queue_t<Backend>& q, const Y& y, const X& x, con
         p.alpha = scale;
         p.bias = bias;
         p.options = options;
-        return try_byte_product(q, p, activation);
+        return try_gemm_8bit(q, p, activation);
     } else {
         return false;
     }

@@ -27,7 +27,7 @@ struct matrix {
     }
 };
 
-struct product_shape {
+struct gemm_shape {
     index_t batches = 1;
     index_t m = 0;
     index_t n = 0;
@@ -36,7 +36,7 @@ struct product_shape {
 
 /// alpha a b, with a as [m, k] and b as [k, n].
 template <class In>
-struct factors : product_shape {
+struct gemm_operands : gemm_shape {
     matrix<const In> a;
     matrix<const In> b;
     bool b_is_packed = false; // then only b.data counts, in the back end's own layout
@@ -45,7 +45,7 @@ struct factors : product_shape {
 
 /// c = activation(alpha a b + beta c + bias). With beta 0, c is not read.
 template <class In, class Out, class Bias>
-struct product : factors<In> {
+struct gemm_problem : gemm_operands<In> {
     matrix<Out> c;
     double beta = 0;
     matrix<const Bias> bias; // one row; `Bias` is void if there is none

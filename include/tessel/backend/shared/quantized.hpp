@@ -143,7 +143,7 @@ TESSEL_INLINE float rounding_scale(std::uint32_t largest) {
 
 /// y = activation(x w + bias). Rows of x and y, and the bias, are contiguous.
 template <class In, class Out, class Bias>
-struct quantized_product {
+struct quantized_gemm_problem {
     const std::byte* weights;
     quantized_layout layout;
     index_t rows;

@@ -31,7 +31,7 @@ struct scatter_add_kernel {
 template <class T, class Index, class Value>
 void scatter_add_rows(queue& q, const indexed_rows<T, Index, const Value>& rows, index_t count,
                       index_t width) {
-    const auto kernel = compiled<scatter_add_kernel<T, Index, Value>>();
+    const auto kernel = best_kernel<scatter_add_kernel<T, Index, Value>>();
     q.submit([=] {
         // Every owner reads all the indices, which pays only if rows are wide enough.
         const index_t worthwhile = std::min(width / 4, count * width / task_elements);

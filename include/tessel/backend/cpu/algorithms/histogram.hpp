@@ -14,24 +14,26 @@ void count_in_bins(queue& q, Count* counts, index_t bins, const T* x, index_t le
                    const BinOf& bin_of) {
     // A thread must have more to count than to clear and add up.
     const index_t worthwhile = length / std::max(bins, task_elements);
-    const auto seats = static_cast<int>(std::clamp<index_t>(worthwhile, 1, thread_pool::threads()));
+    const auto threads =
+        static_cast<int>(std::clamp<index_t>(worthwhile, 1, thread_pool::threads()));
     const index_t stride = round_up(bins, cache_line);
-    const auto scratch = q.allocate(seats * stride * sizeof(Count));
+    const auto scratch = q.allocate(threads * stride * sizeof(Count));
     auto* const tables = static_cast<Count*>(scratch->data);
     q.submit([=] {
-        std::fill_n(tables, seats * stride, Count{0});
-        parallel_ranges(length, task_elements, seats, [&](index_t begin, index_t end, int seat) {
-            const BinOf find = bin_of; // a local, so that stores cannot alias it
-            Count* const own = tables + seat * stride;
-            for (index_t i = begin; i < end; ++i) {
-                if (const index_t bin = find(x[i]); bin >= 0) ++own[bin];
-            }
-        });
+        std::fill_n(tables, threads * stride, Count{0});
+        parallel_ranges(length, task_elements, threads,
+                        [&](index_t begin, index_t end, int thread) {
+                            const BinOf find = bin_of; // a local, so that stores cannot alias it
+                            Count* const own = tables + thread * stride;
+                            for (index_t i = begin; i < end; ++i) {
+                                if (const index_t bin = find(x[i]); bin >= 0) ++own[bin];
+                            }
+                        });
         parallel_ranges(bins, task_elements, [&](index_t begin, index_t end) {
             std::copy(tables + begin, tables + end, counts + begin);
-            for (int seat = 1; seat < seats; ++seat) {
+            for (int thread = 1; thread < threads; ++thread) {
                 for (index_t bin = begin; bin < end; ++bin)
-                    counts[bin] += tables[seat * stride + bin];
+                    counts[bin] += tables[thread * stride + bin];
             }
         });
     });

@@ -144,11 +144,11 @@ void reduce_pieces(queue& q, const reduction_shape<Whole>& shape, const Reducer&
                    const Terms& terms) {
     using Pass = reduction_pass<Reducer, Terms>;
     const Pass pass{reducer, terms, shape.length, shape.inner, count_pieces(q, shape)};
-    auto kernel = compiled<reduce_rows_kernel<Pass>>();
+    auto kernel = best_kernel<reduce_rows_kernel<Pass>>();
     index_t tiles = 1;
     if constexpr (!Whole) {
         if (!shape.along_rows()) {
-            kernel = compiled<reduce_columns_kernel<Pass>>();
+            kernel = best_kernel<reduce_columns_kernel<Pass>>();
             tiles = ceil_div(shape.inner, reduce_columns_kernel<Pass>::tile);
         }
     }

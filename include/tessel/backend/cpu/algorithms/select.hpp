@@ -24,7 +24,7 @@ void select_elements(queue& q, T* out, Count* kept, const T* x, index_t count, c
     const index_t blocks = ceil_div(count, block);
     const auto scratch = q.allocate((blocks + 1) * sizeof(index_t));
     auto* const starts = static_cast<index_t*>(scratch->data);
-    const auto count_kept = compiled<count_kept_kernel<T, Keep>>();
+    const auto count_kept = best_kernel<count_kept_kernel<T, Keep>>();
     q.submit([=] {
         const auto each_block = [&](const auto& body) {
             parallel_ranges(blocks, 1, [&](index_t begin, index_t end) {

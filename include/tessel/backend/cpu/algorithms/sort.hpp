@@ -101,7 +101,7 @@ private:
     /// Calls `visit(first, digits, length)` for each batch of a part's keys, in order.
     template <class Visit>
     void each_batch(const Key* keys, index_t part, int shift, const Visit& visit) const {
-        const auto find_digits = compiled<digits_kernel<Key, Descending>>();
+        const auto find_digits = best_kernel<digits_kernel<Key, Descending>>();
         const index_t part_length = ceil_div(count, parts);
         const index_t end = std::min((part + 1) * part_length, count);
         std::uint32_t digits[batch];

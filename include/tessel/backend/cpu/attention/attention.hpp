@@ -78,10 +78,10 @@ class attention_plan {
 public:
     explicit attention_plan(const attention_problem<Q, K>& problem)
         : p_(problem), width_(round_up(p_.head_size, lane_count)), pairs_(p_.batch * p_.key_heads),
-          seats_(thread_pool::threads()) {}
+          slots_(thread_pool::threads()) {}
 
     index_t scratch_floats() const {
-        return seats_ * seat_floats() + (is_split() ? pairs_ * most_splits * split_floats() : 0);
+        return slots_ * thread_floats() + (is_split() ? pairs_ * most_splits * split_floats() : 0);
     }
 
     void run(float* scratch) const {
@@ -90,9 +90,9 @@ public:
         if (is_split()) return run_splits(scratch, keys);
         const index_t tiles = ceil_div(p_.rows(), block_rows);
         // Later rows see more keys. They go first, so that short tasks fill the gaps at the end.
-        parallel_tasks(pairs_ * tiles, seats_, [&](index_t task, int seat) {
+        parallel_tasks(pairs_ * tiles, slots_, [&](index_t task, int thread) {
             const index_t first_row = (tiles - 1 - task % tiles) * block_rows;
-            run_tile(scratch + seat * seat_floats(), task / tiles, first_row, keys);
+            run_tile(scratch + thread * thread_floats(), task / tiles, first_row, keys);
         });
     }
 
@@ -101,7 +101,7 @@ private:
     static constexpr index_t most_split_rows = 24;
 
     bool is_split() const { return p_.rows() <= most_split_rows; }
-    index_t seat_floats() const { return (2 * block_rows + block_keys) * width_; }
+    index_t thread_floats() const { return (2 * block_rows + block_keys) * width_; }
     index_t split_floats() const { return p_.rows() * (width_ + join_splits::footer); }
 
     void start(attention_block& b, float* scratch, index_t rows, index_t rows_held) const {
@@ -128,8 +128,8 @@ private:
     template <class Steps>
     void sweep(attention_block& b, index_t pair, index_t first_row, index_t begin, index_t end,
                index_t keys) const {
-        const auto weigh_keys = compiled<typename Steps::weigh_keys>();
-        const auto add_values = compiled<typename Steps::add_values>();
+        const auto weigh_keys = best_kernel<typename Steps::weigh_keys>();
+        const auto add_values = best_kernel<typename Steps::add_values>();
         const head_run<K> k{p_.first_key(p_.k, pair), p_.k.token_stride};
         const head_run<K> v{p_.first_key(p_.v, pair), p_.v.token_stride};
         index_t visible[block_rows];
@@ -154,7 +154,7 @@ private:
     }
 
     void run_tile(float* scratch, index_t pair, index_t first_row, index_t keys) const {
-        const auto transposed = compiled<copy_block_kernel<float, float>>();
+        const auto transposed = best_kernel<copy_block_kernel<float, float>>();
         attention_block b;
         start(b, scratch, std::min<index_t>(block_rows, p_.rows() - first_row), block_rows);
         load_queries(b.staged, pair, first_row, b.rows);
@@ -172,11 +172,11 @@ private:
         const index_t length = round_up(ceil_div(keys, most_splits), block_keys);
         const index_t splits = ceil_div(keys, length);
         const index_t row_floats = width_ + join_splits::footer;
-        float* const results = scratch + seats_ * seat_floats();
-        parallel_tasks(pairs_ * splits, seats_, [&](index_t task, int seat) {
+        float* const results = scratch + slots_ * thread_floats();
+        parallel_tasks(pairs_ * splits, slots_, [&](index_t task, int thread) {
             const index_t begin = task % splits * length;
             attention_block b;
-            start(b, scratch + seat * seat_floats(), p_.rows(), p_.rows());
+            start(b, scratch + thread * thread_floats(), p_.rows(), p_.rows());
             load_queries(b.queries, task / splits, 0, b.rows);
             sweep<elements_in_lanes>(b, task / splits, 0, begin, std::min(begin + length, keys),
                                      keys);
@@ -187,7 +187,7 @@ private:
                 to[width_ + 1] = b.total[row];
             }
         });
-        const auto join = compiled<join_splits>();
+        const auto join = best_kernel<join_splits>();
         parallel_ranges(pairs_, ceil_div(4 * task_elements, splits * split_floats()),
                         [&](index_t begin, index_t end) {
                             for (index_t pair = begin; pair < end; ++pair) {
@@ -205,10 +205,10 @@ private:
     attention_problem<Q, K> p_;
     index_t width_;
     index_t pairs_;
-    int seats_;
-    decltype(compiled<widen_rows<Q>>()) widen_queries_ = compiled<widen_rows<Q>>();
-    decltype(compiled<widen_rows<K>>()) widen_keys_ = compiled<widen_rows<K>>();
-    decltype(compiled<scale_row<Q>>()) write_row_ = compiled<scale_row<Q>>();
+    int slots_;
+    decltype(best_kernel<widen_rows<Q>>()) widen_queries_ = best_kernel<widen_rows<Q>>();
+    decltype(best_kernel<widen_rows<K>>()) widen_keys_ = best_kernel<widen_rows<K>>();
+    decltype(best_kernel<scale_row<Q>>()) write_row_ = best_kernel<scale_row<Q>>();
 };
 
 template <class Q, class K>

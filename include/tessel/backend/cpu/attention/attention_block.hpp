@@ -35,7 +35,7 @@ struct rows_in_lanes {
         TESSEL_HOST_INLINE static void run(attention_block& b) {
             product<Isa>(b.scores, nullptr, b.staged, b.width, 1, b.queries, b.keys, b.width,
                          b.rows);
-            for (int first = 0; first < b.rows; first += lane_count) soften(b, first);
+            for (int first = 0; first < b.rows; first += lane_count) update_softmax(b, first);
         }
     };
 
@@ -93,7 +93,7 @@ private:
     }
 
     /// Turns the scores of `lane_count` rows into weights.
-    TESSEL_HOST_INLINE static void soften(attention_block& b, int first) {
+    TESSEL_HOST_INLINE static void update_softmax(attention_block& b, int first) {
         const int keys = b.keys;
         const float scale = b.scale;
         float peak[lane_count];
@@ -134,7 +134,7 @@ struct elements_in_lanes {
                                   b.staged + key * b.width, b.width);
                 }
             }
-            for (int row = 0; row < b.rows; ++row) soften(b, row);
+            for (int row = 0; row < b.rows; ++row) update_softmax(b, row);
         }
     };
 
@@ -192,7 +192,7 @@ private:
         return op(op(part[0], part[2]), op(part[1], part[3]));
     }
 
-    TESSEL_HOST_INLINE static void soften(attention_block& b, int row) {
+    TESSEL_HOST_INLINE static void update_softmax(attention_block& b, int row) {
         float* const scores = b.scores + row * block_keys;
         const int visible = b.visible[row];
         const float scale = b.scale;

@@ -64,7 +64,7 @@ struct blocking {
 inline constexpr index_t few_rows = 8;
 
 /// Dots save a copy of b, or lanes that would idle, but adding up their lanes takes eight steps.
-inline bool suits_dots(const product_shape& p, index_t lanes, bool b_is_by_columns) {
+inline bool suits_dots(const gemm_shape& p, index_t lanes, bool b_is_by_columns) {
     if (p.k < lanes) return false;
     if (b_is_by_columns) return p.m <= few_rows || (p.n < lanes && p.k >= 4 * lanes);
     return p.m > few_rows && p.n * (p.k + 8 * lanes) < lanes * p.k;
@@ -72,7 +72,7 @@ inline bool suits_dots(const product_shape& p, index_t lanes, bool b_is_by_colum
 
 /// Chooses the kernel, the depth and whether to copy b. Gives the widest block.
 template <class In>
-index_t choose_depth(blocking& plan, const factors<In>& p, const panel_format& format) {
+index_t choose_depth(blocking& plan, const gemm_operands<In>& p, const panel_format& format) {
     constexpr index_t size = sizeof(compute_t<In>);
     constexpr index_t beyond_caches = 8 << 20; // bytes
     const index_t k = std::max<index_t>(p.k, 1);
@@ -122,7 +122,7 @@ inline void share_out(blocking& plan, index_t shares, index_t rows_per_load_of_b
 }
 
 template <class In>
-blocking choose_blocking(const factors<In>& p, const panel_format& format) {
+blocking choose_blocking(const gemm_operands<In>& p, const panel_format& format) {
     blocking plan{};
     const index_t most_columns = choose_depth(plan, p, format);
     // A ragged end joins the panel before it, whose columns it overlaps.

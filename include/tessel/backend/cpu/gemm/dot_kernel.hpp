@@ -57,7 +57,7 @@ struct dot_kernel {
             TESSEL_UNROLL
             for (int i = 0; i < Rows * dot_columns; ++i)
                 store<Isa>(spilt[i % Rows][i / Rows], sums[i % Rows][i / Rows]);
-            compiled_for<write_dots_kernel<T>, Isa>()(
+            kernel_for<write_dots_kernel<T>, Isa>()(
                 t, &spilt[0][0][0], Rows, first, std::min<index_t>(dot_columns, columns - first));
         }
     }
@@ -103,7 +103,7 @@ private:
 
     template <class Isa, int Rows>
     void add() {
-        by_rows[Rows - 1] = compiled_for<dot_kernel<T, W, Rows>, Isa>();
+        by_rows[Rows - 1] = kernel_for<dot_kernel<T, W, Rows>, Isa>();
         if constexpr (Rows > 1) add<Isa, Rows - 1>();
     }
 };

@@ -40,11 +40,11 @@ struct epilogue {
 };
 
 template <class In>
-class product_driver {
+class gemm_driver {
     using T = compute_t<In>;
 
 public:
-    product_driver(const factors<In>& inputs, const epilogue<T>& output)
+    gemm_driver(const gemm_operands<In>& inputs, const epilogue<T>& output)
         : format_(panel_format::of<In>()), p_(with_plain_columns(inputs, format_)), out_(output),
           plan_(choose_blocking(p_, format_)) {
         pads_ = !plan_.takes_dots && p_.n < format_.lanes;
@@ -56,7 +56,7 @@ public:
         if (plan_.reads_b_in_place && !copies_a_ && !copies_bias_ && out_.tiles_finish) return;
 
         const auto reserve = [this](index_t elements) {
-            return std::exchange(seat_size_, seat_size_ + round_up(elements, cache_line));
+            return std::exchange(thread_size_, thread_size_ + round_up(elements, cache_line));
         };
         const index_t columns = plan_.columns.longest_of(plan_.columns.blocks());
         sums_stride_ = round_up(columns + format_.width, finish_width);
@@ -68,11 +68,11 @@ public:
         sums_at_ = reserve(out_.tiles_finish ? 0 : sum_rows * sums_stride_);
     }
 
-    std::size_t scratch_bytes() const { return seat_size_ * plan_.threads * sizeof(T); }
+    std::size_t scratch_bytes() const { return thread_size_ * plan_.threads * sizeof(T); }
 
     void run(void* scratch, const void* activation) const {
         const index_t tasks = p_.batches * plan_.rows.blocks() * plan_.columns.blocks();
-        parallel_tasks(tasks, plan_.threads, [=, this](index_t index, int seat) {
+        parallel_tasks(tasks, plan_.threads, [=, this](index_t index, int thread) {
             // A thread starts on consecutive tasks, which are the blocks of one share.
             const auto next_digit = [&index](index_t base) {
                 return base == 1 ? 0 : std::exchange(index, index / base) % base;
@@ -86,7 +86,7 @@ public:
             const index_t row = rows.start(i);
             const index_t column = columns.start(j);
             run_task({index, row, rows.start(i + 1) - row, column, columns.start(j + 1) - column,
-                      static_cast<T*>(scratch) + seat * seat_size_, activation});
+                      static_cast<T*>(scratch) + thread * thread_size_, activation});
         });
     }
 
@@ -267,19 +267,19 @@ private:
     }
 
     panel_format format_;
-    factors<In> p_;
+    gemm_operands<In> p_;
     epilogue<T> out_;
     blocking plan_;
     const tile_table<T, In>* stored_tiles_ = &tile_table<T, In>::get();
     const tile_table<T, T>* copied_tiles_ = &tile_table<T, T>::get();
     const dot_table<T, In>* stored_dots_ = &dot_table<T, In>::get();
     const dot_table<T, T>* copied_dots_ = &dot_table<T, T>::get();
-    copy_block_fn<T> read_input_ = compiled<copy_block_kernel<T, In>>();
+    copy_block_fn<T> read_input_ = best_kernel<copy_block_kernel<T, In>>();
     bool pads_; // the result is narrower than a vector
     bool copies_a_;
     bool copies_bias_;
     // Each thread's scratch, in elements.
-    index_t seat_size_ = 0;
+    index_t thread_size_ = 0;
     index_t sums_stride_ = 0;
     index_t a_at_ = 0;
     index_t b_at_ = 0;

@@ -65,21 +65,21 @@ bool tiles_can_finish(const matrix<Out>& c) {
 
 /// Computes a product whose result is not empty.
 template <class In, class Out, class Bias, class Activation>
-void multiply(queue& q, const product<In, Out, Bias>& p, const Activation& activation) {
+void gemm(queue& q, const gemm_problem<In, Out, Bias>& p, const Activation& activation) {
     using T = compute_t<In>;
     using B = std::conditional_t<std::is_void_v<Bias>, T, Bias>;
     const matrix<const B> bias{static_cast<const B*>(p.bias.data), 0, p.bias.column_stride, 0};
-    const product_driver<In> driver(
+    const gemm_driver<In> driver(
         p, {.c = in_bytes<std::byte>(p.c),
             .c_size = sizeof(Out),
             .beta = static_cast<T>(p.beta),
-            .read_c = compiled<copy_block_kernel<T, Out>>(),
+            .read_c = best_kernel<copy_block_kernel<T, Out>>(),
             .bias = in_bytes<const std::byte>(bias),
             .bias_size = sizeof(B),
-            .read_bias = compiled<copy_block_kernel<T, B>>(),
+            .read_bias = best_kernel<copy_block_kernel<T, B>>(),
             .relu = std::same_as<Activation, relu>,
             .tiles_finish = tiles_can_finish<T, Activation>(p.c),
-            .finish = compiled<finish_kernel<T, Out, after_tile_t<Activation>>>()});
+            .finish = best_kernel<finish_kernel<T, Out, after_tile_t<Activation>>>()});
     const auto scratch = driver.scratch_bytes() > 0 ? q.allocate(driver.scratch_bytes()) : nullptr;
     void* const memory = scratch ? scratch->data : nullptr;
     const auto rest = after_tile(activation);

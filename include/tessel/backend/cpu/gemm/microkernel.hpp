@@ -190,7 +190,7 @@ private:
                 TESSEL_UNROLL
                 for (int v = 0; v < Vectors; ++v) store<Isa>(spilt[r][v], sums[r][v]);
             }
-            compiled_for<write_rows_kernel<T, Vectors>, Isa>()(t, &spilt[0][0][0], row, Rows);
+            kernel_for<write_rows_kernel<T, Vectors>, Isa>()(t, &spilt[0][0][0], row, Rows);
         }
     }
 };
@@ -216,13 +216,13 @@ struct tile_table {
 private:
     template <class Isa>
     explicit tile_table(Isa) {
-        wide_row = compiled_for<tile_kernel<T, W, 1, wide_vectors>, Isa>();
+        wide_row = kernel_for<tile_kernel<T, W, 1, wide_vectors>, Isa>();
         add<Isa, most_rows, panel_vectors<Isa>>();
     }
 
     template <class Isa, int Rows, int Vectors>
     void add() {
-        by_size[Rows - 1][Vectors - 1] = compiled_for<tile_kernel<T, W, Rows, Vectors>, Isa>();
+        by_size[Rows - 1][Vectors - 1] = kernel_for<tile_kernel<T, W, Rows, Vectors>, Isa>();
         if constexpr (Rows > 1) {
             add<Isa, Rows - 1, Vectors>();
         } else if constexpr (Vectors > 1 && std::same_as<T, W>) {

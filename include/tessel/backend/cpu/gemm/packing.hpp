@@ -61,7 +61,7 @@ index_t packed_size(const queue&, index_t k, index_t n) {
 template <class T>
 void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
     const auto format = panel_format::of<T>();
-    const auto copy = compiled<copy_block_kernel<T, T>>();
+    const auto copy = best_kernel<copy_block_kernel<T, T>>();
     q.submit([=] {
         if (n < format.lanes) return copy(packed, k, {b.data, b.column_stride, b.row_stride, n, k});
         const index_t grain = ceil_div(task_elements, k * format.width) * format.width;
@@ -77,7 +77,7 @@ void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
 
 /// `p`, with packed weights that are not in panels described as the matrix that they are.
 template <class In>
-factors<In> with_plain_columns(factors<In> p, const panel_format& format) {
+gemm_operands<In> with_plain_columns(gemm_operands<In> p, const panel_format& format) {
     if (p.k == 0) { // the factors' pointers may be null, and must take no offset
         p.a = p.b = {};
         p.b_is_packed = false;

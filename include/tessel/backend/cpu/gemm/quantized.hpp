@@ -148,7 +148,7 @@ private:
 
 /// Computes a product whose result is not empty.
 template <class In, class Out, class Bias, class Activation>
-void multiply(queue& q, const quantized_product<In, Out, Bias>& p, const Activation& activation) {
+void gemm(queue& q, const quantized_gemm_problem<In, Out, Bias>& p, const Activation& activation) {
     using finish = finish_panel_kernel<Out, Bias, Activation>;
     const auto scratch = q.allocate((p.rows * p.layout.blocks() + 1) * sizeof(rounded_block));
     const quantized_driver driver{.weights = p.weights,
@@ -159,8 +159,8 @@ void multiply(queue& q, const quantized_product<In, Out, Bias>& p, const Activat
                                   .rounded = static_cast<rounded_block*>(scratch->data),
                                   .tiles = p.layout.bits == 4 ? &quantized_tiles::get<4, In>()
                                                               : &quantized_tiles::get<8, In>(),
-                                  .round_rows = compiled<round_rows_kernel<In>>(),
-                                  .finish = compiled<finish>()};
+                                  .round_rows = best_kernel<round_rows_kernel<In>>(),
+                                  .finish = best_kernel<finish>()};
     const typename finish::arguments arguments{p.y, p.y_stride, p.bias, p.layout.outputs,
                                                activation};
     q.submit([=] { driver.run(&arguments); });

@@ -195,10 +195,9 @@ struct quantized_tiles {
         static const quantized_tiles table = for_integer_isa([]<class Isa>(Isa) {
             constexpr int tall =
                 Isa::registers == 32 ? tallest_quantized_tile : (Isa::vector_bytes > 16 ? 4 : 2);
-            return quantized_tiles{
-                {{1, compiled_for<quantized_tile_kernel<Bits, 1>, Isa>()},
-                 {2, compiled_for<quantized_tile_kernel<Bits, 2>, Isa>()},
-                 {tall, compiled_for<quantized_tile_kernel<Bits, tall>, Isa>()}}};
+            return quantized_tiles{{{1, kernel_for<quantized_tile_kernel<Bits, 1>, Isa>()},
+                                    {2, kernel_for<quantized_tile_kernel<Bits, 2>, Isa>()},
+                                    {tall, kernel_for<quantized_tile_kernel<Bits, tall>, Isa>()}}};
         });
         return table;
     }

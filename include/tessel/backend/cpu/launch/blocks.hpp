@@ -40,16 +40,16 @@ void launch_blocks(queue& q, block_launch l, const F& f, const Shared&... shared
              max_shared_bytes);
     }
     l.reversed = l.reversed || environment_reverses_threads();
-    const auto kernel = compiled<blocks_kernel<F, Shared...>>();
-    const int seats = thread_pool::threads();
-    const index_t seat_bytes =
+    const auto kernel = best_kernel<blocks_kernel<F, Shared...>>();
+    const int threads = thread_pool::threads();
+    const index_t thread_bytes =
         round_up(static_cast<index_t>(l.shared_bytes), 2 * index_t{cache_line});
-    const auto scratch = seat_bytes > 0 ? q.allocate(seats * seat_bytes) : nullptr;
+    const auto scratch = thread_bytes > 0 ? q.allocate(threads * thread_bytes) : nullptr;
     auto* const memory = static_cast<std::byte*>(scratch ? scratch->data : nullptr);
     q.submit([=] {
-        parallel_ranges(l.grid.count(), ceil_div(ceil_div(task_elements, l.threads), l.cost), seats,
-                        [&](index_t begin, index_t end, int seat) {
-                            kernel(&f, l, begin, end, memory + seat * seat_bytes, shared...);
+        parallel_ranges(l.grid.count(), ceil_div(ceil_div(task_elements, l.threads), l.cost),
+                        threads, [&](index_t begin, index_t end, int thread) {
+                            kernel(&f, l, begin, end, memory + thread * thread_bytes, shared...);
                         });
     });
 }

@@ -39,7 +39,7 @@ struct column_sums_kernel {
 template <class Sums, class Term, class Store>
 void sum_column_chunks(queue& q, index_t chunks, index_t rows, index_t columns, const Term& term,
                        const Store& store) {
-    const auto kernel = compiled<column_sums_kernel<Sums, Term, Store>>();
+    const auto kernel = best_kernel<column_sums_kernel<Sums, Term, Store>>();
     const index_t across = ceil_div(columns, columns_per_task);
     const index_t work =
         std::clamp<index_t>(rows, 1, column_chunk_rows) * std::min(columns, columns_per_task);

@@ -25,10 +25,10 @@ public:
         if constexpr (sizeof(Word) == 4 || sizeof(Word) == 8) {
             constexpr index_t beyond_cache = index_t{16} << 20;
             if (std::min(rows_, columns_) >= 512 && rows_ * columns_ * size >= beyond_cache) {
-                const int seats = thread_pool::threads();
-                const auto rings = q.allocate(seats * ring_size * size);
-                return q.submit([*this, seats, memory = static_cast<Word*>(rings->data)] {
-                    in_bands(seats, memory);
+                const int threads = thread_pool::threads();
+                const auto rings = q.allocate(threads * ring_size * size);
+                return q.submit([*this, threads, memory = static_cast<Word*>(rings->data)] {
+                    in_bands(threads, memory);
                 });
             }
         }
@@ -48,7 +48,7 @@ private:
     }
 
     void copy_block(index_t matrix, index_t i, index_t j, index_t rows, index_t columns) const {
-        compiled<copy_block_kernel<Word, Word>>()(
+        best_kernel<copy_block_kernel<Word, Word>>()(
             to(matrix, i, j), to_stride_, {from(matrix, i, j), 1, from_stride_, rows, columns});
     }
 
@@ -68,20 +68,20 @@ private:
         });
     }
 
-    void in_bands(int seats, Word* rings) const {
+    void in_bands(int threads, Word* rings) const {
         const index_t height =
             round_up(ceil_div(rows_, ceil_div(rows_, streaming::band)), streaming::line);
         const index_t bands = ceil_div(rows_, height);
         const index_t across = std::max<index_t>(1, columns_ / 4096);
-        parallel_tasks(to_.count * bands * across, seats, [&](index_t task, int seat) {
+        parallel_tasks(to_.count * bands * across, threads, [&](index_t task, int thread) {
             const index_t matrix = task / across / bands;
             const index_t i = task / across % bands * height;
             const index_t j = columns_ * (task % across) / across;
             const index_t columns = columns_ * (task % across + 1) / across - j;
             const index_t rows = std::min(height, rows_ - i);
             const index_t whole = rows / streaming::line * streaming::line;
-            compiled<streaming>()(to(matrix, i, j), to_stride_, from(matrix, i, j), from_stride_,
-                                  whole, columns, rings + seat * ring_size);
+            best_kernel<streaming>()(to(matrix, i, j), to_stride_, from(matrix, i, j), from_stride_,
+                                     whole, columns, rings + thread * ring_size);
             copy_block(matrix, i, j, whole, streaming::line);
             copy_block(matrix, i, j + columns - streaming::margin, whole, streaming::margin);
             if (whole < rows) copy_block(matrix, i + whole, j, rows - whole, columns);

@@ -36,7 +36,7 @@ struct for_each_kernel {
 /// `cost` is the work of one call, counted in simple elements.
 template <class F, int Rank>
 void for_each_index(queue& q, const dims<Rank>& space, index_t cost, const F& f) {
-    const auto kernel = compiled<for_each_kernel<F, Rank>>();
+    const auto kernel = best_kernel<for_each_kernel<F, Rank>>();
     q.submit([=] {
         parallel_ranges(space.count(), ceil_div(task_elements, cost),
                         [&](index_t begin, index_t end) { kernel(&f, &space, begin, end); });

@@ -231,7 +231,7 @@ void map_elements(queue& q, type_list<Out...>, type_list<In...>, const F& f,
                   "map takes elements of at most 64 bytes; use for_each for larger ones");
     order_axes(operands);
     for (region& r : operands) merge_axes({&r, 1});
-    const auto kernel = compiled<map_kernel<F, type_list<Out...>, type_list<In...>>>();
+    const auto kernel = best_kernel<map_kernel<F, type_list<Out...>, type_list<In...>>>();
     q.submit([=] { map_plan{operands, sizeof...(Out), kernel, &f}.run(); });
 }
 

@@ -72,7 +72,7 @@ struct rows_kernel {
 /// Calls `f(team, row)` for each row.
 template <class F>
 void for_each_row(queue& q, index_t rows, index_t columns, const F& f) {
-    const auto kernel = compiled<rows_kernel<F>>();
+    const auto kernel = best_kernel<rows_kernel<F>>();
     constexpr index_t row_overhead = 128;
     q.submit([=] {
         parallel_ranges(rows, ceil_div(task_elements, 2 * columns + row_overhead),

@@ -44,12 +44,12 @@ bool try_network(queue& q, const network_pass<T, Out>& pass, const Hidden& hidde
     layer_ending hidden_ending{std::same_as<Hidden, relu>, nullptr};
     if constexpr (!std::same_as<decltype(between), const rounded_to<float, identity>>) {
         hidden_ending.finish =
-            compiled<finish_kernel<float, float, rounded_to<T, after_tile_t<Hidden>>>>();
+            best_kernel<finish_kernel<float, float, rounded_to<T, after_tile_t<Hidden>>>>();
     }
     const auto last = after_tile(output);
     layer_ending output_ending{std::same_as<Output, relu>, nullptr};
     if (!tiles_can_finish<float, Output>(pass.y)) {
-        output_ending.finish = compiled<finish_kernel<float, Out, after_tile_t<Output>>>();
+        output_ending.finish = best_kernel<finish_kernel<float, Out, after_tile_t<Output>>>();
     }
 
     const network_driver<T> driver(pass, in_bytes<std::byte>(pass.y), hidden_ending, output_ending);

@@ -32,13 +32,13 @@ public:
         plan();
     }
 
-    std::size_t scratch_bytes() const { return seat_size() * threads_ * sizeof(float); }
+    std::size_t scratch_bytes() const { return thread_size() * threads_ * sizeof(float); }
 
     void run(void* scratch, const void* hidden, const void* output) const {
         const index_t groups = ceil_div(rows_, width_);
         const index_t tasks = std::min<index_t>(groups, 64 * threads_);
-        parallel_tasks(tasks, threads_, [=, this](index_t task, int seat) {
-            float* const mine = static_cast<float*>(scratch) + seat * seat_size();
+        parallel_tasks(tasks, threads_, [=, this](index_t task, int thread) {
+            float* const mine = static_cast<float*>(scratch) + thread * thread_size();
             for (index_t i = groups * task / tasks; i < groups * (task + 1) / tasks; ++i) {
                 const index_t count = std::min(width_, rows_ - i * width_);
                 carry({i * width_, count, format_.in_whole_vectors(count), mine, hidden, output});
@@ -76,7 +76,7 @@ private:
 
     // A thread's scratch: three panels, a strip of widened weights, and their biases.
     index_t panel_size() const { return deepest_ * width_; }
-    index_t seat_size() const { return 3 * panel_size() + (most_tile_rows + 1) * deepest_; }
+    index_t thread_size() const { return 3 * panel_size() + (most_tile_rows + 1) * deepest_; }
 
     void carry(const group& g) const {
         float* from = g.scratch;
@@ -129,7 +129,7 @@ private:
         if constexpr (!narrow_float<T>) {
             if (layer.bias_stride == 1) return bias;
         }
-        float* const copy = g.scratch + seat_size() - deepest_;
+        float* const copy = g.scratch + thread_size() - deepest_;
         read_(copy, 0, block_source{bias, 0, layer.bias_stride, 1, outputs.count});
         return copy;
     }
@@ -205,8 +205,8 @@ private:
 
     panel_format format_ = panel_format::of<float>();
     const tile_table<float, float>* tiles_ = &tile_table<float, float>::get();
-    copy_block_fn<float> read_ = compiled<copy_block_kernel<float, T>>();
-    copy_block_fn<float> transpose_ = compiled<copy_block_kernel<float, float>>();
+    copy_block_fn<float> read_ = best_kernel<copy_block_kernel<float, T>>();
+    copy_block_fn<float> transpose_ = best_kernel<copy_block_kernel<float, float>>();
     int threads_ = 1;
     index_t width_ = 0;
     index_t deepest_ = 0;

@@ -140,14 +140,14 @@ auto entry_of(void (*)(Args...)) {
 
 /// A pointer to `Kernel` as compiled for `Isa`.
 template <class Kernel, class Isa>
-auto compiled_for() {
+auto kernel_for() {
     return entry_of<Kernel, Isa>(decltype(&Kernel::template run<Isa>){});
 }
 
 /// A pointer to `Kernel` as compiled for the instruction set in use.
 template <class Kernel>
-auto compiled() {
-    return for_active_isa([]<class Isa>(Isa) { return compiled_for<Kernel, Isa>(); });
+auto best_kernel() {
+    return for_active_isa([]<class Isa>(Isa) { return kernel_for<Kernel, Isa>(); });
 }
 
 /// Loads a vector from any alignment, widening 16-bit floats.

@@ -50,8 +50,8 @@ public:
 #pragma unroll
                 for (int r = 0; r < warp_rows; ++r) {
                     const bool seen = key + lane() < visible[r];
-                    weights[r] =
-                        soften(r, seen ? weights[r] * (grid.scale * log2_e) : -infinity<float>);
+                    weights[r] = update_softmax(r, seen ? weights[r] * (grid.scale * log2_e)
+                                                        : -infinity<float>);
                 }
             }
             stage(grid.first_key(grid.v, task.pair) + key * grid.v.token_stride,
@@ -108,7 +108,7 @@ private:
     }
 
     /// The weight of this lane's key. Scales down what came before, if the peak has risen.
-    __device__ float soften(int r, float score) {
+    __device__ float update_softmax(int r, float score) {
         float peak = fmaxf(peak_[r], score);
         for (int distance = warp_size / 2; distance > 0; distance /= 2)
             peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, distance));

@@ -51,7 +51,7 @@ public:
 #pragma unroll
             for (int side = 0; side < 2; ++side) {
                 const auto seen = static_cast<int>(clamp(visible[side] - key, 0, tile_keys));
-                soften(scores, side, grid.scale * log2_e, seen);
+                update_softmax(scores, side, grid.scale * log2_e, seen);
             }
             add_values(scores);
         }
@@ -123,7 +123,8 @@ private:
     }
 
     /// Turns a row's first `seen` scores into weights, and the rest into zeros.
-    __device__ void soften(fragment_sums (&scores)[key_steps], int side, float scale, int seen) {
+    __device__ void update_softmax(fragment_sums (&scores)[key_steps], int side, float scale,
+                                   int seen) {
 #pragma unroll
         for (int i = 0; i < tile_keys / 8; ++i) {
             float2& pair = pair_at(scores, side, i);

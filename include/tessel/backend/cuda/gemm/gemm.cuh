@@ -73,14 +73,14 @@ struct scratch_matrix : matrix<T> {
 };
 
 /// A factor as cuBLAS can read it: in place, or as a copy, which may be of a wider type.
-struct blas_factor {
+struct blas_operand {
     const void* data;
     blas_layout layout;
     std::shared_ptr<allocation> copy;
 
     template <class As, class T>
-    static blas_factor of(queue& q, matrix<const T> m, index_t batches, index_t rows,
-                          index_t columns) {
+    static blas_operand of(queue& q, matrix<const T> m, index_t batches, index_t rows,
+                           index_t columns) {
         if (const auto layout = blas_layout_of(m, batches, rows, columns);
             layout && std::same_as<As, T>) {
             return {m.data, *layout, nullptr};
@@ -100,9 +100,9 @@ struct blas_factor {
 
 /// The factors of one product, ready to be multiplied into any output.
 template <class In>
-class blas_product {
+class blas_gemm {
 public:
-    blas_product(queue& q, const factors<In>& p, bool tf32) : shape_(p), alpha_(p.alpha) {
+    blas_gemm(queue& q, const gemm_operands<In>& p, bool tf32) : shape_(p), alpha_(p.alpha) {
         if (std::max({p.batches, p.m, padded<In>(p.n), padded<In>(p.k)}) > INT_MAX) {
             fail("product", "cuBLAS takes extents below 2^31, not ",
                  dims{p.batches, p.m, p.k, p.n});
@@ -143,26 +143,26 @@ public:
 
 private:
     template <class As>
-    void prepare(queue& q, const factors<In>& p, bool tf32) {
-        a_ = blas_factor::of<As>(q, p.a, p.batches, p.m, p.k);
-        b_ = blas_factor::of<As>(q, p.b_is_packed ? packed_matrix(p.b.data, p.k) : p.b, p.batches,
-                                 p.k, p.n);
+    void prepare(queue& q, const gemm_operands<In>& p, bool tf32) {
+        a_ = blas_operand::of<As>(q, p.a, p.batches, p.m, p.k);
+        b_ = blas_operand::of<As>(q, p.b_is_packed ? packed_matrix(p.b.data, p.k) : p.b, p.batches,
+                                  p.k, p.n);
         type_ = data_type<As>;
         compute_ = std::same_as<As, double>          ? CUBLAS_COMPUTE_64F
                    : std::same_as<As, float> && tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                      : CUBLAS_COMPUTE_32F;
     }
 
-    product_shape shape_;
+    gemm_shape shape_;
     double alpha_;
-    blas_factor a_, b_;
+    blas_operand a_, b_;
     cudaDataType_t type_;
     cublasComputeType_t compute_;
 };
 
 /// cuBLASLt's epilogue for this bias and activation, where it gives the right answer.
 template <class Activation, class In, class Out, class Bias>
-std::optional<cublasLtEpilogue_t> fused_epilogue(const product<In, Out, Bias>& p) {
+std::optional<cublasLtEpilogue_t> fused_epilogue(const gemm_problem<In, Out, Bias>& p) {
     constexpr bool biased = !std::is_void_v<Bias>;
     if (!biased && std::same_as<Activation, identity>) return CUBLASLT_EPILOGUE_DEFAULT;
     const bool bias_fits = std::same_as<Bias, Out> && p.bias.column_stride == 1 &&
@@ -189,8 +189,8 @@ struct add_and_activate {
 
 /// c = activation(sums + beta c + bias). An op gives a bias or a beta, never both.
 template <class In, class Out, class Bias, class Activation>
-void finish_product(queue& q, const product<In, Out, Bias>& p, const matrix<compute_t<In>>& sums,
-                    const Activation& activation) {
+void apply_epilogue(queue& q, const gemm_problem<In, Out, Bias>& p,
+                    const matrix<compute_t<In>>& sums, const Activation& activation) {
     using T = compute_t<In>;
     const auto whole = [&](const auto& m) { return region_of(m, p.batches, p.m, p.n); };
     if constexpr (!std::is_void_v<Bias>) {
@@ -212,15 +212,15 @@ void finish_product(queue& q, const product<In, Out, Bias>& p, const matrix<comp
 
 /// Computes a product whose result is not empty.
 template <class In, class Out, class Bias, class Activation>
-void multiply(queue& q, const product<In, Out, Bias>& p, const Activation& activation) {
+void gemm(queue& q, const gemm_problem<In, Out, Bias>& p, const Activation& activation) {
     using T = compute_t<In>;
     if (p.k == 0) {
         const scratch_matrix<T> zero(q, 1, 1, 1);
         zero_elements<T>(q, region_of(zero, 1, 1, 1));
-        return finish_product(q, p, {zero.data, 0, 0, 0}, activation);
+        return apply_epilogue(q, p, {zero.data, 0, 0, 0}, activation);
     }
     stream_blas& blas = stream_blas::of<In>(q);
-    const blas_product<In> prepared(q, p, p.options.tf32);
+    const blas_gemm<In> prepared(q, p, p.options.tf32);
     const auto unfused = [&] {
         scratch_matrix<T> sums;
         if constexpr (std::same_as<Out, T>) {
@@ -230,7 +230,7 @@ void multiply(queue& q, const product<In, Out, Bias>& p, const Activation& activ
         if (sums.data == nullptr) sums = scratch_matrix<T>(q, p.batches, p.m, p.n);
         const blas_call plain = *prepared.call(sums, 0, CUBLASLT_EPILOGUE_DEFAULT, nullptr);
         if (!blas.try_lt(q, plain)) blas.run_classic(q, plain);
-        finish_product(q, p, sums, activation);
+        apply_epilogue(q, p, sums, activation);
     };
     if (const auto epilogue = fused_epilogue<Activation>(p)) {
         const auto call = prepared.call(p.c, p.beta, *epilogue, p.bias.data);

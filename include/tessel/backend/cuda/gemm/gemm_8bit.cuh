@@ -13,7 +13,7 @@ inline bool suits_bytes(const std::optional<blas_layout>& layout, bool transpose
 
 /// Computes a product whose result is not empty in one call, or does nothing and gives false.
 template <class In, class Out, class Bias, class Activation>
-bool try_byte_product(queue& q, const product<In, Out, Bias>& p, const Activation&) {
+bool try_gemm_8bit(queue& q, const gemm_problem<In, Out, Bias>& p, const Activation&) {
     const auto epilogue = fused_epilogue<Activation>(p);
     // With FP8 a bias has 16 bits; int8 has no epilogue at all; e5m2 needs an e4m3 partner.
     const bool offered = std::same_as<In, float8_e4m3> ? std::is_void_v<Bias> || narrow_float<Out>

@@ -186,7 +186,8 @@ __global__ void __launch_bounds__(band_warps* warp_size, 2)
 }
 
 template <int Bits, int Tiles, class In, class Out, class Bias, class Output>
-void multiply_bands(queue& q, const quantized_product<In, Out, Bias>& p, const Output& output) {
+void multiply_bands(queue& q, const quantized_gemm_problem<In, Out, Bias>& p,
+                    const Output& output) {
     const index_t bands = ceil_div(p.rows, Tiles * quads);
     const index_t tiles = bands * p.layout.blocks() * Tiles;
     const auto scratch = q.allocate((tiles + 1) * sizeof(rounded_tile));
@@ -204,7 +205,8 @@ void multiply_bands(queue& q, const quantized_product<In, Out, Bias>& p, const O
 }
 
 template <int Bits, class In, class Out, class Bias, class Output>
-void multiply_codes(queue& q, const quantized_product<In, Out, Bias>& p, const Output& output) {
+void multiply_codes(queue& q, const quantized_gemm_problem<In, Out, Bias>& p,
+                    const Output& output) {
     if (p.rows > 32) return multiply_bands<Bits, 8>(q, p, output);
     if (p.rows > 1 || p.layout.inputs > longest_shared_row)
         return multiply_bands<Bits, 2>(q, p, output);
@@ -218,7 +220,7 @@ void multiply_codes(queue& q, const quantized_product<In, Out, Bias>& p, const O
 
 /// Computes a product whose result is not empty.
 template <class In, class Out, class Bias, class Activation>
-void multiply(queue& q, const quantized_product<In, Out, Bias>& p, const Activation& activation) {
+void gemm(queue& q, const quantized_gemm_problem<In, Out, Bias>& p, const Activation& activation) {
     if (p.layout.inputs > INT_MAX)
         fail("dense", "a GPU takes fewer than 2^31 inputs, not ", p.layout.inputs);
     const quantized_output<Out, Bias, Activation> output{
