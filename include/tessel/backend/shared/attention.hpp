@@ -1,4 +1,4 @@
-// Causal attention, as the back ends receive it.
+// The description of a causal attention problem that both back ends receive.
 #pragma once
 
 #include <tessel/backend/shared/index_guard.hpp>
@@ -19,29 +19,31 @@ struct head_rows {
     }
 };
 
-/// The query heads that share a key head are worked on together, as the rows of one matrix: row r
-/// is token r / group of the group's head r % group.
+/// Grouped-query attention: `group` query heads share each key head, and are processed together as
+/// the rows of one matrix, so that they share the loads of its keys. Row r is token r / group of
+/// the group's head r % group.
 struct attention_shape {
     index_t batch, key_heads, group, queries, head_size;
     index_t capacity;      // of k and v, in tokens
-    const index_t* length; // how many of those count, in device memory; null for all
+    const index_t* length; // the tokens in use, in device memory; null means all
     index_guard positions;
     float scale;
 
     TESSEL_INLINE index_t rows() const { return queries * group; }
 
-    /// The number of keys, or 0 with a fault noted if the queries are not among them.
+    /// The number of keys. The queries are the last tokens among them, so if there are fewer keys
+    /// than queries, this records an index fault and returns 0.
     TESSEL_INLINE index_t keys() const {
         const index_t count = length != nullptr ? *length : capacity;
         return positions.admits(count - queries) ? count : 0;
     }
 
-    /// How many of the first `keys` a row sees.
+    /// The causal mask: how many of the `keys` a row may attend to.
     TESSEL_INLINE index_t visible(index_t row, index_t keys) const {
         return keys - queries + 1 + minimum(row / group, queries - 1);
     }
 
-    /// `pair` counts through the batch and the key heads.
+    /// `pair` numbers the (batch, key head) pairs, as batch * key_heads + head.
     template <class T>
     TESSEL_INLINE T* query_row(const head_rows<T>& x, index_t pair, index_t row) const {
         return x.at(pair / key_heads, pair % key_heads * group + row % group, row / group);
@@ -60,8 +62,8 @@ struct attention_problem : attention_shape {
     head_rows<const K> k, v;
 };
 
-/// A softmax's largest score before it has seen any. It is finite, so that a masked score of -inf
-/// less this is not NaN.
+/// The initial running maximum of an online softmax. It is very negative but finite, because
+/// subtracting -inf from a masked score of -inf would give NaN.
 inline constexpr float no_peak = -0x1p127F;
 
 } // namespace tessel::detail

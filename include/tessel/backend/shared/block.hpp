@@ -64,8 +64,8 @@ public:
     }
 
     /// A phase that changes only `per_thread` values, and so needs no barrier. The CPU vectorises a
-    /// phase only if it has no loop inside: put hot loops around `locally`, which costs a GPU
-    /// nothing.
+    /// phase only if its body has no loop. Put hot loops around `locally` and not inside it; on a
+    /// GPU the two forms cost the same.
     TESSEL_FORWARDS_CALL
     template <class Body>
     TESSEL_INLINE void locally(const Body& body) const {
@@ -97,7 +97,8 @@ public:
 #endif
     }
 
-    /// Replaces each thread's value by the combination of those up to it, and gives that of all.
+    /// Replaces each thread's value by the combination of the values up to and including it.
+    /// Returns the combination of all values.
     TESSEL_FORWARDS_CALL
     template <class T, class Op>
     TESSEL_INLINE T inclusive_scan(per_thread<T>& values, const Op& op) const {
@@ -110,8 +111,8 @@ public:
 #endif
     }
 
-    /// Replaces each thread's value by the combination of `first` and those before it, and gives
-    /// that of `first` and all.
+    /// Replaces each thread's value by the combination of `first` and the values before it. Returns
+    /// the combination of `first` and all values.
     TESSEL_FORWARDS_CALL
     template <class T, class Op>
     TESSEL_INLINE T exclusive_scan(per_thread<T>& values, const Op& op,
@@ -142,7 +143,8 @@ private:
         return value;
     }
 
-    /// Scans `value` in place, and sets `before` to the previous thread's result.
+    /// An inclusive block scan: each warp scans with shuffles, and the warps' totals are combined
+    /// through shared memory. Sets `before` to the previous thread's result, and returns the total.
     template <class T, class Op>
     __device__ T scan(T& value, T& before, const Op& op) const {
         __shared__ alignas(T) unsigned char storage[32 * sizeof(T)];

@@ -1,11 +1,11 @@
-// What the two back ends' column kernels share.
+// Definitions that both back ends' kernels for column sums use.
 #pragma once
 
 #include <tessel/core/config.hpp>
 
 namespace tessel::detail {
 
-/// A column is summed in chunks of this many rows, side by side.
+/// Rows are summed in chunks of this many, in parallel, and the chunks' sums are then added up.
 inline constexpr index_t column_chunk_rows = 512;
 
 template <class T, int Count>

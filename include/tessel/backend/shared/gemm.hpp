@@ -1,4 +1,5 @@
-// A matrix product with its epilogue, as the back ends receive it.
+// The description of a GEMM (general matrix multiplication) and its epilogue that both back ends
+// receive.
 #pragma once
 
 #include <tessel/core/element.hpp>
@@ -34,12 +35,12 @@ struct gemm_shape {
     index_t k = 0;
 };
 
-/// alpha a b, with a as [m, k] and b as [k, n].
+/// The operands of alpha a b, where a is [m, k] and b is [k, n].
 template <class In>
 struct gemm_operands : gemm_shape {
     matrix<const In> a;
     matrix<const In> b;
-    bool b_is_packed = false; // then only b.data counts, in the back end's own layout
+    bool b_is_packed = false; // if so, b.data is in the back end's layout and has no strides
     double alpha = 1;
 };
 

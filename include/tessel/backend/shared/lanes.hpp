@@ -1,10 +1,12 @@
-// Loops in the form that compilers vectorise at -O2: an inner loop of known length.
+// A loop that compilers vectorise even at -O2, where GCC requires a known trip count. It runs in
+// inner loops of `lane_count` iterations, and then a scalar tail.
 #pragma once
 
 #include <tessel/core/config.hpp>
 
 namespace tessel::detail {
 
+/// The floats in an AVX-512 vector, the widest that the kernels use.
 inline constexpr int lane_count = 16;
 
 /// Calls `body(i)` for each i in [begin, end). The calls must not depend on each other.

@@ -1,11 +1,11 @@
-// A stack of dense layers, as the back ends receive it.
+// The description of a stack of dense layers (a multilayer perceptron) that both back ends receive.
 #pragma once
 
 #include <tessel/backend/shared/gemm.hpp>
 
 namespace tessel {
 
-/// When a network goes through one kernel.
+/// When to run a whole network as one fused kernel.
 enum class fusion { when_faster, whenever_possible, never };
 
 enum class network_path : bool { layer_by_layer, fused };
@@ -48,19 +48,22 @@ struct network_pass {
     layer_weights<T> layers[max_fused_layers];
 };
 
-/// Values that are kept for training lie in rows that are padded to this, and aligned to it.
+/// Rows of the activations that are saved for the backward pass are padded and aligned to this many
+/// elements, which is 16 bytes of a 16-bit type.
 inline constexpr index_t kept_row_multiple = 8;
 
-/// A layer's kept values before and after its activation. Either may be null. Going backward,
-/// `argument` is read, and `result` takes the gradient with respect to it.
+/// A layer's saved values before (`argument`) and after (`result`) its activation. Either may be
+/// null. The backward pass reads `argument`, and writes the gradient with respect to it to
+/// `result`.
 template <class T>
 struct layer_values {
     matrix<T> argument;
     matrix<T> result;
 };
 
-/// weights += x' dz, and bias += dz summed over its rows. Either may be null. All x but the first
-/// layer's, and all dz but the last's, are kept values.
+/// Describes weights += transpose(x) dz, and bias += the sum of dz's rows. Either output may be
+/// null. Every x but the first layer's, and every dz but the last's, is padded to
+/// `kept_row_multiple`.
 template <class T>
 struct layer_gradients {
     index_t inputs = 0;

@@ -1,4 +1,5 @@
-// A cache of memory blocks, so that a warmed-up program never asks the system for memory.
+// A caching allocator. Released blocks are kept, sorted by size, and reused on a best-fit basis, so
+// a warmed-up program never asks the system for memory.
 #pragma once
 
 #include <tessel/backend/shared/device.hpp>
@@ -12,8 +13,8 @@
 
 namespace tessel::detail {
 
-/// `Source` gives `allocate` (null on failure), `free`, `can_free`, `name`, and the `ticket` that
-/// says which work a released block still waits for.
+/// `Source` provides `allocate` (null on failure), `free`, `can_free` and `name`. Its type `ticket`
+/// records which queued work may still be using a released block.
 template <class Source>
 class pool {
 public:
@@ -22,18 +23,19 @@ public:
         std::size_t used = 0;
         typename Source::ticket ticket;
     };
-    // A block travels as a map node, so giving it back allocates nothing and cannot fail.
+    // A block is lent out as a node of the map, so returning it allocates nothing and cannot fail.
     using lease = typename std::multimap<std::size_t, block>::node_type;
 
     explicit pool(Source source = {}) : source_(std::move(source)) {}
 
-    /// A block of at least `bytes`: an idle one whose ticket is `usable`, or a new one.
+    /// Returns a block of at least `bytes`: an idle one whose ticket passes `usable`, or a new one.
     template <class Usable>
     lease acquire(std::size_t bytes, Usable usable) {
         bytes = (bytes + granule - 1) / granule * granule;
         const std::lock_guard lock(mutex_);
         auto fit = idle_.lower_bound(bytes);
-        // Once much lies idle, any block that is large enough will do.
+        // Normally a block may be at most a quarter too large. Once the pool holds too much idle
+        // memory, any block that is large enough is better than a new one.
         const auto end = hoarding() ? idle_.end() : idle_.upper_bound(bytes + bytes / 4);
         while (fit != end && !usable(fit->second.ticket)) ++fit;
         lease taken = fit != end ? idle_.extract(fit) : grow(bytes);
@@ -72,12 +74,13 @@ public:
     }
 
 private:
+    // cudaMalloc's alignment
     static constexpr std::size_t granule = 256;
     static constexpr std::size_t idle_allowance = std::size_t{256} << 20;
 
     TESSEL_RARE lease grow(std::size_t bytes) {
         lease fresh = idle_.extract(idle_.emplace(bytes, block{}));
-        // Sizes that only grow would otherwise pile up without bound.
+        // If requests keep growing, the smaller idle blocks are never reused and would pile up.
         if (hoarding()) free_idle(bytes);
         void* data = try_allocate(bytes);
         if (data == nullptr) {
@@ -96,6 +99,7 @@ private:
         return fresh;
     }
 
+    /// Whether the pool holds far more than the program has ever used at once.
     bool hoarding() const { return statistics_.reserved > 2 * most_used_ + idle_allowance; }
 
     bool within_limit(std::size_t bytes) const {
@@ -123,8 +127,8 @@ private:
     std::size_t most_used_ = 0; // the peak, never reset
 };
 
-/// Pools are never destroyed, as global tensors may outlive any other static object. This gives
-/// back what they cache when the module unloads.
+/// A singleton that is never destroyed, because global tensors may outlive any other static object.
+/// It only frees its cached memory when the module unloads.
 template <class Owner>
 class immortal {
 public:

@@ -1,4 +1,4 @@
-// Quantised weights and their products, as the back ends receive them.
+// The packed layout of quantised weights, and the description of a GEMM with them.
 #pragma once
 
 #include <tessel/core/math.hpp>
@@ -11,14 +11,16 @@ namespace tessel::detail {
 /// Kernels take weights in blocks of this many inputs by this many outputs.
 inline constexpr int block_depth = 32;
 inline constexpr int panel_columns = 32;
-/// Integer dot products take four inputs at a time: a step.
+/// An integer dot-product instruction takes four inputs at a time. Those four are called a step.
 inline constexpr int block_steps = block_depth / 4;
 
-/// Where the parts of an [inputs, outputs] matrix lie. It is cut into panels of 32 columns, each
-/// of which a kernel reads from start to end: for each group, 32 scales and then its blocks.
+/// The layout of a quantised [inputs, outputs] matrix. It is cut into panels of 32 columns, so that
+/// a kernel reads a panel sequentially. For each group of inputs, a panel holds the 32 columns'
+/// scales and then the group's blocks.
 ///
-/// A block holds words of four codes, one column's step, each with `zero_code` added. With 4 bits,
-/// steps s and s + 4 share a word, as its low and high nibbles. Padding has the value 0.
+/// A block is made of 32-bit words, each with the four codes of one step of one column. Codes are
+/// unsigned, with the zero point `zero_code` added. With 4 bits, steps s and s + 4 share a word, in
+/// its low and high nibbles. Padding decodes to 0.
 struct quantized_layout {
     static constexpr int scale_bytes = panel_columns * sizeof(bfloat16);
 
@@ -49,18 +51,20 @@ struct quantized_layout {
     }
 };
 
-/// The order of a panel's scales, and of a block's words, that suits a back end's registers.
+/// The order of the scales within a group and of the words within a block. Each back end has the
+/// order that it can load straight into registers.
 template <class Backend>
 struct panel_order;
 
-/// Neighbouring columns fill a vector's lanes. A lane's two scales are 16 columns apart.
+/// Neighbouring columns are neighbouring SIMD lanes. The scales of columns c and c + 16 share a
+/// 32-bit word, so one load serves both halves of the panel.
 template <>
 struct panel_order<cpu> {
     TESSEL_INLINE static int scale(int column) { return column % 16 * 2 + column / 16; }
     TESSEL_INLINE static int word(int column, int step) { return step * panel_columns + column; }
 };
 
-/// Each thread of a warp finds its part of the Tensor Cores' operands in 16 adjacent bytes.
+/// Each thread of a warp finds its fragments of the Tensor Core operands in 16 adjacent bytes.
 template <>
 struct panel_order<cuda> {
     TESSEL_INLINE static int scale(int column) { return column % 8 * 4 + column / 8; }
@@ -133,8 +137,9 @@ private:
     int column_;
 };
 
-/// The scale that rounds a block of x to 8 bits, from the bits of its largest magnitude. A GPU
-/// needs 3 * 2^22 times it exactly, so two bits are left clear, and from 2^110 on it is NaN.
+/// The scale for quantising a block of x to int8, given the bits of its largest magnitude. The GPU
+/// kernel needs the product of 3 * 2^22 and the scale to be exact, so the scale's two lowest bits
+/// are cleared. From a magnitude of 2^110 on, where that product could overflow, the scale is NaN.
 TESSEL_INLINE float rounding_scale(std::uint32_t largest) {
     const float normal = from_bits(select(largest > (8U << 23), largest, 8U << 23));
     return select(largest < to_bits(0x1p110F), from_bits(to_bits(normal * (1.0F / 127)) & ~3U),

@@ -20,7 +20,7 @@ struct allocation : std::enable_shared_from_this<allocation> {
 
 using allocations = std::vector<std::shared_ptr<allocation>>;
 
-/// Is told of each op and each named range on a stream.
+/// Receives the start and end of each op and each named range on a stream, for profiling.
 class observer {
 public:
     virtual ~observer() = default;
@@ -58,15 +58,17 @@ protected:
         kept_.push_back(memory.shared_from_this());
     }
 
-    /// The same for a block allocated during the capture, whose contents no replay depends on.
+    /// Like `keep_for_graph`, for a block allocated during the capture. It holds nothing from
+    /// before the graph, so it can be recycled once its tensor is gone.
     void keep_new_for_graph(allocation& memory) {
         if (!capturing_) return;
         kept_.push_back(memory.shared_from_this());
         made_.push_back(kept_.size() - 1);
     }
 
-    /// A block that was allocated and dropped within this capture, so that a graph's temporaries
-    /// take no more memory than the calls would.
+    /// Finds a block that was allocated and dropped within this capture, or returns null. Reusing
+    /// it keeps a graph's temporaries from taking more memory than the same calls would outside a
+    /// graph.
     std::shared_ptr<allocation> recycled(std::size_t bytes, memory kind) const {
         for (const std::size_t index : made_) {
             const auto& block = kept_[index];
@@ -96,7 +98,8 @@ struct backend_queue {
                                         "TESSEL_BACKEND_CUDA or TESSEL_WITH_CUDA");
 };
 
-/// A back end's queue. Its kernels are free functions that take it first, found through it.
+/// A back end's queue. Its kernels are free functions that take it as their first argument, so
+/// argument-dependent lookup selects the back end.
 template <class Backend>
 using queue_t = typename backend_queue<Backend>::type;
 

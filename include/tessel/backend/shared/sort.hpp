@@ -1,4 +1,4 @@
-// What a sort moves.
+// The arrays that a sort reads and writes, for both back ends.
 #pragma once
 
 #include <tessel/core/config.hpp>

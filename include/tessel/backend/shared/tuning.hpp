@@ -1,4 +1,4 @@
-// What timing has shown about products, in a form that can be saved.
+// The results of GEMM autotuning, in a form that can be saved to a file.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,8 @@
 
 namespace tessel::detail {
 
-/// Questions and their answers, both as numbers that only the back end understands.
+/// Maps a problem (the question) to the algorithm chosen for it (the answer). Both are lists of
+/// integers that only the back end can interpret.
 class tuning_table {
 public:
     using numbers = std::vector<std::int64_t>;
@@ -22,7 +23,8 @@ public:
         return found == entries_.end() ? std::nullopt : std::optional(found->second);
     }
 
-    /// The first answer stands, so that all streams give the same bits. Gives that one.
+    /// Records `answer` unless the question already has one, and returns the one that is stored.
+    /// The first answer always wins, so that all streams compute identical results.
     numbers settle(const numbers& question, const numbers& answer) {
         const std::lock_guard lock(mutex_);
         return entries_.try_emplace(question, answer).first->second;

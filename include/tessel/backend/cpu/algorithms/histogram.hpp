@@ -1,4 +1,5 @@
-// Histograms. Each thread counts into a table of its own.
+// Histograms by privatisation. Each thread counts into a table of its own, so no atomics are
+// needed, and a second pass adds the tables up.
 #pragma once
 
 #include <tessel/backend/cpu/simd/vector.hpp>
@@ -12,10 +13,12 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 template <class Count, class T, class BinOf>
 void count_in_bins(queue& q, Count* counts, index_t bins, const T* x, index_t length,
                    const BinOf& bin_of) {
-    // A thread must have more to count than to clear and add up.
+    // Each extra table must be cleared and added up, so a thread is only worth using if it has more
+    // elements to count than there are bins.
     const index_t worthwhile = length / std::max(bins, task_elements);
     const auto threads =
         static_cast<int>(std::clamp<index_t>(worthwhile, 1, thread_pool::threads()));
+    // so that no two tables share a cache line
     const index_t stride = round_up(bins, cache_line);
     const auto scratch = q.allocate(threads * stride * sizeof(Count));
     auto* const tables = static_cast<Count*>(scratch->data);

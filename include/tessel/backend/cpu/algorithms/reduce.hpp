@@ -1,4 +1,11 @@
-// One pass of a reduction. Vector lanes run along whichever axis is contiguous.
+// One pass of a reduction over the middle axis of [outer, length, inner].
+//
+// The axis is cut into pieces, and a pass reduces each piece to one value;
+// backend/shared/reduce.hpp describes how passes combine. SIMD lanes run along whichever axis is
+// contiguous. With inner = 1 that is the reduced axis, and the lanes are combined at the end.
+// Otherwise each lane reduces a column of its own.
+//
+// docs/performance.md compares the result with `memcpy`. The constants were not measured singly.
 #pragma once
 
 #include <tessel/backend/cpu/launch/rows.hpp>
@@ -8,11 +15,11 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// Runs of memory that are read side by side. That keeps more loads in flight than one run does,
-/// and hides the latency of `combine`.
+/// How many separate ranges of memory a thread reads at once. Several keep more loads in flight
+/// than one does, and their independent accumulators hide the latency of `combine`.
 inline constexpr int reduction_streams = 4;
 inline constexpr int reduction_lanes = reduction_streams * lane_count;
-/// The most terms that are added to one total in a pass.
+/// The most terms that one accumulator takes in a pass, which bounds its rounding error.
 inline constexpr index_t reduction_depth = 128;
 
 template <class T, class F, std::size_t... I, class... In>
@@ -34,6 +41,7 @@ struct reduction_pass {
     index_t pieces;
 };
 
+/// Reduces contiguous rows. A task is one piece of one row.
 template <class Pass>
 struct reduce_rows_kernel {
     using T = typename Pass::T;
@@ -80,10 +88,11 @@ struct reduce_rows_kernel {
     }
 };
 
+/// Reduces down columns. A task is one piece of the axis, for one tile of columns.
 template <class Pass>
 struct reduce_columns_kernel {
     using T = typename Pass::T;
-    /// The columns whose totals stay in the first-level cache together.
+    /// The number of columns in a task. Their totals take 16 KiB, half of a typical L1 cache.
     static constexpr index_t tile = round_up(ceil_div(16384, sizeof(T)), lane_count);
     static_assert(reduction_streams == 4);
 
@@ -154,7 +163,8 @@ void reduce_pieces(queue& q, const reduction_shape<Whole>& shape, const Reducer&
     }
     const index_t tasks = shape.outer * pass.pieces * tiles;
     const index_t terms_per_task = (shape.length / pass.pieces + 1) * (shape.inner / tiles);
-    // Reading alone is quick, so a task is worth handing over only at several times the usual size.
+    // A reduction only reads, so it is quicker per element than a map. Its tasks must be several
+    // times the usual size to outweigh the cost of handing them to a thread.
     const index_t grain = ceil_div(4 * task_elements, terms_per_task + lane_count);
     q.submit([=] {
         parallel_ranges(tasks, grain,

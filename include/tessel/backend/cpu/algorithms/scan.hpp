@@ -1,4 +1,7 @@
-// Scans in blocks: the blocks' totals, a scan of those, then each block from what precedes it.
+// Prefix sums by reduce-then-scan. The input is cut into blocks of a fixed size. The first pass
+// computes each block's total, a recursive call scans those totals, and the last pass scans each
+// block starting from the total before it. The blocks do not depend on the number of threads, so
+// neither does the result.
 #pragma once
 
 #include <tessel/backend/cpu/simd/vector.hpp>
@@ -12,7 +15,8 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 
 inline constexpr index_t scan_block = 1024;
 
-/// Combines a full block in order, as several runs side by side to hide the latency of `combine`.
+/// The total of a full block. It keeps several accumulators, each on a contiguous run, to hide the
+/// latency of `combine` without reordering its operands.
 template <class T, class In, class Combine>
 T block_total(const In* x, const Combine& combine) {
     constexpr int runs = 8;
@@ -29,7 +33,8 @@ T block_total(const In* x, const Combine& combine) {
     return totals[0];
 }
 
-/// The block is scanned on its own and joined to `before` last, so that small terms are not lost.
+/// Scans one block, which follows elements whose total is `before`. That total is combined into
+/// each result last. Starting the running sum from it would round small terms away.
 template <bool Exclusive, class T, class Out, class In, class Combine>
 void scan_one_block(Out* out, const In* x, index_t count, const std::optional<T> before,
                     const Combine combine) {

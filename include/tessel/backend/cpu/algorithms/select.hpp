@@ -1,4 +1,6 @@
-// Selection in two passes: count what each block keeps, then move it.
+// Stream compaction in two passes. The first counts the elements that each block keeps, and a
+// prefix sum of the counts gives each block's place in the output. The second copies the kept
+// elements, in order.
 #pragma once
 
 #include <tessel/backend/cpu/launch/rows.hpp>
@@ -38,7 +40,8 @@ void select_elements(queue& q, T* out, Count* kept, const T* x, index_t count, c
         });
         std::partial_sum(starts, starts + blocks + 1, starts);
         each_block([&](index_t b, const T* from, index_t length) {
-            // Every element is written and only a kept one stays, as a branch would be a guess.
+            // This loop has no branch on the predicate, which would often be mispredicted. It
+            // writes every element, and advances the output only past those that are kept.
             T* to = out + starts[b];
             T* const end = out + starts[b + 1];
             for (index_t i = 0; i < length && to != end; ++i) {

@@ -1,5 +1,10 @@
-// A radix sort, from the lowest byte up. For each byte the threads count the digits in their own
-// part of the keys, and then move that part to where the counts say.
+// A parallel least-significant-digit (LSD) radix sort, with one byte as the digit.
+//
+// The keys are divided into one contiguous part for each thread. In each pass the threads build a
+// histogram of their part's digits, a prefix sum turns the counts into output positions, and the
+// threads scatter their keys there. Passes alternate between the output and a spare buffer.
+//
+// docs/performance.md compares the result with Thrust. The constants were not measured singly.
 #pragma once
 
 #include <tessel/backend/cpu/simd/vector.hpp>
@@ -14,8 +19,8 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// An unsigned number whose low `sizeof key` bytes rise with `key`. The two zeros have one code,
-/// and every NaN has the highest.
+/// Maps a key to an unsigned integer whose low `sizeof key` bytes sort in the same order. -0 and +0
+/// get the same code, and every NaN gets the highest.
 template <class Key>
 TESSEL_HOST_INLINE bits_t<Key> radix_code(const Key& key) {
     using Code = bits_t<Key>;
@@ -36,7 +41,8 @@ TESSEL_HOST_INLINE bits_t<Key> radix_code(const Key& key) {
     }
 }
 
-/// Writes one byte of each key's code. Apart from the loops that use them, digits vectorise.
+/// Extracts one digit from each key. This is a loop of its own because it vectorises, while the
+/// counting and scattering loops that use the digits do not.
 template <class Key, bool Descending>
 struct digits_kernel {
     template <class Isa>
@@ -49,8 +55,9 @@ struct digits_kernel {
     }
 };
 
-/// Calls `visit(i, items[i])` in order. Items are read in groups, so that the address of each store
-/// that they lead to is known early, and does not hold up the loads after it.
+/// Calls `visit(i, items[i])` in order, loading four items before it visits any of them. Each item
+/// decides the address of a store. Knowing those addresses early keeps later loads from waiting
+/// until the processor can rule out that they alias.
 template <class T, class Visit>
 TESSEL_HOST_INLINE void each_read_ahead(const T* items, index_t count, const Visit& visit) {
     index_t i = 0;
@@ -91,6 +98,7 @@ struct radix_sort {
     }
 
 private:
+    // keys whose digits are buffered at once, in L1
     static constexpr index_t batch = 256;
 
     template <class Task>
@@ -113,7 +121,8 @@ private:
     }
 
     void count_digits(source from, index_t part, int shift) const {
-        // In one table, a run of equal digits would wait on each increment in turn.
+        // Even and odd keys are counted in separate tables. With one table, a run of equal digits
+        // would make each increment wait for the one before it.
         digit_table seen[2] = {};
         each_batch(
             from.keys, part, shift, [&](index_t, const std::uint32_t* digits, index_t length) {
@@ -124,7 +133,8 @@ private:
             tables[part][digit] = seen[0][digit] + seen[1][digit];
     }
 
-    /// Turns counts into positions. False if all keys share the digit, so that none need move.
+    /// Turns the counts into output positions with an exclusive prefix sum. Returns false if all
+    /// keys have the same digit, in which case the pass can be skipped.
     bool assign_positions() const {
         index_t position = 0;
         for (int digit = 0; digit < 256; ++digit) {
@@ -140,7 +150,8 @@ private:
         digit_table next = tables[part];
         each_batch(from.keys, part, shift,
                    [&](index_t first, const std::uint32_t* digits, index_t length) {
-                       if (count <= 8 * task_elements) { // within the cache, one loop is quickest
+                       // A small array stays in cache, so one loop with no prefetch is fastest.
+                       if (count <= 8 * task_elements) {
                            return each_read_ahead(
                                digits, length, [&](index_t i, std::uint32_t digit) {
                                    const index_t position = next[digit]++;
@@ -162,7 +173,8 @@ private:
 
     template <class T>
     void scatter(T* to, const T* from, const index_t* positions, index_t length) const {
-        // Beyond the cache, the hardware cannot follow 256 streams of writes.
+        // The writes form 256 sequential streams, more than the hardware prefetcher can track, so
+        // each write prefetches the next cache line of its stream.
         each_read_ahead(positions, length, [=](index_t i, index_t position) {
             prefetch<cache::l1>(to + position, cache_line);
             to[position] = from[i];
@@ -182,8 +194,9 @@ private:
 template <bool Descending, class Key, class Value>
 void sort_elements(queue& q, sort_arrays<Key, Value> out, sort_arrays<const Key, const Value> in,
                    index_t count) {
-    // A stable sort has one result, so the parts may follow the number of threads.
-    constexpr index_t shortest_part = 2 * task_elements; // less would mostly move between caches
+    // A stable sort has only one correct result, so the parts may depend on the number of threads.
+    // With short parts, moving keys between the cores' caches would cost more than a thread saves.
+    constexpr index_t shortest_part = 2 * task_elements;
     const index_t parts = std::clamp<index_t>(count / shortest_part, 1, thread_pool::threads());
     const auto tables = q.allocate(parts * sizeof(digit_table));
     const auto keys = q.allocate(count * sizeof(Key));

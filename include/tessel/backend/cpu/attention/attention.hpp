@@ -1,5 +1,13 @@
-// Causal attention with an online softmax. A prompt is split by its queries, and a decoding step
-// along its keys. Only the conversion of rows is compiled for each element type.
+// Causal flash attention on the CPU.
+//
+// A task takes some query rows through the keys and values, one block at a time, with an online
+// softmax (see attention_block.hpp), so the full matrix of scores is never stored. With many rows,
+// as in a prompt, each task takes a tile of rows and all the keys that they see. With few rows, as
+// in decoding, that would leave threads idle. The keys are then split among tasks, and the partial
+// results are merged afterwards (split-KV, or flash decoding).
+//
+// Each block is converted to float first, so only the conversions are compiled for each element
+// type. docs/language-models.md times a whole model; the constants here were not measured singly.
 #pragma once
 
 #include <tessel/backend/cpu/attention/attention_block.hpp>
@@ -18,8 +26,8 @@ struct head_run {
     head_run operator+(index_t tokens) const { return {first + tokens * stride, stride}; }
 };
 
-/// Converts `rows` rows to float, and pads them with zeros to `width`. Meanwhile it fetches the
-/// rows at `next`: a block of keys is too short for the hardware to start on that in time.
+/// Converts `rows` rows to float, and pads them with zeros to `width`. It also prefetches the rows
+/// at `next`, because a block is only a few pages, too short for the hardware prefetcher.
 template <class T>
 struct widen_rows {
     template <class Isa>
@@ -50,9 +58,11 @@ struct scale_row {
     }
 };
 
-/// Joins what the splits of the keys have found for one row, into the first.
+/// Merges one row's partial results from all splits of the keys into the first split's. Each is
+/// rescaled from its own maximum to the overall maximum, as in a log-sum-exp.
 struct join_splits {
-    /// A split's result is `width` sums, then their peak and total, in a vector of their own.
+    /// A partial result is `width` weighted sums of values, then a footer with the row's maximum
+    /// score and its sum of exponentials. The footer is padded so that the next row stays aligned.
     static constexpr index_t footer = lane_count;
 
     template <class Isa>
@@ -89,7 +99,8 @@ public:
         if (keys == 0) return;
         if (is_split()) return run_splits(scratch, keys);
         const index_t tiles = ceil_div(p_.rows(), block_rows);
-        // Later rows see more keys. They go first, so that short tasks fill the gaps at the end.
+        // Under the causal mask later rows see more keys, so their tiles take longer. They are
+        // scheduled first, so that the short tasks can balance the load at the end.
         parallel_tasks(pairs_ * tiles, slots_, [&](index_t task, int thread) {
             const index_t first_row = (tiles - 1 - task % tiles) * block_rows;
             run_tile(scratch + thread * thread_floats(), task / tiles, first_row, keys);
@@ -97,7 +108,9 @@ public:
     }
 
 private:
+    // The splits do not depend on the number of threads, so neither does the result.
     static constexpr index_t most_splits = 16;
+    // Up to this many rows, most lanes of a `block_rows` tile would be empty, so split the keys.
     static constexpr index_t most_split_rows = 24;
 
     bool is_split() const { return p_.rows() <= most_split_rows; }
@@ -118,13 +131,15 @@ private:
         std::fill_n(b.visible, block_rows, 0);
     }
 
+    /// Converts a block of keys or values to float in `b.staged`, and pads it with rows of zeros.
     void stage(attention_block& b, head_run<K> from, head_run<K> next) const {
         widen_keys_(b.staged, width_, from, b.keys, p_.head_size, next);
         std::fill(b.staged + b.keys * width_, b.staged + round_up(b.keys, lane_count) * width_,
                   0.0F);
     }
 
-    /// Takes the rows from `first_row` on through the keys [begin, end) of `keys`.
+    /// Runs the online softmax for the rows from `first_row` on, over keys [begin, end) out of
+    /// `keys`.
     template <class Steps>
     void sweep(attention_block& b, index_t pair, index_t first_row, index_t begin, index_t end,
                index_t keys) const {
@@ -153,6 +168,7 @@ private:
         }
     }
 
+    /// The prompt's path: one tile of rows, which is transposed on the way in and out.
     void run_tile(float* scratch, index_t pair, index_t first_row, index_t keys) const {
         const auto transposed = best_kernel<copy_block_kernel<float, float>>();
         attention_block b;
@@ -168,6 +184,7 @@ private:
         }
     }
 
+    /// The decoding path: all rows against each split of the keys, and then the merge.
     void run_splits(float* scratch, index_t keys) const {
         const index_t length = round_up(ceil_div(keys, most_splits), block_keys);
         const index_t splits = ceil_div(keys, length);

@@ -1,4 +1,10 @@
-// The steps of attention on one block of keys, which has been widened to float and lies in L1.
+// The steps of flash attention on one block of keys, which is already in float and in L1.
+//
+// The online softmax keeps three things for each query row: the largest score so far, the sum of
+// exp(score - maximum), and the values summed with those weights. When a block raises the maximum,
+// both sums are multiplied by exp(old maximum - new maximum). `weigh_keys` computes the block's
+// scores and turns them into weights, and `add_values` accumulates the weighted values. Both come
+// in two layouts, which differ in what lies across the SIMD lanes.
 #pragma once
 
 #include <tessel/backend/cpu/launch/transpose.hpp>
@@ -7,16 +13,19 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
+/// With heads of 64 elements, a block of keys and its scores take 16 KiB each, about an L1 cache.
 inline constexpr int block_keys = 64;
 /// The most query rows that a task takes.
 inline constexpr int block_rows = 64;
 
-/// The running softmax of a task's rows, and the block that it is at.
+/// The state of a task's online softmax, and the block of keys that it is working on.
 struct attention_block {
     alignas(cache_line) float scores[block_keys * block_rows];
+    // the largest score so far
     alignas(cache_line) float peak[block_rows];
+    // the sum of exp(score - peak)
     alignas(cache_line) float total[block_rows];
-    alignas(cache_line) float shrink[block_rows]; // what this block's peak makes of earlier sums
+    alignas(cache_line) float shrink[block_rows]; // exp(old peak - new peak)
     alignas(cache_line) int visible[block_rows];  // how many of this block's keys each row sees
     float* queries;
     float* sums;
@@ -27,8 +36,9 @@ struct attention_block {
     float scale;
 };
 
-/// For many rows, which lie across the lanes: the queries and sums are [width][block_rows], and the
-/// scores [block_keys][block_rows]. No step then crosses lanes, and keys are read as they are.
+/// The layout for many rows, with one query row in each SIMD lane. The queries and sums are
+/// [width][block_rows], and the scores [block_keys][block_rows]. The softmax then needs no
+/// horizontal operation, and the keys need no transpose.
 struct rows_in_lanes {
     struct weigh_keys {
         template <class Isa>
@@ -47,8 +57,8 @@ struct rows_in_lanes {
     };
 
 private:
-    /// c[i][j] = keep[j] c[i][j] + sum over k of a(i, k) b[k][j], in whole tiles. A null `keep` is
-    /// 0.
+    /// A small GEMM: c[i][j] = keep[j] c[i][j] + sum over k of a(i, k) b[k][j]. It rounds the
+    /// extents up to whole register tiles. If `keep` is null, c is overwritten.
     template <class Isa>
     TESSEL_HOST_INLINE static void product(float* c, const float* keep, const float* a,
                                            index_t a_stride, index_t a_step, const float* b,
@@ -92,7 +102,7 @@ private:
         }
     }
 
-    /// Turns the scores of `lane_count` rows into weights.
+    /// Masks and scales the scores of `lane_count` rows, and turns them into softmax weights.
     TESSEL_HOST_INLINE static void update_softmax(attention_block& b, int first) {
         const int keys = b.keys;
         const float scale = b.scale;
@@ -122,8 +132,8 @@ private:
     }
 };
 
-/// For a few rows, one at a time, with a head's elements across the lanes: the queries and sums are
-/// [rows][width], and the scores [rows][block_keys].
+/// The layout for a few rows, which are processed one at a time with the head's elements across the
+/// SIMD lanes. The queries and sums are [rows][width], and the scores [rows][block_keys].
 struct elements_in_lanes {
     struct weigh_keys {
         template <class Isa>
@@ -151,7 +161,9 @@ struct elements_in_lanes {
     };
 
 private:
-    /// One vector of scores. Summing the lanes of all its keys together takes two shuffles a key.
+    /// Computes the scores of as many keys as a vector has lanes. Their horizontal sums are done
+    /// together, as a tree of interleaves and additions, which takes only two shuffles for each
+    /// key.
     template <class Isa>
     TESSEL_HOST_INLINE static void dot_keys(float* scores, const float* query, const float* keys,
                                             index_t width) {
@@ -183,6 +195,7 @@ private:
         store<Isa>(scores, sums[0]);
     }
 
+    /// Reduces a row's `block_keys` scores with `op`, as a tree that vectorises.
     template <class Op>
     TESSEL_HOST_INLINE static float fold(const float* x, const Op& op) {
         float part[lane_count];
@@ -207,7 +220,8 @@ private:
             b.total[row] * b.shrink[row] + fold(scores, [](float x, float y) { return x + y; });
     }
 
-    /// Odd and even keys have their own sums, to hide the latency of an addition.
+    /// Accumulates the weighted values for `Vectors` vectors of one row, from element `first` on.
+    /// Odd and even keys have separate accumulators, to hide the latency of the additions.
     template <class Isa, int Vectors>
     TESSEL_HOST_INLINE static void add_strip(attention_block& b, int row, index_t first) {
         constexpr int n = lanes<Isa, float>;

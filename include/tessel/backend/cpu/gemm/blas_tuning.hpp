@@ -1,4 +1,5 @@
-// The CPU's products choose their blocking from the shape alone, so there is nothing to time.
+// The CPU's side of GEMM autotuning, which does nothing. The CPU chooses its blocking from the
+// shape and the cache size, so it has no alternatives to time.
 #pragma once
 
 #include <tessel/backend/cpu/system/queue.hpp>

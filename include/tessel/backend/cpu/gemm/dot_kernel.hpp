@@ -1,22 +1,29 @@
-// The kernel for products with few rows or few columns, where b lies column by column: vectors run
-// along k, so that no lane idles and b is read as it is.
+// The dot-product kernel, which replaces the GEMM microkernel when there are very few rows or
+// columns.
+//
+// It needs A row-major and B column-major, so that SIMD vectors run along k in both. Each result
+// has a vector of partial sums, whose lanes are added up at the end (a horizontal sum). No lane is
+// wasted however narrow the result is, and a column-major B needs no packing.
 #pragma once
 
 #include <tessel/backend/cpu/gemm/microkernel.hpp>
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
+// The tile follows from the register count. 4 x 5 accumulators, 4 vectors of A and one of B take 25
+// of 32 registers. With 16 registers the tile has 2 rows, and takes 13.
 inline constexpr int dot_columns = 5;
 inline constexpr int most_dot_rows = 4;
 
-/// Adds up the lanes of `rows` x `dot_columns` vectors, and finishes the first `count` of each row.
+/// The epilogue: takes the horizontal sums of `rows` x `dot_columns` vectors, applies alpha, the
+/// bias, beta and ReLU, and stores the first `count` results of each row.
 template <class T>
 struct write_dots_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const tile<T>& t, const T* sums, int rows, index_t first,
                                        index_t count) {
         constexpr int n = lanes<Isa, T>;
-        const tile<T> local = t; // which stores to c cannot change
+        const tile<T> local = t; // a local copy, so that stores to c cannot alias it
         const T floor = t.relu ? 0 : -infinity<T>;
         for (int r = 0; r < rows; ++r) {
             T* const c = local.c + r * local.c_row_stride + first;
@@ -32,15 +39,15 @@ struct write_dots_kernel {
     }
 };
 
-/// `Rows` rows of a tile's result, `columns` wide. The depth is at least one vector, a's step and
-/// b's are 1, and b's columns are `b_panel_stride` apart.
+/// Computes `Rows` x `columns` results. The depth must be at least one vector. Both operands must
+/// be contiguous along k, and B's columns are `b_panel_stride` apart.
 template <class T, class W, int Rows>
 struct dot_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const tile<T>& t, index_t columns) {
         constexpr int n = lanes<Isa, T>;
         for (index_t first = 0; first < columns; first += dot_columns) {
-            const W* b[dot_columns]; // beyond the edge, the last column stands in
+            const W* b[dot_columns]; // past the edge, repeat the last column and drop the result
             TESSEL_UNROLL
             for (int j = 0; j < dot_columns; ++j) {
                 b[j] = static_cast<const W*>(t.b) +
@@ -51,6 +58,7 @@ struct dot_kernel {
             for (int i = 0; i < Rows * dot_columns; ++i) sums[i % Rows][i / Rows] = vec<Isa, T>{};
             index_t k = 0;
             for (; k + n <= t.depth; k += n) step<Isa, false>(sums, t, b, k, 0);
+            // The tail is a full vector that ends at the depth. Lanes already counted are zeroed.
             if (k < t.depth) step<Isa, true>(sums, t, b, t.depth - n, k + n - t.depth);
 
             alignas(cache_line) T spilt[Rows][dot_columns][n];
@@ -77,14 +85,15 @@ private:
         for (int j = 0; j < dot_columns; ++j) {
             V weights;
             load<Isa>(weights, b[j] + k);
-            if (IsLast) replace_first<Isa, T>(lanes_done, weights, V{}); // as 0 inf is NaN
+            // Both operands are zeroed, because 0 times infinity would be NaN.
+            if (IsLast) replace_first<Isa, T>(lanes_done, weights, V{});
             TESSEL_UNROLL
             for (int r = 0; r < Rows; ++r) sums[r][j] += x[r] * weights;
         }
     }
 };
 
-/// The dot kernels of the instruction set in use.
+/// The dot-product kernels of each height, compiled for the instruction set in use.
 template <class T, class W>
 struct dot_table {
     int most_rows = 0;

@@ -1,5 +1,12 @@
-// Walks the blocks of a product. It is compiled once for each input type: the output's type, the
-// bias's type and the activation reach it as function pointers.
+// The loops around the GEMM microkernel, in the style of GotoBLAS and BLIS.
+//
+// Each task owns one block of C, as planned in blocking.hpp. It steps along k one block at a time,
+// packs that block of B if the plan says so, and then multiplies each strip of A by each panel of
+// B. A is normally read in place. After the last block along k, the epilogue finishes the strip
+// while it is still in L1.
+//
+// To keep compile times down, the driver is a template on the input type only. The output type, the
+// bias type and the activation reach it as function pointers.
 #pragma once
 
 #include <tessel/backend/cpu/gemm/blocking.hpp>
@@ -9,13 +16,14 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// Sums are finished in runs of this many columns.
+/// The epilogue processes this many columns at a time, a fixed count so that it vectorises.
 inline constexpr int finish_width = 16;
 
 /// Applies an activation to `sums`, and stores them in the type and layout of `to`.
 using finish_fn = void (*)(const void* activation, const matrix<std::byte>& to,
                            const block_source& sums);
 
+/// The same matrix with its element type erased, and so with strides in bytes.
 template <class Byte, class T>
 matrix<Byte> in_bytes(const matrix<T>& m) {
     constexpr index_t size = sizeof(T);
@@ -23,6 +31,7 @@ matrix<Byte> in_bytes(const matrix<T>& m) {
             m.batch_stride * size};
 }
 
+/// Everything that happens to the sums on their way to C, with the types erased.
 template <class T>
 struct epilogue {
     matrix<std::byte> c; // strides in bytes
@@ -34,8 +43,10 @@ struct epilogue {
     index_t bias_size;
     copy_block_fn<T> read_bias;
 
-    bool relu;         // applied in registers
-    bool tiles_finish; // nothing else is to be applied, and c holds rows of `T`
+    bool relu; // the microkernel applies ReLU in registers
+    // True if the microkernel can write straight to C: its rows are contiguous, its type is `T`,
+    // and there is no activation but ReLU. Otherwise sums go to scratch and through `finish`.
+    bool tiles_finish;
     finish_fn finish;
 };
 
@@ -55,6 +66,7 @@ public:
         out_.tiles_finish = out_.tiles_finish && !pads_;
         if (plan_.reads_b_in_place && !copies_a_ && !copies_bias_ && out_.tiles_finish) return;
 
+        // Lay out each thread's scratch. Parts that this problem does not need take no space.
         const auto reserve = [this](index_t elements) {
             return std::exchange(thread_size_, thread_size_ + round_up(elements, cache_line));
         };
@@ -73,7 +85,9 @@ public:
     void run(void* scratch, const void* activation) const {
         const index_t tasks = p_.batches * plan_.rows.blocks() * plan_.columns.blocks();
         parallel_tasks(tasks, plan_.threads, [=, this](index_t index, int thread) {
-            // A thread starts on consecutive tasks, which are the blocks of one share.
+            // Decode the task number as mixed-radix digits, of which the batch is what remains. The
+            // blocks of one share are numbered consecutively, as a thread starts on a consecutive
+            // run.
             const auto next_digit = [&index](index_t base) {
                 return base == 1 ? 0 : std::exchange(index, index / base) % base;
             };
@@ -103,9 +117,11 @@ private:
         const void* activation;
     };
 
-    /// The last block is the deepest, as it takes in what is too little for a vector of its own.
+    /// The greatest depth of a block. The dot-product kernel needs at least a vector, so its last
+    /// block absorbs a remainder shorter than that.
     index_t most_depth() const { return plan_.depth + (plan_.takes_dots ? format_.lanes : 0); }
 
+    /// How many columns of B the packing buffer must hold, for a block that has `columns`.
     index_t most_copied_columns(index_t columns) const {
         if (plan_.takes_dots) return plan_.reads_b_in_place ? 0 : columns;
         if (plan_.reads_b_in_place) return narrow_float<In> ? format_.width : 0;
@@ -119,6 +135,8 @@ private:
         index_t k = 0;
         do {
             t.depth = p_.k - k <= most_depth() ? p_.k - k : plan_.depth;
+            // The first block along k applies the bias and beta, later ones add to its sums, and
+            // the last applies ReLU.
             t.bias = k == 0 ? prepare_bias(job) : nullptr;
             t.beta = k == 0 ? out_.beta : 1;
             t.relu = out_.relu && k + t.depth == p_.k;
@@ -137,7 +155,7 @@ private:
         return job.scratch + bias_at_;
     }
 
-    /// Where the panel at `column` of the task lies in b, from row `k` on.
+    /// The panel of B that starts at row `k` and at the task's column `column`.
     matrix<const In> panel_of_b(const task& job, index_t column, index_t k) const {
         const index_t first = job.column + column;
         if (!p_.b_is_packed)
@@ -146,12 +164,15 @@ private:
         return {p_.b.data + first * p_.k + k * width, width, 1};
     }
 
-    /// The task's panels from this column on are read from copies.
+    /// The first of the task's columns that is packed into scratch; earlier ones are read in place.
+    /// A partial panel of a 16-bit B is always packed, as its microkernels exist only at full
+    /// width.
     index_t first_copied_column(const task& job) const {
         if (!plan_.reads_b_in_place) return 0;
         return narrow_float<In> && !plan_.takes_dots ? job.columns & -format_.width : job.columns;
     }
 
+    /// Packs rows [k, k + depth) of the task's block of B into scratch, in the compute type.
     void copy_b(const task& job, index_t k, index_t depth) const {
         const index_t first = first_copied_column(job);
         if (first == job.columns) return;
@@ -165,7 +186,8 @@ private:
             return copy_padded(read_input_, copy, format_.lanes,
                                {b.data, b.row_stride, b.column_stride, depth, job.columns});
         }
-        // A few rows at a time from all the panels, so that each row is read as one stream.
+        // A row-major B is packed in bands of a few rows across all the panels, so that each row is
+        // read sequentially. Packing one whole panel at a time would jump from row to row.
         const index_t band = !p_.b_is_packed && b.column_stride == 1 ? 32 : depth;
         for (index_t row = 0; row < depth; row += band) {
             for (index_t j = first; j < job.columns; j += format_.width) {
@@ -182,11 +204,13 @@ private:
         return plan_.reads_b_in_place ? tile_table<T, In>::most_rows : most_tile_rows;
     }
 
-    /// Multiplies strips of a, from the task's `row` on, by the block of b. Gives their rows.
+    /// Multiplies the next strip of A, which starts at the task's `row`, by the block of B. A
+    /// shallow block may take several strips at once. Returns the number of rows done.
     index_t run_strips(const task& job, index_t row, index_t k, tile<T> t) const {
         const index_t rows_left = job.rows - row;
         const int height = tile_height(rows_left, most_rows());
-        // Shallow tiles go several to a call, down a panel that stays in L1.
+        // A shallow tile has so little arithmetic that the cost of a call shows. One call then
+        // computes several tiles, one below another, and their panel of B stays in L1.
         const bool is_shallow = t.depth <= 128 && !plan_.takes_dots && !copies_a_;
         const bool repeats = is_shallow && out_.tiles_finish && height == most_tile_rows;
         t.repeats = repeats ? std::min<index_t>(whole_tiles(rows_left), 8) : 1;
@@ -214,6 +238,8 @@ private:
         return height * t.repeats;
     }
 
+    /// Points the tile at its strip of A, after copying it to scratch if its type or layout
+    /// requires.
     void aim_at_a(tile<T>& t, const task& job, index_t row, int height, index_t k) const {
         const In* const a = p_.a.at(job.batch, job.row + row, k);
         if (copies_a_) {
@@ -236,6 +262,7 @@ private:
         copied_dots_->by_rows[height - 1](t, job.columns);
     }
 
+    /// Runs the microkernel on each panel of the block of B, from left to right.
     void run_tiles(const task& job, int height, index_t k, tile<T> t) const {
         const index_t first_copied = first_copied_column(job);
         const index_t wide = wide_vectors * format_.lanes;
@@ -270,15 +297,16 @@ private:
     gemm_operands<In> p_;
     epilogue<T> out_;
     blocking plan_;
+    // "Stored" kernels read B in its own type, and "copied" ones read the packed copy in scratch.
     const tile_table<T, In>* stored_tiles_ = &tile_table<T, In>::get();
     const tile_table<T, T>* copied_tiles_ = &tile_table<T, T>::get();
     const dot_table<T, In>* stored_dots_ = &dot_table<T, In>::get();
     const dot_table<T, T>* copied_dots_ = &dot_table<T, T>::get();
     copy_block_fn<T> read_input_ = best_kernel<copy_block_kernel<T, In>>();
-    bool pads_; // the result is narrower than a vector
+    bool pads_; // C is narrower than a vector, so B and the bias are padded with zeros
     bool copies_a_;
     bool copies_bias_;
-    // Each thread's scratch, in elements.
+    // The size of each thread's scratch and the offsets of its parts, in elements.
     index_t thread_size_ = 0;
     index_t sums_stride_ = 0;
     index_t a_at_ = 0;

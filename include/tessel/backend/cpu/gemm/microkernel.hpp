@@ -1,4 +1,10 @@
-// The innermost kernel of a matrix product: a tile of the result, held in vector registers.
+// The GEMM microkernel, which computes one tile of C in vector registers.
+//
+// A tile is up to 6 rows by 4 vectors, or by 2 vectors where there are only 16 registers. Each step
+// along k is a rank-1 update: it loads one row of a panel of B (see packing.hpp), broadcasts one
+// element of A for each row, and multiplies and adds. As A is only broadcast, it may have any
+// strides and needs no packing. There is a kernel for every smaller size too, so edges need no
+// padding.
 #pragma once
 
 #include <tessel/backend/cpu/simd/vector.hpp>
@@ -8,7 +14,8 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// c = relu?(alpha a b + beta c + bias) for one tile. Strides are in elements.
+/// The microkernel's arguments: c = alpha a b + beta c + bias for one tile, then ReLU if asked.
+/// Strides are in elements.
 template <class T>
 struct tile {
     const T* a;
@@ -25,14 +32,15 @@ struct tile {
     T alpha;
     T beta;
     bool relu;
-    /// A shallow tile waits for memory, unless it fetches its c and the next tile's a as it goes.
-    /// A deep one is up to 20% slower for doing so.
+    /// Whether to prefetch this tile's C and the next tile's A during the loop. A shallow tile
+    /// otherwise stalls on memory, but a deep one is up to 20% slower with the extra instructions.
     bool fetches_ahead;
-    /// A row that ends within a vector gets a last vector that starts this many columns early, and
-    /// so computes them twice. That needs no mask and no padding.
+    /// If the row's length is not a multiple of the vector's, its last vector starts this many
+    /// columns early so that it ends with the row. Those columns are computed twice, which avoids
+    /// both masked accesses and padding.
     int overlap;
-    int b_overlap; // 0 if b's panel already holds that vector
-    /// How many of the tallest tiles to compute, each below the last.
+    int b_overlap; // the same for loads of B; 0 if packing has already shifted that vector
+    /// How many tiles to compute, one below another. Only full-height kernels read this.
     index_t repeats;
 
     void aim_at(const T* rows, index_t row_stride, index_t step) {
@@ -42,16 +50,19 @@ struct tile {
     }
 };
 
+/// The steps along k between two rounds of prefetching. 16 floats of A are one cache line.
 inline constexpr int steps_per_fetch = 16;
 
-// The largest tile leaves registers for one row of b and one element of a.
+// The tile's size follows from the register count. 6 x 4 accumulators, 4 vectors of B and one
+// broadcast element of A take 29 of 32 registers; 6 x 2 takes 15 of 16.
 inline constexpr int most_tile_rows = 6;
 template <class Isa>
 inline constexpr int panel_vectors = Isa::registers / 8;
-/// A lone row takes this many vectors, to have enough sums and memory streams in flight.
+/// The width of the tile for a single row. It has no other rows to hide the latency of
+/// multiply-adds and loads, so it spans several panels to get more independent accumulators.
 inline constexpr int wide_vectors = 8;
 
-/// Finishes one row of a tile, and stores it.
+/// The epilogue for one row of a tile: applies alpha, the biases, beta and ReLU, and stores it.
 template <class Isa, class T, int Vectors>
 TESSEL_HOST_INLINE void write_row(vec<Isa, T> (&sums)[Vectors], const tile<T>& t, index_t row) {
     using V = vec<Isa, T>;
@@ -79,7 +90,9 @@ TESSEL_HOST_INLINE void write_row(vec<Isa, T> (&sums)[Vectors], const tile<T>& t
     const V floor = V{} + (t.relu ? 0 : -infinity<T>);
     TESSEL_UNROLL
     for (int v = 0; v < Vectors; ++v) Isa::raise_to(sums[v], floor);
-    if (Vectors == 1 && t.overlap != 0) { // those columns are the previous tile's, and are done
+    // If the tile is one vector wide, the overlapped columns belong to the previous tile, which has
+    // already written them. Keep those values, or beta would be applied twice.
+    if (Vectors == 1 && t.overlap != 0) {
         load<Isa>(other, c - t.overlap);
         replace_first<Isa, T>(t.overlap, sums[0], other);
     }
@@ -87,12 +100,13 @@ TESSEL_HOST_INLINE void write_row(vec<Isa, T> (&sums)[Vectors], const tile<T>& t
     for (int v = 0; v < Vectors; ++v) store<Isa>(c + v * n - (v == last ? t.overlap : 0), sums[v]);
 }
 
-/// Finishes sums that are in memory. Tiles at the edges share it, which halves their code.
+/// The epilogue for sums that were spilled to memory. The small tiles at the edges all call it in
+/// place of inlining their own, which halves their code.
 template <class T, int Vectors>
 struct write_rows_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const tile<T>& t, const T* sums, index_t first, int rows) {
-        const tile<T> local = t; // which stores to c cannot change
+        const tile<T> local = t; // a local copy, so that stores to c cannot alias it
         for (int r = 0; r < rows; ++r) {
             vec<Isa, T> row[Vectors];
             TESSEL_UNROLL
@@ -103,7 +117,7 @@ struct write_rows_kernel {
     }
 };
 
-/// `W` is how b is stored: as `T`, or in 16 bits.
+/// Computes a tile of `Rows` x `Vectors` vectors. `W` is B's element type: `T` or a 16-bit float.
 template <class T, class W, int Rows, int Vectors>
 struct tile_kernel {
     static constexpr bool is_tallest = Rows == most_tile_rows;
@@ -141,6 +155,7 @@ private:
         }
     }
 
+    /// Prefetches a cache line of each row of the next tile's A, and two rows of this tile's C.
     template <class Isa>
     TESSEL_HOST_INLINE static void fetch_ahead(const tile<T>& t, const T* a, const T* c,
                                                index_t round) {
@@ -155,6 +170,7 @@ private:
         }
     }
 
+    /// One rank-1 update of the tile.
     template <class Isa>
     TESSEL_HOST_INLINE static void step(vec<Isa, T> (&sums)[Rows][Vectors], const tile<T>& t,
                                         const T* a, const W* b) {
@@ -165,7 +181,8 @@ private:
             const int column = v % panel_vectors<Isa> * lanes<Isa, T>;
             const W* const from = b + v / panel_vectors<Isa> * t.b_panel_stride + column;
             load<Isa>(weights[v], v == Vectors - 1 ? from - t.b_overlap : from);
-            if (Rows <= 4 && column * sizeof(W) % cache_line == 0) { // bound by memory
+            // A short tile does too little arithmetic to hide its loads, so it prefetches B.
+            if (Rows <= 4 && column * sizeof(W) % cache_line == 0) {
                 prefetch<cache::l1>(from, bytes_ahead * t.b_step);
             }
         }
@@ -180,7 +197,7 @@ private:
     TESSEL_HOST_INLINE static void write(vec<Isa, T> (&sums)[Rows][Vectors], const tile<T>& t,
                                          index_t row) {
         if constexpr (is_tallest && 2 * Vectors >= panel_vectors<Isa>) {
-            const tile<T> local = t; // which stores to c cannot change
+            const tile<T> local = t; // a local copy, so that stores to c cannot alias it
             TESSEL_UNROLL
             for (int r = 0; r < Rows; ++r) write_row<Isa>(sums[r], local, row + r);
         } else {
@@ -198,11 +215,11 @@ private:
 template <class T>
 using tile_fn = void (*)(const tile<T>&);
 
-/// The tile kernels of the instruction set in use, for sums in `T` and b stored as `W`.
+/// The microkernels of each size for the instruction set in use. Sums are `T`, and B is `W`.
 template <class T, class W>
 struct tile_table {
-    /// For 16-bit b there are only tiles of full width and up to 4 rows, as it is widened once for
-    /// taller blocks.
+    /// A 16-bit B has only full-width kernels of up to 4 rows. With many rows the driver converts
+    /// it to float once, while packing, and uses the float kernels.
     static constexpr int most_rows = std::same_as<T, W> ? most_tile_rows : 4;
 
     tile_fn<T> by_size[most_rows][4] = {}; // [rows - 1][vectors - 1]
@@ -231,13 +248,13 @@ private:
     }
 };
 
-/// The height of the next tile when `rows` are left. The last two share theirs evenly, as a low
-/// tile waits for its loads.
+/// The height of the next tile when `rows` are left. The last two tiles split the remainder evenly
+/// (7 rows become 4 + 3, not 6 + 1), because a very short tile is limited by its loads.
 inline int tile_height(index_t rows, int most) {
     return static_cast<int>(rows <= most ? rows : std::min<index_t>(most, (rows + 1) / 2));
 }
 
-/// How many tiles in a row have that height, if the most is `most_tile_rows`.
+/// How many consecutive tiles `tile_height` makes `most_tile_rows` tall, or 1 if it makes none.
 inline index_t whole_tiles(index_t rows) {
     return std::max<index_t>(rows / most_tile_rows - (rows % most_tile_rows != 0), 1);
 }

@@ -1,6 +1,9 @@
-// The layout in which tiles read the right-hand matrix: panels of a few vectors' width, one after
-// another, each stored row by row. The last may be narrower, and its last vector ends where the
-// matrix does. A matrix that is narrower than a vector is packed column by column instead.
+// Packing of B, the right-hand matrix of a GEMM, into the order in which the microkernel reads it.
+//
+// B is cut into vertical panels, each as wide as a microkernel tile. The panels are stored one
+// after another and each is row-major, so the microkernel reads memory sequentially. The last panel
+// may be narrower, and its last vector is shifted left to end where the matrix does. A matrix
+// narrower than one vector is packed column-major instead, for the dot-product kernel.
 #pragma once
 
 #include <tessel/backend/cpu/gemm/microkernel.hpp>
@@ -12,7 +15,7 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// Both are powers of two.
+/// The elements in a SIMD vector and in a row of a panel. Both are powers of two.
 struct panel_format {
     index_t lanes;
     index_t width;
@@ -34,14 +37,16 @@ struct panel_format {
     }
 };
 
-/// Copies `source` to rows `width` wide, with zeros after it.
+/// Copies `source` into rows that are `width` wide, and pads each row with zeros.
 template <class To>
 void copy_padded(copy_block_fn<To> copy, To* rows, index_t width, const block_source& source) {
     if (source.columns < width) std::fill_n(rows, source.rows * width, To{});
     copy(rows, width, source);
 }
 
-/// Copies the `columns` of b, at most a panel's and at least a vector from its left edge.
+/// Packs `rows` x `columns` of `b` into one panel. If `columns` is not a multiple of the vector,
+/// the last vector overlaps earlier columns, so the matrix must have a whole vector that ends
+/// there.
 template <class To, class From>
 void fill_panel(copy_block_fn<To> copy, const panel_format& format, To* panel,
                 const matrix<const From>& b, index_t rows, index_t columns) {
@@ -75,10 +80,11 @@ void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
     });
 }
 
-/// `p`, with packed weights that are not in panels described as the matrix that they are.
+/// Normalises the operands. A packed B that is narrower than a vector is really a column-major
+/// matrix, so it is described as one.
 template <class In>
 gemm_operands<In> with_plain_columns(gemm_operands<In> p, const panel_format& format) {
-    if (p.k == 0) { // the factors' pointers may be null, and must take no offset
+    if (p.k == 0) { // the pointers may be null, so zero the strides that offset them
         p.a = p.b = {};
         p.b_is_packed = false;
     } else if (p.b_is_packed && p.n < format.lanes) {

@@ -1,4 +1,12 @@
-// Products with quantised weights: x is rounded to 8 bits, and then goes through the tiles.
+// GEMM with 8-bit or 4-bit weights on the CPU.
+//
+// The activations x are first quantised to int8, with one scale for each block of 32 inputs
+// (dynamic quantisation). The integer microkernel then multiplies a few rows at a time by one panel
+// of weights, and an epilogue adds the bias and applies the activation.
+// backend/shared/quantized.hpp describes the layout of the weights.
+//
+// Block sizes here follow from cache sizes and were not measured singly; `./dev bench quantized`
+// times the whole.
 #pragma once
 
 #include <tessel/backend/cpu/gemm/quantized_microkernel.hpp>
@@ -9,6 +17,7 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
+/// Quantises rows [begin, end) of x to int8. A row's last block is padded with zeros.
 template <class In>
 struct round_rows_kernel {
     template <class Isa>
@@ -55,7 +64,8 @@ private:
         }
         std::memcpy(to.steps, codes, block_depth);
         to.scale = scale;
-        to.start = static_cast<std::int16_t>(sum) * -zero_code; // 16 bits, even after a NaN
+        // The true sum fits in 16 bits. The cast keeps a NaN's garbage codes from overflowing.
+        to.start = static_cast<std::int16_t>(sum) * -zero_code;
     }
 };
 
@@ -92,7 +102,8 @@ struct finish_panel_kernel {
     }
 };
 
-/// What is left of a product once its types are known.
+/// The loops around the microkernel. The element types reach it only through function pointers, so
+/// it is compiled once.
 struct quantized_driver {
     const std::byte* weights;
     quantized_layout layout;
@@ -112,11 +123,14 @@ struct quantized_driver {
                             round_rows(rounded, x, x_stride, begin, end, layout);
                         });
 
-        // A band of rows stays in L2 while the panels go by. 12 rows are whole tiles of any height.
+        // Rows are processed in bands that fill a quarter of L2, so a band stays cached while the
+        // panels of weights stream past it. A multiple of 12 rows divides evenly into tiles of any
+        // height (1, 2, 4 or 6).
         const index_t band_bytes = l2_cache_bytes() / 4;
         const index_t bands = ceil_div(rows * depth * index_t{sizeof(rounded_block)}, band_bytes);
         const index_t band = round_up(ceil_div(rows, bands), 12);
         const index_t panels = layout.panels();
+        // the least work for a task, in blocks times rows
         constexpr index_t task_blocks = 32;
         parallel_ranges(ceil_div(rows, band) * panels, ceil_div(task_blocks, depth * rows),
                         [&](index_t begin, index_t end) {
@@ -129,6 +143,7 @@ struct quantized_driver {
     }
 
 private:
+    /// Multiplies rows [row, end) by one panel. The tiles take turns to prefetch the next panel.
     void run_panel(index_t panel, index_t row, index_t end, const void* finish_arguments) const {
         alignas(cache_line) float sums[tallest_quantized_tile * panel_columns];
         const index_t blocks = layout.blocks();
@@ -146,7 +161,7 @@ private:
     }
 };
 
-/// Computes a product whose result is not empty.
+/// Queues the GEMM. The result must not be empty.
 template <class In, class Out, class Bias, class Activation>
 void gemm(queue& q, const quantized_gemm_problem<In, Out, Bias>& p, const Activation& activation) {
     using finish = finish_panel_kernel<Out, Bias, Activation>;

@@ -1,4 +1,10 @@
-// The innermost kernel for quantised weights: a few rows of x times one panel.
+// The integer microkernel for quantised weights: up to 6 rows of int8 activations times one panel
+// of 32 columns.
+//
+// Each 32-bit lane holds four consecutive weights of one column, and is multiplied by four
+// activations that are broadcast to all lanes. A lane therefore belongs to one column throughout,
+// and no horizontal sum is needed. Each block of 32 inputs is summed exactly in integers, then
+// multiplied by the two scales and accumulated in float.
 #pragma once
 
 #include <tessel/backend/cpu/simd/int8_dot.hpp>
@@ -6,11 +12,14 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// 32 inputs of one row of x, rounded to 8 bits.
+/// 32 inputs of one row of x, quantised to int8.
 struct alignas(8) rounded_block {
+    // four codes in each
     std::int32_t steps[block_steps];
     float scale;
-    std::int32_t start; // of each sum; it takes out what the weights' `zero_code` adds
+    // The initial value of each integer sum: -zero_code times the sum of the codes. It cancels the
+    // zero point that was added to the weights.
+    std::int32_t start;
 };
 
 struct quantized_tile {
@@ -18,7 +27,7 @@ struct quantized_tile {
     const rounded_block* x; // `blocks` for each row
     index_t blocks;
     index_t group_blocks;
-    /// A tall tile fetches two cache lines from here for each block, on behalf of later tiles.
+    /// Part of the next panel. A tall tile prefetches two cache lines from here for each block.
     const std::byte* wanted;
     float* sums; // [rows, panel_columns]
 };
@@ -26,8 +35,7 @@ struct quantized_tile {
 inline constexpr int tallest_quantized_tile = 6;
 inline constexpr int tall_tile_fetch = 2 * cache_line;
 
-/// A block's products are summed exactly, in integers, and then scaled and added up in float. A
-/// lane belongs to one column throughout, so nothing is ever summed across a vector.
+/// Computes `Rows` x `panel_columns` sums for weights of `Bits` bits.
 template <int Bits, int Rows>
 struct quantized_tile_kernel {
     template <class Isa>
@@ -73,7 +81,8 @@ private:
 
     TESSEL_HOST_INLINE static void fetch_ahead(const std::byte* w, const std::byte* wanted,
                                                index_t block) {
-        if constexpr (Rows <= 2) { // bound by memory
+        // With so few rows the kernel is limited by memory, so it prefetches its own weights.
+        if constexpr (Rows <= 2) {
             constexpr int distance = 2048;
             prefetch<cache::l1>(w, distance - cache_line);
             TESSEL_UNROLL
@@ -96,6 +105,7 @@ private:
         } else {
             sum_in_pairs<Isa>(exact, w, x, x_stride);
         }
+        // Each word holds the bfloat16 scales of two columns, one from each half of the panel.
         vec<Isa, std::uint32_t> both;
         load<Isa>(both, reinterpret_cast<const std::uint32_t*>(scales));
         const floats scale[2] = {(floats)(both << 16), (floats)(both & 0xffff0000U)};
@@ -106,7 +116,7 @@ private:
         }
     }
 
-    /// A step's codes for both halves of the panel: whole bytes, or the low or high nibbles.
+    /// Loads one step's codes for both halves of the panel: whole bytes, or low or high nibbles.
     template <class Isa>
     TESSEL_HOST_INLINE static void load_step(words<Isa> (&codes)[2], const std::byte* w, int step,
                                              bool whole, bool high) {
@@ -118,10 +128,12 @@ private:
         }
     }
 
+    /// Sums a block with an instruction that accumulates four byte products in 32 bits.
     template <class Isa>
     TESSEL_HOST_INLINE static void sum_in_quads(words<Isa> (&exact)[Rows][2], const std::byte* w,
                                                 const rounded_block* x, index_t x_stride) {
-        // Flipping the top bit of a byte takes `zero_code` off.
+        // Arm's instruction takes signed weights. Flipping the top bit of each byte subtracts the
+        // zero point of 128, so the sums then need no correction.
         constexpr bool flips = Bits == 8 && byte_dot<Isa>::signed_weights;
         constexpr int flip = flips ? ~0x7f7f7f7f : 0;
         TESSEL_UNROLL
@@ -129,7 +141,8 @@ private:
             byte_dot<Isa>::repeat(exact[i / 2][i % 2], flips ? 0 : x[i / 2 * x_stride].start);
         TESSEL_UNROLL
         for (int turn = 0; turn < block_steps; ++turn) {
-            const int step = turn / 2 + turn % 2 * 4; // nibbles of one word follow each other
+            // The order is 0, 4, 1, 5, ..., as steps s and s + 4 share a word of 4-bit codes.
+            const int step = turn / 2 + turn % 2 * 4;
             words<Isa> codes[2];
             load_step<Isa>(codes, w, step, Bits == 8, step >= 4);
             TESSEL_UNROLL
@@ -142,7 +155,8 @@ private:
         }
     }
 
-    /// 16 bits hold a whole block's sums for codes of 4 bits, so those of 8 go as two such.
+    /// Sums a block in 16-bit lanes, for processors without such an instruction. With 4-bit codes a
+    /// whole block's sum cannot overflow 16 bits, so 8-bit codes take one pass for each nibble.
     template <class Isa>
     TESSEL_HOST_INLINE static void sum_in_pairs(words<Isa> (&exact)[Rows][2], const std::byte* w,
                                                 const rounded_block* x, index_t x_stride) {
@@ -170,13 +184,14 @@ private:
                     byte_dot<Isa>::repeat(exact[i / 2][i % 2], x[i / 2 * x_stride].start);
                 byte_dot<Isa>::add_widened(exact[i / 2][i % 2], pairs[i / 2][i % 2], 1 << 4 * pass);
             }
-            // Or the compiler would keep what the passes share, in more registers than there are.
+            // Hide the pointers from the optimiser. It would otherwise keep the first pass's loads
+            // for the second, and run out of registers.
             if (Bits == 8 && Rows > 1) asm("" : "+r"(w), "+r"(x));
         }
     }
 };
 
-/// The tile kernels of the instruction set in use, for one width of code.
+/// The microkernels for one width of code, compiled for the instruction set in use.
 struct quantized_tiles {
     struct sized {
         int rows;
@@ -185,14 +200,16 @@ struct quantized_tiles {
 
     sized by_height[3];
 
-    /// The tallest tile that `rows` fill.
+    /// The tallest kernel that has at most `rows` rows.
     const sized& fitting(index_t rows) const {
         return by_height[rows >= by_height[2].rows ? 2 : (rows >= 2 ? 1 : 0)];
     }
 
-    template <int Bits, class Caller> // so that they are compiled only where a product is
+    // `Caller` makes the call dependent, so the kernels are compiled only in files that use them.
+    template <int Bits, class Caller>
     static const quantized_tiles& get() {
         static const quantized_tiles table = for_integer_isa([]<class Isa>(Isa) {
+            // The tallest tile is limited by registers: each row takes 2 integer and 2 float sums.
             constexpr int tall =
                 Isa::registers == 32 ? tallest_quantized_tile : (Isa::vector_bytes > 16 ? 4 : 2);
             return quantized_tiles{{{1, kernel_for<quantized_tile_kernel<Bits, 1>, Isa>()},

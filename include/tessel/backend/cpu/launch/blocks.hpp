@@ -1,4 +1,5 @@
-// Block kernels. A CPU thread runs whole blocks, with its own scratch as their shared memory.
+// Runs GPU-style block kernels on the CPU. One CPU thread runs a whole block, with each phase as a
+// loop over the block's threads, and its own scratch buffer serves as the block's shared memory.
 #pragma once
 
 #include <tessel/backend/cpu/simd/vector.hpp>
@@ -23,6 +24,7 @@ struct blocks_kernel {
     }
 };
 
+/// A debugging aid: running a block's threads last to first exposes races within a phase.
 inline bool environment_reverses_threads() {
     static const bool reverses = [] {
         const char* setting = std::getenv("TESSEL_REVERSE_THREADS");

@@ -1,4 +1,6 @@
-// Sums down the columns of a matrix, with neighbouring columns in vector lanes.
+// Sums down the columns of a matrix, as the gradients of biases and norms need. A task takes one
+// chunk of rows and a strip of columns, with neighbouring columns in SIMD lanes, so it reads rows
+// contiguously and needs no horizontal sum.
 #pragma once
 
 #include <tessel/backend/cpu/simd/vector.hpp>

@@ -1,4 +1,5 @@
-// Kernels over an index space.
+// Calls a functor for each index of a space of rank 1 to 3. The space is flattened and cut into
+// ranges for the thread pool, and the loop over the last axis is written so that it vectorises.
 #pragma once
 
 #include <tessel/backend/cpu/simd/vector.hpp>
@@ -33,7 +34,8 @@ struct for_each_kernel {
     }
 };
 
-/// `cost` is the work of one call, counted in simple elements.
+/// `cost` is the work of one call, relative to one element of a simple map. Costlier calls make
+/// shorter tasks.
 template <class F, int Rank>
 void for_each_index(queue& q, const dims<Rank>& space, index_t cost, const F& f) {
     const auto kernel = best_kernel<for_each_kernel<F, Rank>>();

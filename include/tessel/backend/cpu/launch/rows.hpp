@@ -1,4 +1,6 @@
-// Row kernels. On the CPU the team that shares a row is one thread's vector lanes.
+// Runs row kernels, such as softmax and the norms, on the CPU. Such a kernel is written for a team
+// that works on one row together. Here the team is the SIMD lanes of one thread, and the rows are
+// divided among the thread pool.
 #pragma once
 
 #include <tessel/backend/cpu/simd/vector.hpp>
@@ -13,7 +15,7 @@ class row_team {
 public:
     explicit row_team(index_t columns) : columns_(columns) {}
 
-    /// The same team on the row's first `columns` only.
+    /// A team for only the first `columns` of the row.
     row_team first(index_t columns) const { return row_team(std::min(columns, columns_)); }
 
     template <class Body>
@@ -26,13 +28,14 @@ public:
         body();
     }
 
-    /// Combines `term(column)` over the row, in any order. `neutral` changes nothing under `op`.
+    /// Combines `term(column)` over the row, in any order. `neutral` is the identity of `op`.
     template <class T, class Op, class Term>
     TESSEL_HOST_INLINE T reduce(T neutral, const Op& op, const Term& term) const {
         index_t column = 0;
         T total = neutral;
         if (columns_ >= lane_count) {
-            // Summing in stretches keeps rounding errors from growing with the row's length.
+            // A long row is summed in two levels, first within stretches and then across them. That
+            // keeps the rounding error far smaller than one running sum would.
             constexpr index_t stretch = 256 * lane_count;
             T lanes[lane_count];
             for (T& lane : lanes) lane = neutral;
@@ -73,6 +76,7 @@ struct rows_kernel {
 template <class F>
 void for_each_row(queue& q, index_t rows, index_t columns, const F& f) {
     const auto kernel = best_kernel<rows_kernel<F>>();
+    // An estimate of a row's fixed cost, in elements. It only affects the size of tasks.
     constexpr index_t row_overhead = 128;
     q.submit([=] {
         parallel_ranges(rows, ceil_div(task_elements, 2 * columns + row_overhead),

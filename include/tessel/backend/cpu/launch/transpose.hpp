@@ -1,4 +1,7 @@
-// Copies of matrix blocks between layouts.
+// Copies a block of a matrix from any strides to row-major order, converting its type if needed.
+// GEMM packing and transposes are both built on this. A row-major source is copied in vectors, a
+// column-major one is transposed in registers one square at a time, and the edges and all other
+// layouts are copied element by element.
 #pragma once
 
 #include <tessel/backend/cpu/simd/vector.hpp>
@@ -15,7 +18,7 @@ TESSEL_HOST_INLINE void zip_lanes(V& low, V& high, const V& a, const V& b,
 #ifdef __clang__
     low = __builtin_shufflevector(a, b, (Lane / 2 + Lane % 2 * n)...);
     high = __builtin_shufflevector(a, b, ((n + Lane) / 2 + Lane % 2 * n)...);
-#else // nvcc 12 knows only this one
+#else // nvcc 12 lacks __builtin_shufflevector
     using word = std::conditional_t<sizeof(V) / n == 4, std::int32_t, std::int64_t>;
     const typename vector_of<word, n>::type first_halves = {(Lane / 2 + Lane % 2 * n)...};
     const typename vector_of<word, n>::type second_halves = {((n + Lane) / 2 + Lane % 2 * n)...};
@@ -30,7 +33,8 @@ TESSEL_HOST_INLINE void zip(V& low, V& high, const V& a, const V& b) {
     zip_lanes(low, high, a, b, std::make_integer_sequence<int, Lanes>{});
 }
 
-/// Transposes a square of one vector's width in registers, widening 16-bit floats.
+/// Transposes an n x n square in registers, where n is the number of lanes, in log2(n) rounds of
+/// interleaving. 16-bit floats are converted to float.
 template <class Isa, class From>
 TESSEL_HOST_INLINE void transpose_square(compute_t<From>* to, index_t to_stride, const From* from,
                                          index_t from_stride) {
@@ -52,7 +56,7 @@ TESSEL_HOST_INLINE void transpose_square(compute_t<From>* to, index_t to_stride,
     for (int i = 0; i < n; ++i) store<Isa>(to + i * to_stride, rows[i]);
 }
 
-/// A block of a matrix of unnamed element type. Strides are in elements.
+/// A block of a matrix whose element type is erased. Strides are in elements.
 struct block_source {
     const void* data;
     index_t row_stride;

@@ -1,5 +1,12 @@
-// The transpose of a matrix that does not fit the cache. Memory is fast only for long runs of reads
-// and for whole lines written past the cache, so the source passes through a ring of rows in L2.
+// Transposes a matrix that is too large for the caches.
+//
+// DRAM is fast only for long sequential reads, and for whole cache lines written with non-temporal
+// stores, which bypass the cache. A tiled transpose gives neither. This kernel copies page-long
+// runs of source rows into a ring buffer that stays in L2, transposes squares out of the ring, and
+// writes whole, aligned lines to the target.
+//
+// The sizes follow from those of a page and a cache line. docs/performance.md compares the result
+// with `memcpy`.
 #pragma once
 
 #include <tessel/backend/cpu/launch/transpose.hpp>
@@ -15,9 +22,11 @@ struct transpose_stream_kernel {
     static constexpr index_t line = cache_line / sizeof(T);
     static constexpr index_t band = 4096 / sizeof(T); // a page of each source row
     static constexpr index_t step = 2 * line;         // target columns written in one sweep
-    static constexpr index_t window = step + line;    // each target row's lines start elsewhere
+    // one more, as target rows differ in alignment
+    static constexpr index_t window = step + line;
     static constexpr index_t margin = window;
     static constexpr index_t ring_rows = window + step;
+    // padded to avoid cache set conflicts
     static constexpr index_t ring_stride = band + line;
 
     /// `rows` is a multiple of `line`, and at most `band`.
@@ -25,7 +34,7 @@ struct transpose_stream_kernel {
     TESSEL_HOST_INLINE static void run(T* to, index_t to_stride, const T* from, index_t from_stride,
                                        index_t rows, index_t columns, T* ring) {
         constexpr int n = lanes<Isa, T>;
-        index_t row = 0; // of the source, being staged
+        index_t row = 0; // the next source row to copy into the ring
         index_t column = 0;
         const auto stage = [&](index_t lines) {
             for (; lines > 0 && row < columns; --lines) {
@@ -51,7 +60,7 @@ struct transpose_stream_kernel {
                         -reinterpret_cast<std::uintptr_t>(target) % cache_line / sizeof(T);
                     move_line<Isa, true>(target + skip, turned[r] + skip);
                     move_line<Isa, true>(target + skip + line, turned[r] + skip + line);
-                    stage(step / line); // reads and writes take turns, to overlap
+                    stage(step / line); // refill the ring between writes, so that the two overlap
                 }
             }
         }

@@ -1,4 +1,6 @@
-// Whole networks, with one fork and join.
+// Runs a whole multilayer perceptron on the CPU in one parallel loop, where separate layers would
+// each need a loop of their own. This file decides whether to fuse, and erases the types of the
+// activations. network_driver.hpp has the algorithm.
 #pragma once
 
 #include <tessel/backend/cpu/gemm/gemm.hpp>
@@ -13,7 +15,8 @@ inline constexpr fused_widths widest_fused<cpu, T>{.inference = host::panel_dept
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// Panels hold floats, which must have the values that a layer would have stored as `T`.
+/// Applies an activation and rounds the result to `T`. Hidden values are held as floats, and this
+/// gives them the values that separate layers would have stored.
 template <class T, class Activation>
 struct rounded_to {
     Activation activation;
@@ -23,18 +26,21 @@ struct rounded_to {
     }
 };
 
-/// The answer decides the order of sums, so it must not depend on the number of threads.
+/// Whether fusing is expected to be faster. The two paths add in different orders, so the answer
+/// must not depend on the number of threads.
 template <class T, class Out>
 bool is_faster_fused(const network_pass<T, Out>& pass) {
     double weights = 0;
     for (int i = 0; i < pass.depth; ++i) {
         weights += static_cast<double>(pass.layers[i].inputs * pass.layers[i].outputs);
     }
-    // Each thread reads all the weights for its own rows, so large ones need rows for many threads.
+    // When fused, the threads divide the rows and each reads all the weights. Up to 2^18 weights (1
+    // MiB of floats) can stay in L2, so a few rows are enough. Larger networks need enough rows to
+    // give many threads a full panel each. No measurement of these thresholds is recorded.
     return pass.rows >= (weights <= 1 << 18 ? 32 : 1024);
 }
 
-/// False, with nothing done, if the layers had better run one by one.
+/// Queues the fused network. Returns false, and does nothing, if separate layers should be used.
 template <class T, class Out, class Hidden, class Output>
 bool try_network(queue& q, const network_pass<T, Out>& pass, const Hidden& hidden,
                  const Output& output) {

@@ -1,8 +1,10 @@
-// Carries a group of rows through all the layers of a network while it is in cache.
+// The fused network on the CPU: carries a group of rows through all the layers while it is in
+// cache.
 //
-// The group is held transposed, as a panel, so a layer is weights x panel. The weights are then the
-// factor that a tile broadcasts, which it reads in any layout with no packing, and a layer of any
-// width fills every lane.
+// The group is held transposed, as a [features, rows] panel in the GEMM's packed format, so a layer
+// computes transpose(weights) x panel with the ordinary microkernel. The weights are then the
+// operand that the microkernel broadcasts, which may have any layout and needs no packing. The rows
+// lie across the SIMD lanes, so a layer of any width fills them all.
 #pragma once
 
 #include <tessel/backend/cpu/gemm/driver.hpp>
@@ -10,10 +12,12 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// The most values of a row that a panel holds. Wider inputs and outputs go through in parts.
+/// The most features that a panel holds, which limits the hidden widths. Wider inputs and outputs
+/// are processed in parts. At 64 rows of floats a panel takes 256 KiB, so a thread's panels fit in
+/// L2.
 inline constexpr index_t panel_depth = 1024;
 
-/// What follows a layer's sums.
+/// A layer's epilogue: what is applied to its sums after the bias.
 struct layer_ending {
     bool relu;        // applied in registers
     finish_fn finish; // null if nothing else is to be applied
@@ -74,10 +78,12 @@ private:
         width_ = std::min(format_.width, format_.in_whole_vectors(ceil_div(rows_, threads_)));
     }
 
-    // A thread's scratch: three panels, a strip of widened weights, and their biases.
+    // A thread's scratch holds three panels: a layer's input, its output, and the last output
+    // transposed back. A strip of weights converted to float and a row of biases follow them.
     index_t panel_size() const { return deepest_ * width_; }
     index_t thread_size() const { return 3 * panel_size() + (most_tile_rows + 1) * deepest_; }
 
+    /// Takes one group of rows through all the layers, swapping two panels between them.
     void carry(const group& g) const {
         float* from = g.scratch;
         float* to = from + panel_size();
@@ -98,7 +104,8 @@ private:
         }
     }
 
-    /// The first layer fills `from` itself.
+    /// Computes some outputs of layer `index` from panel `from` into `to`. The first layer loads
+    /// `from` from x itself, one part at a time.
     void apply(const group& g, int index, const span& outputs, float* from, float* to) const {
         const layer_weights<T>& layer = layers_[index];
         const bool relu = index + 1 < depth_ ? hidden_.relu : output_.relu;
@@ -165,7 +172,8 @@ private:
         }
     }
 
-    /// Called for a few rows after each tile, so that memory works while the first layer does.
+    /// Prefetches rows [begin, end) of the next group's input. The first layer calls this for a few
+    /// rows after each tile, so that the loads overlap its arithmetic.
     void fetch_next_group(const group& g, const span& inputs, index_t begin, index_t end) const {
         constexpr index_t size = sizeof(T);
         if (x_.column_stride != 1 || g.row + g.rows >= rows_) return;
@@ -185,7 +193,9 @@ private:
             return transpose_(reinterpret_cast<float*>(y.data),
                               y.row_stride / index_t{sizeof(float)}, sums);
         }
-        if (outputs.count < finish_width) { // it works along rows, which must not be this short
+        // The epilogue vectorises along rows. With so few outputs, run it on the transposed panel
+        // and let it write y through swapped strides.
+        if (outputs.count < finish_width) {
             std::swap(y.row_stride, y.column_stride);
             return output_.finish(g.output, y,
                                   block_source{panel, g.width, 1, outputs.count, g.rows});

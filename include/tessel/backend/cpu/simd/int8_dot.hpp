@@ -1,13 +1,16 @@
-// Dot products of unsigned and signed bytes, on each instruction set.
+// Dot products of unsigned bytes (weights) and signed bytes (activations), for each instruction
+// set.
 //
-// A set has either `add_quads`, which adds each four products to a 32-bit lane, or `add_pairs`,
-// which adds each two to a 16-bit lane, and `add_widened` to move those to 32 bits in time.
+// With AVX-512 VNNI or Arm's SDOT, `add_quads` adds four byte products to each 32-bit lane in one
+// instruction. Other sets use `add_pairs`, which adds two products to each 16-bit lane. The caller
+// must move those sums into 32-bit lanes with `add_widened` before they can overflow.
 #pragma once
 
 #include <tessel/backend/cpu/simd/vector.hpp>
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
+/// The portable version, in plain vector arithmetic.
 template <class Isa>
 struct byte_dot {
     using words = vec<Isa, std::int32_t>;
@@ -114,7 +117,8 @@ struct byte_dot<neon_dot> : byte_dot<baseline> {
 
 #endif
 
-/// `choose(set)` for the instruction set in use, with its dot products if it has them.
+/// Calls `choose(set)` with the tag of the instruction set in use, including its dot-product
+/// extension if it has one.
 template <class Choose>
 auto for_integer_isa(Choose choose) {
 #if defined(__x86_64__)

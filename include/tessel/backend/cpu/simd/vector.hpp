@@ -1,9 +1,9 @@
-// Compiles a kernel once for each instruction set, with no compiler flag, and picks one at run
-// time.
+// Portable SIMD vectors, and run-time dispatch on the instruction set (ISA). A kernel is compiled
+// once for each set, with no compiler flag, and the best version is picked at run time.
 //
-// A kernel is a struct with an inline `template <class Isa> static void run(...)`.
-// `Isa::entry` inlines it, and all that it calls, into a function built for that set. Vectors are
-// passed by reference, as by value their ABI would depend on the set.
+// A kernel is a struct with an inline `template <class Isa> static void run(...)`. `Isa::entry`
+// inlines it, and all that it calls, into a function whose target attribute names that set. Vectors
+// are passed by reference, because the ABI for passing them by value depends on the set.
 #pragma once
 
 #include <tessel/backend/cpu/system/isa.hpp>
@@ -12,7 +12,8 @@
 #include <cstdint>
 #include <cstring>
 
-// Precedes a loop of a few steps over registers. nvcc passes GCC's pragma on, but warns of it.
+// Fully unrolls a short loop, so that the arrays that it indexes can live in registers. nvcc passes
+// GCC's pragma on to the host compiler, but warns about it unless told not to.
 #if defined(__CUDA_ARCH__)
 #define TESSEL_UNROLL
 #elif defined(__CUDACC__)
@@ -26,7 +27,7 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 template <class T, int Lanes>
 struct vector_of {
     typedef T type __attribute__((vector_size(Lanes * sizeof(T)))); // NOLINT(modernize-use-using)
-    // The same in memory, at any alignment.
+    // For loads and stores: the same vector, but unaligned and allowed to alias any type.
     struct __attribute__((packed, may_alias)) stored {
         type value;
     };
@@ -53,7 +54,7 @@ struct baseline {
         Kernel::template run<baseline>(args...);
     }
 
-    /// An aligned store that may bypass the cache. Call `finish_streaming` after the last.
+    /// An aligned store, non-temporal on AVX2 and AVX-512. Call `finish_streaming` after the last.
     template <class Stored, class V>
     static void stream(Stored& to, const V& from) {
         to.value = from;
@@ -81,7 +82,8 @@ struct baseline {
 
 #ifdef __x86_64__
 
-// Four instructions are written out because <immintrin.h> takes longer to parse than the library.
+// The four instructions below are inline assembly, because <immintrin.h> alone takes longer to
+// parse than this library.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define TESSEL_X86_ISA(name, bytes, register_count, features)                                      \
     struct name {                                                                                  \
@@ -122,7 +124,7 @@ TESSEL_X86_ISA(avx512, 64, 32, "avx512f,avx512bw,avx512dq,avx512vl,fma,f16c");
 
 #endif
 
-/// `choose(set)` for the instruction set in use.
+/// Calls `choose(set)` with the tag of the instruction set in use.
 template <class Choose>
 auto for_active_isa(Choose choose) {
     [[maybe_unused]] const isa set = active_isa();
@@ -165,7 +167,7 @@ TESSEL_HOST_INLINE void store(T* to, const vec<Isa, T>& from) {
     reinterpret_cast<stored_vec<Isa, T>*>(to)->value = from;
 }
 
-/// Takes the first `count` lanes of `x` from `with`.
+/// Replaces the first `count` lanes of `x` with those of `with`.
 template <class Isa, class T>
 TESSEL_HOST_INLINE void replace_first(index_t count, vec<Isa, T>& x, const vec<Isa, T>& with) {
     using word = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
@@ -191,15 +193,17 @@ TESSEL_HOST_INLINE T sum_of_lanes(const typename vector_of<T, Lanes>::type& v) {
 
 inline constexpr int cache_line = 64;
 
+/// Orders earlier non-temporal stores before later stores, so that other threads see them.
 inline void finish_streaming() {
 #ifdef __x86_64__
     asm volatile("sfence" : : : "memory");
 #endif
 }
 
+// the values are __builtin_prefetch's locality levels
 enum class cache { l2 = 2, l1 = 3 };
 
-/// A hint, so the address may lie outside any object.
+/// Prefetches into the given cache. It is only a hint, so the address may lie outside any object.
 template <cache Level>
 TESSEL_HOST_INLINE void prefetch(const void* base, index_t byte_offset) {
     const auto address = reinterpret_cast<std::uintptr_t>(base) + byte_offset;

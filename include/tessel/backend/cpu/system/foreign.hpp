@@ -1,4 +1,4 @@
-// Memory that another library owns, with a record like that of our own.
+// Wraps memory that another library owns in an allocation record, so that tensors can use it.
 #pragma once
 
 #include <tessel/backend/cpu/system/queue.hpp>
@@ -8,7 +8,7 @@
 
 namespace tessel::detail::host {
 
-/// A record that holds `keeper` for as long as anything may use the memory at `data`.
+/// Makes a record for `data`. It keeps `keeper` alive for as long as anything may use the memory.
 inline std::shared_ptr<allocation> adopt(queue&, void* data, memory kind,
                                          std::shared_ptr<void> keeper) {
     struct foreign : allocation {

@@ -1,4 +1,4 @@
-// Which instruction set the CPU kernels use.
+// Detects the processor's instruction sets, and chooses the one that the CPU kernels use.
 #pragma once
 
 #include <tessel/core/error.hpp>
@@ -13,7 +13,7 @@
 
 namespace tessel::detail::host {
 
-/// The last two add dot products of bytes, which only the kernels for quantised weights use.
+/// The last two add int8 dot products, which only the kernels for quantised weights use.
 enum class isa { baseline, avx2, avx512, neon, avx512_vnni, neon_dot };
 
 inline const char* name_of(isa set) {
@@ -56,13 +56,14 @@ TESSEL_RARE inline isa choose_isa(const char* wanted) {
     fail("TESSEL_CPU_ISA", "this processor has no \"", name, "\"; it offers ", offered);
 }
 
-/// Fixed for the life of the process, as packed weights depend on it.
+/// The set in use. It is fixed for the life of the process, because the layout of packed weights
+/// depends on the vector width.
 inline isa chosen_isa() {
     static const isa chosen = choose_isa(std::getenv("TESSEL_CPU_ISA"));
     return chosen;
 }
 
-/// The chosen set as floating-point kernels see it.
+/// The set in use without its int8 extension, which makes no difference to floating-point kernels.
 inline isa active_isa() {
     const isa set = chosen_isa();
     return set == isa::avx512_vnni ? isa::avx512 : (set == isa::neon_dot ? isa::neon : set);

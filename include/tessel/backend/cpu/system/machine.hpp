@@ -18,7 +18,7 @@ namespace tessel::detail::host {
 
 inline constexpr int max_threads = 1024;
 
-/// The start of a small system file, or nothing.
+/// The first 4 KiB of a system file, or an empty string if it cannot be read.
 TESSEL_RARE inline std::string system_file(const std::string& path) {
     std::FILE* file = std::fopen(path.c_str(), "r");
     if (file == nullptr) return {};
@@ -28,7 +28,7 @@ TESSEL_RARE inline std::string system_file(const std::string& path) {
     return text;
 }
 
-/// The rest of the line that holds `key`, or nothing.
+/// The text from `key` to the end of its line, or an empty string if `key` is absent.
 TESSEL_RARE inline std::string line_after(const std::string& text, std::string_view key) {
     const std::size_t found = text.find(key);
     if (found == std::string::npos) return {};
@@ -36,7 +36,7 @@ TESSEL_RARE inline std::string line_after(const std::string& text, std::string_v
     return text.substr(start, text.find('\n', start) - start);
 }
 
-/// The processors that "QUOTA PERIOD" amounts to, if that is fewer than `processors`.
+/// Limits `processors` to a cgroup's CPU quota, given as the text "QUOTA PERIOD".
 TESSEL_RARE inline int within_quota(int processors, const std::string& quota_and_period) {
     char* rest = nullptr;
     const index_t quota = std::strtoll(quota_and_period.c_str(), &rest, 10);
@@ -45,7 +45,7 @@ TESSEL_RARE inline int within_quota(int processors, const std::string& quota_and
     return static_cast<int>(ceil_div(quota, period));
 }
 
-/// Applies the limits of the control group `group` and its parents, and that of cgroup v1.
+/// Limits `processors` by the cgroup v2 quotas of `group` and its parents, and by cgroup v1's.
 TESSEL_RARE inline int within_cgroup(int processors, const std::string& root, std::string group) {
     for (;; group.resize(group.rfind('/'))) {
         processors = within_quota(processors, system_file(root + group + "/cpu.max"));
@@ -77,6 +77,7 @@ TESSEL_RARE inline int choose_threads(const char* setting) {
     return static_cast<int>(count);
 }
 
+/// The size of the L2 cache, or a cautious 512 KiB if the system does not report it.
 inline index_t l2_cache_bytes() {
     index_t bytes = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE

@@ -21,7 +21,8 @@ struct memory_source {
     static void* allocate(std::size_t bytes) {
         void* data = ::operator new(bytes, alignment(bytes), std::nothrow);
 #ifdef MADV_HUGEPAGE
-        // Huge pages spare the TLB, and spread a block evenly over the cache's sets.
+        // Huge pages reduce TLB misses. Being physically contiguous, they also spread a block
+        // evenly over the cache's sets.
         if (data != nullptr && bytes >= huge_page) madvise(data, bytes, MADV_HUGEPAGE);
 #endif
         return data;

@@ -1,4 +1,4 @@
-// The process's one crew, and the loops that share work with it.
+// The process's thread pool, and the parallel loops that run on it.
 #pragma once
 
 #include <tessel/backend/cpu/system/machine.hpp>
@@ -14,8 +14,8 @@
 
 namespace tessel::detail::host {
 
-/// Starts at first use, stops when its module unloads, and starts afresh after `fork`. Its state
-/// has no destructor, so ops in late static destructors still run, on the calling thread.
+/// The pool starts at first use, stops when its module unloads, and starts afresh after `fork`. Its
+/// state has no destructor, so ops in late static destructors still run, on the calling thread.
 class thread_pool {
 public:
     static int threads() {
@@ -27,7 +27,7 @@ public:
     static void set_threads(int count) { wanted_ = count; }
 
     TESSEL_OUTLINE static void run(const job& work) {
-        // A nested or concurrent call finds the crew busy, and does its own work.
+        // A nested or concurrent call finds the pool busy, and runs its tasks on its own thread.
         if (work.threads <= 1 || threads() == 1 ||
             busy_.exchange(true, std::memory_order_acquire)) {
             for (index_t task = 0; task < work.tasks; ++task) work.run(work.context, task, 0);
@@ -45,7 +45,8 @@ private:
         module_lifetime() {
 #ifndef _WIN32
             pthread_atfork(nullptr, nullptr, [] {
-                // The child has the crew's memory but not its threads, so it cannot be destroyed.
+                // The child inherits the worker group but not its threads. Destroying it would wait
+                // for them for ever, so it is leaked.
                 abandoned_ = std::exchange(workers_, nullptr);
                 busy_ = false;
             });
@@ -71,8 +72,8 @@ private:
     static inline int started_threads_ = 0;
 };
 
-/// Calls `task(index, seat)` for each index below `tasks`, on at most `seats` threads. No two
-/// tasks that run at once have the same seat.
+/// Calls `task(index, thread)` for each index below `tasks`, on at most `threads` threads. Tasks
+/// that run at the same time get different values of `thread`, so it can index per-thread scratch.
 template <class Task>
 void parallel_tasks(index_t tasks, int threads, const Task& task) {
     const auto run = [](const void* context, index_t index, int thread) {
@@ -81,12 +82,14 @@ void parallel_tasks(index_t tasks, int threads, const Task& task) {
     thread_pool::run({run, &task, tasks, static_cast<int>(std::min<index_t>(threads, tasks))});
 }
 
-/// Elements of simple work that are worth a task: a few times the cost of handing one over.
+/// The grain size: how many elements of simple work make a task. It is meant to take a few times as
+/// long as handing a task to a worker; no measurement of it is recorded.
 inline constexpr index_t task_elements = 8192;
 
 TESSEL_OUTLINE inline void run_ranges(index_t count, index_t grain, int threads, const void* body,
                                       void (*call)(const void*, index_t, index_t, int)) {
-    // Long ranges keep the hardware prefetcher going; this many still balance the load.
+    // Long ranges suit the hardware prefetcher, so large inputs get longer tasks, not more of them.
+    // This many are still enough to balance the load.
     constexpr index_t most_tasks = 512;
     const index_t length = grain * std::max<index_t>(1, count / grain / most_tasks);
     parallel_tasks(ceil_div(count, length), count < 2 * grain ? 1 : threads,
@@ -96,8 +99,8 @@ TESSEL_OUTLINE inline void run_ranges(index_t count, index_t grain, int threads,
                    });
 }
 
-/// Calls `body(begin, end, seat)` on ranges that cover [0, count), each a multiple of `grain` but
-/// for the last. The ranges do not depend on the number of threads.
+/// Calls `body(begin, end, thread)` on ranges that cover [0, count). The length of each but the
+/// last is a multiple of `grain`. The ranges do not depend on the number of threads.
 template <class Body>
 void parallel_ranges(index_t count, index_t grain, int threads, const Body& body) {
     run_ranges(count, grain, threads, &body,

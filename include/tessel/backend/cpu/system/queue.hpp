@@ -1,4 +1,5 @@
-// The CPU's queue. It does its work during the call, except while a graph is being captured.
+// The CPU's counterpart of a CUDA stream. Work runs synchronously, during the call that submits it.
+// While a graph is being captured, the work is stored as a list of closures instead.
 #pragma once
 
 #include <tessel/backend/cpu/system/isa.hpp>
@@ -13,7 +14,8 @@
 
 namespace tessel::detail::host {
 
-// A little more than any GPU gives, so that whatever runs there runs here.
+// The limit on a block's shared memory. It is a little more than any GPU gives, so that every
+// kernel that runs on a GPU also runs here.
 inline constexpr std::size_t max_shared_bytes = std::size_t{256} << 10;
 
 class event {
@@ -39,7 +41,7 @@ struct graph {
     std::vector<step> steps;
 };
 
-// The interface is that of the CUDA queue, whose functions all need their object.
+// These functions mirror the CUDA queue's, so they are members even where they need no state.
 // NOLINTBEGIN(readability-convert-member-functions-to-static)
 class queue : public queue_base {
 public:

@@ -1,4 +1,5 @@
-// What a worker thread takes over from the application, and what it must not.
+// Per-thread state of the pool's workers: the floating-point mode, which they copy from the caller,
+// and the signal mask, which keeps the application's signals away from them.
 #pragma once
 
 #ifndef _WIN32
@@ -8,7 +9,8 @@
 
 namespace tessel::detail::host {
 
-/// Rounding and flush-to-zero modes. Workers adopt the caller's, or bits would depend on who ran.
+/// The rounding and flush-to-zero modes. Workers adopt the caller's, so that a result does not
+/// depend on which thread computed it.
 struct float_mode {
 #if defined(__x86_64__)
     static unsigned long get() {
@@ -33,7 +35,8 @@ struct float_mode {
 #endif
 };
 
-/// Threads that start in its scope leave the application's signals to the application's threads.
+/// Blocks signals while it lives. Threads started meanwhile inherit the mask, so the application's
+/// signals are delivered only to the application's own threads.
 #ifdef _WIN32
 struct without_signals {};
 #else
@@ -42,7 +45,8 @@ public:
     without_signals() {
         sigset_t blocked;
         sigfillset(&blocked);
-        // Faults belong to the thread that made them, and profilers must see all threads.
+        // Faults must reach the thread that caused them, and profilers must be able to sample
+        // workers.
         for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF})
             sigdelset(&blocked, own);
         pthread_sigmask(SIG_BLOCK, &blocked, &before_);

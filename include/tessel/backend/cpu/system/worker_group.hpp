@@ -1,4 +1,5 @@
-// Worker threads that help a caller through a numbered list of tasks.
+// The worker threads of the thread pool. They help the calling thread through a numbered list of
+// tasks, with work stealing.
 #pragma once
 
 #include <tessel/backend/cpu/system/thread_state.hpp>
@@ -23,8 +24,9 @@ struct job {
     int threads; // how many threads may take part; the caller is thread 0
 };
 
-/// Each thread starts on its own share of the tasks, which keeps its cache warm from one call to
-/// the next, and then takes what others have left. The caller never waits for a worker to wake.
+/// Each thread starts on its own contiguous share of the tasks, so repeated calls find the same
+/// data in its cache. It then steals what is left of the other shares. The caller works too, and
+/// never waits for a sleeping worker to wake: if the tasks run out first, it withdraws the offer.
 class worker_group {
 public:
     TESSEL_RARE explicit worker_group(int threads) : workers_(std::make_unique<worker[]>(threads)) {
@@ -67,7 +69,8 @@ public:
 private:
     enum status { idle, offered, working, stopping };
 
-    // What a hand-over touches shares one cache line.
+    // The fields that a hand-over touches come first, so that they share one cache line. The
+    // alignment prevents false sharing between workers, even where lines are fetched in pairs.
     struct alignas(128) worker {
         std::atomic<status> state{idle};
         std::atomic<bool> asleep{false};
@@ -100,6 +103,8 @@ private:
         target.wake_up.notify_one();
     }
 
+    /// Withdraws the job from a worker that has not started it, or else waits until it has
+    /// finished.
     static void cancel_or_wait(worker& target) {
         status state = target.state.load(std::memory_order_acquire);
         if (state == offered && target.state.compare_exchange_strong(state, idle)) return;
@@ -108,7 +113,8 @@ private:
         }
     }
 
-    /// Spins through the gaps between a program's ops, and sleeps through longer ones.
+    /// Waits for a job. It spins at first, because the next op usually follows sooner than a
+    /// sleeping thread could wake, and then sleeps so that an idle program uses no CPU.
     static void wait_for_work(worker& self) {
         using clock = std::chrono::steady_clock;
         const auto deadline = clock::now() + std::chrono::microseconds(500);
