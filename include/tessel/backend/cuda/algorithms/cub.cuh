@@ -14,7 +14,8 @@
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-/// Runs `call(scratch, bytes)` as CUB wants it: once to learn the size, then on the pool's memory.
+/// Runs a CUB algorithm, which takes two calls of `call(scratch, bytes)`: the first to learn how
+/// much scratch it needs, and the second with that memory from the pool.
 template <class Call>
 void call_cub(queue& q, const char* op, const Call& call) {
     std::size_t bytes = 0;
@@ -33,7 +34,7 @@ inline auto cub_length([[maybe_unused]] const char* op, index_t length) {
 #endif
 }
 
-/// CUB has tunings for addition, which it knows by the operator's type.
+/// Passes addition as CUB's own operator type, because that is what selects its tuned kernels.
 template <class T, class Op>
 auto cub_operator(const closed_over<T, Op>& combine) {
     if constexpr (std::same_as<Op, plus> && std::is_arithmetic_v<T> && sizeof(T) >= sizeof(int)) {

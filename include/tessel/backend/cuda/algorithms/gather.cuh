@@ -1,4 +1,5 @@
-// Adding to picked rows, with atomics.
+// Scatter-add of rows, which is the backward pass of a gather. A team of threads adds each row with
+// atomics, so the order of additions to a repeated index varies from run to run.
 #pragma once
 
 #include <tessel/backend/cuda/launch/rows.cuh>

@@ -1,4 +1,5 @@
-// Histograms. A block counts in shared memory if the bins fit there.
+// Histograms by privatisation. Each block counts in shared memory with atomics, and then adds its
+// counts to the global ones. If there are too many bins for that, it counts in global memory.
 #pragma once
 
 #include <tessel/backend/cuda/launch/launch.cuh>
@@ -35,10 +36,12 @@ template <class Count, class T, class BinOf>
 void count_in_bins(queue& q, Count* counts, index_t bins, const T* x, index_t length,
                    const BinOf& bin_of) {
     constexpr int threads = 256;
+    // 32 KiB, within the default limit of 48
     constexpr index_t most_shared_bins = 8192;
     check_status("histogram", cudaMemsetAsync(counts, 0, bins * sizeof(Count), q.native()));
     if (length == 0) return;
-    // One wave of blocks, as each must add up its bins; more only if 32-bit counts could overflow.
+    // Launch about one wave of blocks, since each must merge its bins at the end. A huge input gets
+    // more, so that a block's 32-bit counts cannot overflow.
     const index_t wave = std::max(index_t{8} * q.context().info.processors, length >> 31);
     const auto blocks = static_cast<unsigned>(std::min(ceil_div(length, 8 * threads), wave));
     const auto shared_bins = static_cast<unsigned>(bins <= most_shared_bins ? bins : 0);

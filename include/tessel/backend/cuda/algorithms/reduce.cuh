@@ -1,4 +1,9 @@
-// One pass of a reduction: CUB's for a whole tensor, and ours along an axis.
+// One pass of a reduction on the GPU; backend/shared/reduce.hpp describes how passes combine.
+//
+// CUB reduces a whole tensor. Along a contiguous axis, a team of threads reduces each piece of a
+// row with shuffles. Along any other axis, each thread reduces one piece of a column, and
+// neighbouring threads take neighbouring columns so that loads are coalesced. The lengths of pieces
+// are chosen to bound rounding error, and have not been timed on a GPU.
 #pragma once
 
 #include <tessel/backend/cuda/algorithms/cub.cuh>
@@ -33,7 +38,8 @@ struct reduce_row_piece {
     }
 };
 
-/// A piece is every `pieces`-th line, so that a warp reads one run however few the columns are.
+/// Reduces one piece of a column. The pieces are interleaved, each taking every `pieces`-th line,
+/// so that a warp reads contiguous memory even when there are few columns.
 template <class Reducer, class Terms>
 struct reduce_column_piece {
     Reducer reducer;
@@ -74,7 +80,8 @@ void reduce_pieces(queue& q, const reduction_shape<false>& shape, const Reducer&
     }
 }
 
-/// Each of CUB's threads adds up its share in turn. This length keeps a share to some hundreds.
+/// The most elements for one call of CUB. Each of its threads sums its share serially, so rounding
+/// error grows with that share. This length keeps it to a few hundred terms.
 inline index_t cub_piece_length(const queue& q) {
     return std::min(index_t{q.context().info.processors} << 21, index_t{1} << 30);
 }
@@ -96,7 +103,7 @@ auto cub_input(const Terms& terms, index_t first) {
                                            flat_terms<Terms>{terms});
 }
 
-/// CUB loads whole vectors only through a plain pointer.
+/// A plain pointer where no conversion is needed, because CUB vectorises loads only through one.
 template <class T, class In>
     requires(std::same_as<T, In> ||
              (std::integral<T> && std::integral<In> && sizeof(T) > sizeof(In)))

@@ -1,4 +1,5 @@
-// CUB's single-pass scans.
+// Prefix sums through CUB's single-pass scan (decoupled look-back). Iterators convert between the
+// element types and the accumulator's type, so there is no extra pass.
 #pragma once
 
 #include <tessel/backend/cuda/algorithms/cub.cuh>

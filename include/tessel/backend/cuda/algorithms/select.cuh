@@ -1,4 +1,4 @@
-// CUB's single-pass selection.
+// Stream compaction through CUB's single-pass `DeviceSelect`.
 #pragma once
 
 #include <tessel/backend/cuda/algorithms/cub.cuh>

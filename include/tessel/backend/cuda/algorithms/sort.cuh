@@ -1,4 +1,5 @@
-// CUB's radix sort.
+// Sorting through CUB's radix sort. It cannot sort in place, so an input that is also the output is
+// copied first. Floating-point keys are always copied, to make their NaNs sort as on the CPU.
 #pragma once
 
 #include <tessel/backend/cuda/algorithms/cub.cuh>
@@ -20,7 +21,8 @@ struct cub_key : std::type_identity<Key> {};
 template <class Format>
 struct cub_key<basic_float16<Format>> : std::type_identity<typename Format::cuda_type> {};
 
-/// CUB orders NaNs by their bits, and so puts those with a sign first. This makes them all alike.
+/// Replaces every NaN by the same positive one. CUB orders NaNs by their bits, so negative ones
+/// would otherwise come first.
 struct with_one_nan {
     template <class T>
     TESSEL_INLINE T operator()(T key) const {
@@ -28,7 +30,7 @@ struct with_one_nan {
     }
 };
 
-/// Points `from` at a copy of its elements, which the result owns.
+/// Copies the elements to scratch, and points `from` at the copy. The result owns that memory.
 template <class T>
 std::shared_ptr<allocation> set_aside(queue& q, const T*& from, index_t count) {
     auto copy = q.allocate(count * sizeof(T));
@@ -38,7 +40,7 @@ std::shared_ptr<allocation> set_aside(queue& q, const T*& from, index_t count) {
     return copy;
 }
 
-/// As `set_aside`, through `with_one_nan`.
+/// Like `set_aside`, but the copy goes through `with_one_nan`.
 template <class T>
 std::shared_ptr<allocation> unify_nans(queue& q, const T*& from, index_t count) {
     auto copy = q.allocate(count * sizeof(T));

@@ -1,4 +1,6 @@
-// Causal attention: the choice of a kernel, and its launch.
+// Causal flash attention on the GPU: chooses a kernel and launches it. 16-bit keys with heads of up
+// to 128 elements use Tensor Cores (attention_mma.cuh), and everything else uses float arithmetic
+// (attention_float.cuh). attention_grid.cuh divides the work for both.
 #pragma once
 
 #include <tessel/backend/cuda/attention/attention_float.cuh>
@@ -22,7 +24,8 @@ void launch_attention(queue& q, Kernel kernel, int tile_rows, std::size_t shared
     if (grid.splits > 1) launch_kernel(q, join_splits_kernel<Q, K>, rows, grid.head_size, 0, grid);
 }
 
-/// The first head of `x`, which is read in chunks only if all the heads can be.
+/// Describes the first head of `x`. The kernel reuses this for every head, so 16-byte copies are
+/// allowed only if all heads are aligned.
 template <class K>
 global_matrix<K> first_head(const head_rows<K>& x, index_t size) {
     global_matrix<K> head({x.data, x.token_stride, 1}, size);
@@ -30,7 +33,7 @@ global_matrix<K> first_head(const head_rows<K>& x, index_t size) {
     return head;
 }
 
-/// False if the heads are wider than `Width`, or the device's code cannot multiply `K`.
+/// Returns false if the heads are wider than `Width`, or the kernel has no mma instruction for `K`.
 template <int Width, class Q, class K>
 bool attend_with_mma(queue& q, const attention_problem<Q, K>& p) {
     using warp = mma_attention<K, Width>;

@@ -1,19 +1,24 @@
-// Attention in float arithmetic, for what the Tensor Core kernel does not take. A lane has one key
-// of a tile while scores are made, and every 32nd element of the head while values are added.
+// Flash attention in float arithmetic, for the types and head sizes that the Tensor Core kernel
+// does not support.
+//
+// A block keeps its query rows in shared memory, and stages the keys and then the values there, 32
+// at a time. Each warp runs the online softmax for four rows. While it computes scores, each lane
+// has one key of the tile. While it adds up values, each lane has every 32nd element of the head.
 #pragma once
 
 #include <tessel/backend/cuda/attention/attention_grid.cuh>
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-/// One warp's rows. Neighbouring rows go to different warps, so that a few rows still use them all.
+/// The state of one warp. Rows are dealt to the warps in turn, so that even a few use them all.
 class float_attention {
 public:
     static constexpr int warp_rows = 4;
     static constexpr int tile_rows = warp_rows * attention_warps;
     static constexpr int tile_keys = warp_size;
 
-    /// An odd number of float4s, so that the lanes' keys lie in different banks.
+    /// The length of a row in shared memory. It is an odd number of float4s, so that lanes that
+    /// read the same element of different keys have no bank conflicts.
     TESSEL_INLINE static int pitch_for(index_t size) {
         return static_cast<int>(ceil_div(size, 4) | 1) * 4;
     }
@@ -76,13 +81,14 @@ private:
     __device__ static int lane() { return threadIdx.x % warp_size; }
     __device__ static int row(int r) { return r * attention_warps + threadIdx.x / warp_size; }
 
-    /// Replaces the tile with `count` rows, and zeros.
+    /// Loads `count` rows into the tile, and fills the rest with zeros. The whole block calls this.
     template <class K>
     __device__ void stage(const K* from, index_t stride, int count) const {
         __syncthreads();
 #pragma unroll 1
         for (int i = lane(); i < pitch_; i += warp_size) {
-            float values[tile_keys / attention_warps]; // all are asked for before one is awaited
+            // Issue all the loads before the first store, so that their latencies overlap.
+            float values[tile_keys / attention_warps];
 #pragma unroll
             for (int r = 0; r < tile_keys / attention_warps; ++r)
                 values[r] =
@@ -107,7 +113,8 @@ private:
         }
     }
 
-    /// The weight of this lane's key. Scales down what came before, if the peak has risen.
+    /// One step of the online softmax for row `r`. Rescales the running sums if the maximum has
+    /// risen, and returns the weight of this lane's key.
     __device__ float update_softmax(int r, float score) {
         float peak = fmaxf(peak_[r], score);
         for (int distance = warp_size / 2; distance > 0; distance /= 2)
@@ -142,7 +149,7 @@ private:
     float* queries_;
     float* tile_; // the keys, and then the values
     float peak_[warp_rows];
-    float total_[warp_rows] = {}; // of this lane's keys
+    float total_[warp_rows] = {}; // the sum of weights, over this lane's keys only
     float sums_[warp_rows][lane_elements] = {};
 };
 

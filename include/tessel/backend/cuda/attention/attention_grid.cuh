@@ -1,5 +1,11 @@
-// How attention is shared out. A block takes a tile of query rows through a split of their keys.
-// Keys are split only when the tiles alone would not fill the device, as in decoding.
+// Divides flash attention among thread blocks, and merges their results.
+//
+// A block takes one tile of query rows of one (batch, key head) pair. If those tiles are too few to
+// fill the device, as in decoding, the keys are also split among blocks (split-KV, or flash
+// decoding). Each block then writes its unnormalised sums with their softmax maximum and
+// denominator, and a second kernel merges them as in a log-sum-exp.
+//
+// The tile sizes and the number of splits have not been measured on a GPU.
 #pragma once
 
 #include <tessel/backend/cuda/launch/launch.cuh>
@@ -10,7 +16,7 @@ namespace tessel::detail::gpu::inline TESSEL_BUILD {
 inline constexpr int attention_warps = 4;
 inline constexpr int attention_threads = attention_warps * warp_size;
 
-/// Scores are kept times this, so that a weight is one instruction.
+/// Scores are multiplied by this, so that exp(score) becomes a single ex2 instruction.
 inline constexpr float log2_e = 1.44269504F;
 
 __device__ inline float power_of_two(float x) {
@@ -18,7 +24,7 @@ __device__ inline float power_of_two(float x) {
     return x;
 }
 
-/// One block's work. With no rows it has none.
+/// The work of one block: `rows` query rows against keys [begin, end). With 0 rows it has none.
 struct attention_task {
     index_t pair, first_row;
     int rows;
@@ -27,16 +33,19 @@ struct attention_task {
 
 template <class Q, class K>
 struct attention_grid : attention_problem<Q, K> {
+    // splits are multiples of this, so that tiles stay whole
     static constexpr int split_unit = 64;
 
     int tile_rows;
     int splits = 1;
-    /// [pair][row][split][head size + 2]: the sums, their peak and their total. Null for one split.
+    /// [pair][row][split][head size + 2]: the weighted sums of values, then the maximum score and
+    /// the sum of weights. Null if there is only one split.
     float* partials = nullptr;
 
     attention_grid(const attention_problem<Q, K>& problem, int rows_of_tile, int processors)
         : attention_problem<Q, K>(problem), tile_rows(rows_of_tile) {
-        // By the capacity, as the length changes between the replays of a graph.
+        // Aim at four blocks for each multiprocessor. The limit comes from the cache's capacity and
+        // not its length, because the grid is fixed in a graph while the length changes.
         const index_t most = std::min<index_t>(ceil_div(this->capacity, split_unit), 64);
         splits = static_cast<int>(std::clamp<index_t>(4 * processors / blocks(), 1, most));
     }
@@ -54,7 +63,8 @@ struct attention_grid : attention_problem<Q, K> {
         return partials + ((pair * this->rows() + row) * splits + split) * partial_floats();
     }
 
-    /// Later rows see more keys. They go first, so that short tasks fill the gaps at the end.
+    /// This block's task. Under the causal mask later rows see more keys, so their tiles take
+    /// longer. They get the lowest block numbers, so that short tasks balance the load at the end.
     __device__ attention_task task() const {
         const auto sweeps = static_cast<unsigned>(pairs() * splits);
         attention_task t;
@@ -71,7 +81,7 @@ struct attention_grid : attention_problem<Q, K> {
     }
 };
 
-/// Where a thread puts its share of a row's sums: into y, or among the partial results.
+/// Writes one row's result: normalised into y, or unnormalised as a partial result of its split.
 template <class Q>
 class attention_output {
 public:
@@ -102,7 +112,7 @@ private:
     float peak_, total_, factor_;
 };
 
-/// A block for each row, and a thread for each of its elements.
+/// Merges the splits' partial results. There is a block for each row and a thread for each element.
 template <class Q, class K>
 __global__ void __launch_bounds__(max_head_size)
     join_splits_kernel(const attention_grid<Q, K> grid) {

@@ -1,5 +1,10 @@
-// Attention on Tensor Cores. A warp keeps 16 rows' queries, scores and sums in registers. A tile of
-// values arrives while the scores are made, and the next tile of keys while the values are added.
+// Flash attention on Tensor Cores, in the style of FlashAttention-2.
+//
+// Each warp owns 16 query rows, and keeps their queries, scores and output sums in registers. The
+// block stages keys and values in shared memory, 64 at a time. The scores Q K^T go through the
+// online softmax and are then the left operand of the product with V, without leaving registers.
+// Copies overlap the arithmetic: a tile of values loads while the scores are computed, and the next
+// tile of keys loads while the values are added.
 #pragma once
 
 #include <tessel/backend/cuda/attention/attention_grid.cuh>
@@ -7,7 +12,8 @@
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-/// One warp's rows, for heads of up to `Width`. A lane has parts of two rows, eight apart.
+/// The state of one warp, for heads of up to `Width` elements. Each lane holds parts of two rows
+/// that are eight apart, and `side` selects between them.
 template <class K, int Width>
 class mma_attention {
 public:
@@ -66,7 +72,7 @@ private:
     __device__ static int first_row() { return threadIdx.x / warp_size * 16; }
     __device__ static int row(int side) { return first_row() + side * 8 + lane() / 4; }
 
-    /// Of this lane's pair in the `eighth`-th group of eight columns.
+    /// The first column of this lane's pair within the `eighth`-th group of eight columns.
     __device__ static int column(int eighth) { return eighth * 8 + lane() % 4 * 2; }
 
     template <class Fragment>
@@ -74,7 +80,7 @@ private:
         return fragments[eighth / 2].pairs[eighth % 2 * 2 + side];
     }
 
-    /// `shared_tile::fetch` for the usual case, where every offset is a constant.
+    /// A faster `shared_tile::fetch` for a full, aligned tile, where every offset is a constant.
     __device__ static void fetch_whole(const shared_tile& tile, const global_matrix<const K>& from,
                                        index_t key) {
         const unsigned first_chunk = threadIdx.x % 4;
@@ -88,6 +94,7 @@ private:
         }
     }
 
+    /// Zeroes the columns between the head size and `Width`, which `fetch` never writes.
     __device__ void clear_unfetched_columns(int size) const {
         const shared_tile tile{threadIdx.x < tile_keys ? key_tile_.start : value_tile_.start,
                                tile_keys};
@@ -122,7 +129,8 @@ private:
         }
     }
 
-    /// Turns a row's first `seen` scores into weights, and the rest into zeros.
+    /// One step of the online softmax for one of the lane's rows. The first `seen` scores become
+    /// weights, the masked rest become zeros, and the running sums are rescaled to the new maximum.
     __device__ void update_softmax(fragment_sums (&scores)[key_steps], int side, float scale,
                                    int seen) {
 #pragma unroll
@@ -192,7 +200,7 @@ private:
     fragment queries_[head_steps];
     fragment_sums sums_[head_steps] = {};
     float peak_[2] = {no_peak, no_peak};
-    float total_[2] = {}; // of this lane's columns
+    float total_[2] = {}; // the sum of weights, over this lane's columns only
 };
 
 template <class Q, class K, int Width>

@@ -1,5 +1,5 @@
-// Runs products through cuBLASLt or, failing that, cuBLAS. Handles belong to the device; plans and
-// the workspace to the stream.
+// Runs GEMMs through cuBLASLt, with classic cuBLAS as the fallback. The library handles belong to
+// the device. Each stream has its own workspace and its own cache of plans, one for each shape.
 #pragma once
 
 #include <tessel/backend/cuda/gemm/blas_plan.hpp>
@@ -12,13 +12,15 @@
 
 namespace tessel::detail::gpu {
 
-/// Overrules cuBLASLt's heuristic. Only programs that tune their products compile one.
+/// The interface to the autotuner, which overrides cuBLASLt's heuristic. It is virtual so that only
+/// programs that use tuning compile the implementation.
 class blas_advisor {
 public:
     virtual ~blas_advisor() = default;
     virtual void improve(queue& q, cublasLtHandle_t library, blas_plan& plan,
                          const blas_call& call) = 0;
-    /// It may run both ways, which give the same result, any number of times.
+    /// Whether cuBLASLt's fused epilogue is faster than a separate kernel. To find out, it may run
+    /// `fused` and `unfused` any number of times, so both must be safe to repeat.
     virtual bool prefers_epilogue(queue& q, const blas_shape& shape,
                                   const std::function<bool()>& fused,
                                   const std::function<void()>& unfused) = 0;
@@ -26,13 +28,14 @@ public:
 
 class stream_blas {
 public:
-    template <class Caller> // so that only programs that call it register
+    // `Caller` makes this a template, so only programs that run a GEMM set `prepare_for_capture`.
+    template <class Caller>
     static stream_blas& of(queue& q) {
         static_cast<void>(registered<Caller>);
         return q.blas.get<stream_blas>();
     }
 
-    /// False if cuBLASLt has no algorithm for the call.
+    /// Runs the call through cuBLASLt. Returns false if it has no algorithm for it.
     bool try_lt(queue& q, const blas_call& call) {
         cublasLtHandle_t library = q.context().blas.get<handles>().lt;
         const std::lock_guard lock(mutex_);
@@ -45,7 +48,8 @@ public:
         return how && plan.run(library, call, *how, workspace(q, how->workspace_bytes), q.native());
     }
 
-    /// Also false if `unfused`, which does the epilogue's work apart, has proved faster.
+    /// The same, but also returns false if tuning has shown that `unfused`, a plain GEMM followed
+    /// by a separate epilogue kernel, is faster.
     template <class Unfused>
     bool try_lt(queue& q, const blas_call& call, const Unfused& unfused) {
         const auto fused = [&] { return try_lt(q, call); };
@@ -53,7 +57,7 @@ public:
         return (!asked || asked->prefers_epilogue(q, call.shape, fused, unfused)) && fused();
     }
 
-    /// False if there is one already.
+    /// Installs the tuner. Returns false if the stream already has one.
     bool attach(std::shared_ptr<blas_advisor> advisor) {
         const std::lock_guard lock(mutex_);
         if (advisor_) return false;
@@ -68,7 +72,7 @@ public:
         plans_.clear();
     }
 
-    /// The last resort, for a call with no epilogue.
+    /// Runs the call through classic cuBLAS, as the last resort. The call must have no epilogue.
     void run_classic(queue& q, const blas_call& call) {
         auto& shared = q.context().blas.get<handles>();
         const std::scoped_lock lock(mutex_, shared.classic_mutex);
@@ -77,7 +81,8 @@ public:
         check_status(
             "product",
             cublasSetMathMode(shared.classic, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
-        check_status("product", cublasSetStream(shared.classic, q.native())); // drops the workspace
+        // Setting the stream resets the workspace, so it must come first.
+        check_status("product", cublasSetStream(shared.classic, q.native()));
         check_status("product", cublasSetWorkspace(shared.classic, workspace(q, bytes), bytes));
         const blas_shape& s = call.shape;
         const auto op = [](const blas_layout& l) {
@@ -113,11 +118,13 @@ private:
     template <class>
     static inline const bool registered = (prepare_for_capture = make_handles) != nullptr;
 
+    /// The workspace sizes that NVIDIA recommends: 32 MiB from Hopper on, and 4 MiB before.
     static std::size_t workspace_limit(const queue& q) {
         return std::size_t{q.context().major_version >= 9 ? 32U : 4U} << 20;
     }
 
-    /// Grows to the most that a plan has needed. A graph keeps the block that it captured.
+    /// The stream's workspace, which grows to the largest size that any plan has needed. A captured
+    /// graph keeps its block alive, so replacing the workspace later is safe.
     void* workspace(queue& q, std::size_t bytes) {
         if (bytes == 0) return nullptr;
         q.refuse_foreign_capture();

@@ -1,4 +1,4 @@
-// A matrix product in cuBLAS's terms: column-major, D = epilogue(alpha op(A) op(B) + beta D).
+// A GEMM in cuBLAS's terms: column-major, D = epilogue(alpha op(A) op(B) + beta D).
 #pragma once
 
 #include <tessel/backend/cuda/system/check.hpp>
@@ -19,7 +19,8 @@ inline void check_status(const char* op, cublasStatus_t status) {
     fail<device_error>(op, "cuBLAS reports ", cublasGetStatusName(status));
 }
 
-/// Whether cuBLAS did the call. "No algorithm" comes under two codes; others are thrown.
+/// Whether cuBLAS accepted the call. It has two status codes for "no algorithm", which both give
+/// false. Any other failure is thrown.
 inline bool accepted(cublasStatus_t status) {
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE)
         return false;
@@ -42,7 +43,7 @@ struct blas_layout {
     auto operator<=>(const blas_layout&) const = default;
 };
 
-/// All that the choice of an algorithm depends on.
+/// Everything that the choice of an algorithm depends on. It is the key of the plan cache.
 struct blas_shape {
     cudaDataType_t input_type;
     cudaDataType_t output_type;

@@ -1,4 +1,4 @@
-// cuBLASLt's descriptors and algorithm for one shape of product.
+// A plan: cuBLASLt's descriptors and the chosen algorithm for one shape of GEMM.
 #pragma once
 
 #include <tessel/backend/cuda/gemm/blas_call.hpp>
@@ -80,7 +80,7 @@ public:
             choice_ = {other, checked.workspaceSize};
     }
 
-    /// False if cuBLASLt refuses after all, having queued nothing.
+    /// Queues the GEMM. Returns false, with nothing queued, if cuBLASLt rejects the algorithm.
     bool run(cublasLtHandle_t library, const blas_call& call, const algorithm& how, void* workspace,
              cudaStream_t stream) {
         if (call.bias != nullptr) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
@@ -125,12 +125,13 @@ private:
                                                                          sizeof value));
         };
         set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit);
-        // Left alone, the heuristic assumes 256 bytes, which a view at an offset does not have.
+        // By default the heuristic assumes 256-byte alignment, which a view at an offset may lack.
         set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, s.a.alignment);
         set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, s.b.alignment);
         set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, s.d.alignment);
         set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, s.d.alignment);
-        // Partial sums kept in a 16-bit output could overflow, and summing in place has no order.
+        // Allow split-K only with partial sums in the compute type. In a 16-bit output they could
+        // overflow, and accumulating in place would make the order of additions vary.
         set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
             std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
         return result;

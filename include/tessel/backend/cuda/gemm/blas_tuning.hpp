@@ -1,4 +1,5 @@
-// Chooses by the clock among cuBLASLt's algorithms, and between its epilogue and a kernel of ours.
+// GEMM autotuning. The first time that a shape is seen, this times cuBLASLt's candidate algorithms,
+// and its fused epilogue against a separate kernel of ours. The winners go into a `tuning_table`.
 #pragma once
 
 #include <tessel/backend/cuda/gemm/blas.hpp>
@@ -62,13 +63,15 @@ private:
         return question;
     }
 
+    /// Timing has to wait for the stream, which is not allowed during a capture.
     static bool may_wait(const queue& q) {
         cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
         check_status("product", cudaStreamIsCapturing(q.native(), &status));
         return status == cudaStreamCaptureStatusNone;
     }
 
-    /// The best of three rounds. A round is about a millisecond, so that events resolve it.
+    /// The time of one run, as the best of three rounds. Each round repeats the run for about a
+    /// millisecond, which is long enough for CUDA events to time accurately.
     template <class Run>
     static double seconds_for(queue& q, const Run& run) {
         const auto round = [&](int runs) {
@@ -82,12 +85,13 @@ private:
         return std::min({round(runs), round(runs), round(runs)});
     }
 
-    /// Empty if none of them runs.
+    /// The bytes of the fastest candidate's descriptor, or an empty list if none of them runs.
     static numbers fastest_algorithm(queue& q, cublasLtHandle_t library, blas_plan& plan,
                                      blas_call call) {
         const blas_shape& s = call.shape;
         std::shared_ptr<allocation> stand_in;
-        if (call.beta != 0) { // each run would add to the real output
+        // Each timed run would add to the real output, so time on a scratch one.
+        if (call.beta != 0) {
             const index_t elements = (s.batches - 1) * s.d.batch_stride + s.n * s.d.leading;
             const std::size_t bytes = elements * (s.output_type == CUDA_R_64F   ? 8
                                                   : s.output_type == CUDA_R_32F ? 4
@@ -115,14 +119,14 @@ private:
     std::shared_ptr<tuning_table> table_;
 };
 
-/// What the answers hold for.
+/// Describes the GPU and the library version. Saved choices are valid only where this matches.
 inline std::string tuning_conditions(const queue& q) {
     const device_info& device = q.context().info;
     return concat(device.name, ", ", device.architecture, ", ", device.processors,
                   " multiprocessors, cuBLASLt ", cublasLtGetVersion());
 }
 
-/// False if the stream is being tuned already.
+/// Returns false if the stream is already being tuned.
 inline bool start_tuning(queue& q, const std::shared_ptr<tuning_table>& table) {
     return q.blas.get<stream_blas>().attach(std::make_shared<blas_tuner>(table));
 }

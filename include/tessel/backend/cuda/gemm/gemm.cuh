@@ -1,5 +1,9 @@
-// Matrix products: one cuBLASLt call where it can do the whole job, else a plain product in the
-// compute type and one kernel for the rest, so that the result is rounded once either way.
+// GEMM on the GPU, through cuBLASLt.
+//
+// If cuBLASLt can apply the bias and activation itself, the whole op is one call. Otherwise it
+// computes the plain GEMM in the compute type, and one elementwise kernel applies the epilogue.
+// Either way the result is rounded to the output type only once. Operands are used in place if they
+// are row-major or column-major, and are copied to scratch if not.
 #pragma once
 
 #include <tessel/backend/cuda/gemm/blas.hpp>
@@ -18,13 +22,13 @@ region region_of(const matrix<T>& m, index_t batches, index_t rows, index_t colu
                                    {m.batch_stride, m.row_stride, m.column_stride}, nullptr);
 }
 
-/// Tensor Core kernels want each row to start on 16 bytes.
+/// Pads a row to a multiple of 16 bytes, as cuBLAS's Tensor Core kernels need aligned rows.
 template <class T>
 index_t padded(index_t length) {
     return round_up(length, 16 / sizeof(T));
 }
 
-/// Packed weights are stored by columns, which makes k contiguous in both factors.
+/// Packed weights are column-major, so that k is contiguous in both operands.
 template <class T>
 matrix<T> packed_matrix(T* data, index_t k) {
     return {data, 1, padded<T>(k), 0};
@@ -40,12 +44,14 @@ void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
     copy_elements<T>(q, {region_of(packed_matrix(packed, k), 1, k, n), region_of(b, 1, k, n)});
 }
 
-/// How cuBLAS, which is column-major, can read the transpose of `m`, if it can.
+/// Describes `m` to cuBLAS, or returns nothing if its strides do not allow that. cuBLAS is
+/// column-major, so the description is that of the transpose of `m`.
 template <class T>
 std::optional<blas_layout> blas_layout_of(const matrix<T>& m, index_t batches, index_t rows,
                                           index_t columns) {
     const index_t batch_stride = batches > 1 ? m.batch_stride : 0;
-    // The cap keeps the plan cache small; no kernel gains from more.
+    // The alignment is the lowest set bit of this. It is capped at 16 bytes, since no kernel gains
+    // from more, and fewer distinct values keep the plan cache small.
     const auto bits = reinterpret_cast<std::uintptr_t>(m.data) | batch_stride * sizeof(T) | 16U;
     const auto as_lines = [&](bool transposed, axis_layout lines, axis_layout along) {
         const index_t leading = lines.extent > 1 ? lines.stride : along.extent;
@@ -72,7 +78,7 @@ struct scratch_matrix : matrix<T> {
     }
 };
 
-/// A factor as cuBLAS can read it: in place, or as a copy, which may be of a wider type.
+/// An operand that cuBLAS can read: the matrix itself, or a copy, possibly in a wider type.
 struct blas_operand {
     const void* data;
     blas_layout layout;
@@ -98,7 +104,7 @@ struct blas_operand {
     }
 };
 
-/// The factors of one product, ready to be multiplied into any output.
+/// The two operands of a GEMM, prepared once so that they can be tried with different outputs.
 template <class In>
 class blas_gemm {
 public:
@@ -108,7 +114,7 @@ public:
                  dims{p.batches, p.m, p.k, p.n});
         }
         if constexpr (std::same_as<In, bfloat16>) {
-            if (q.context().major_version < 8) { // no bfloat16 arithmetic
+            if (q.context().major_version < 8) { // no bfloat16 arithmetic before Ampere
                 prepare<float>(q, p, false);
                 return;
             }
@@ -116,13 +122,13 @@ public:
         prepare<In>(q, p, tf32);
     }
 
-    /// The call that writes `c`, unless cuBLAS cannot write that layout or type.
+    /// The call that writes `c`, or nothing if cuBLAS cannot write that layout or type.
     template <class Out>
     std::optional<blas_call> call(const matrix<Out>& c, double beta, cublasLtEpilogue_t epilogue,
                                   const void* bias) const {
         auto d = blas_layout_of(c, shape_.batches, shape_.m, shape_.n);
         if (!d || (narrow_float<Out> && type_ != data_type<Out>)) return std::nullopt;
-        // Row-major c = a b is column-major c' = b' a'.
+        // cuBLAS sees a row-major matrix as its transpose, so swap the operands: c^T = b^T a^T.
         blas_call result{{type_, data_type<Out>, compute_, epilogue, shape_.batches, shape_.n,
                           shape_.m, shape_.k, b_.layout, a_.layout, *d},
                          b_.data,
@@ -132,7 +138,9 @@ public:
                          alpha_,
                          beta};
         if (!d->transposed) return result;
-        if (bias != nullptr) return std::nullopt; // it would run along the wrong axis
+        // A column-major c needs no swap, so undo it. cuBLASLt's bias would then run along the
+        // wrong axis, so that case is left to the separate epilogue.
+        if (bias != nullptr) return std::nullopt;
         blas_shape& s = result.shape;
         std::swap(result.a, result.b);
         std::swap(s.a, s.b);
@@ -160,7 +168,7 @@ private:
     cublasComputeType_t compute_;
 };
 
-/// cuBLASLt's epilogue for this bias and activation, where it gives the right answer.
+/// cuBLASLt's epilogue for this bias and activation, if it has one that gives the right answer.
 template <class Activation, class In, class Out, class Bias>
 std::optional<cublasLtEpilogue_t> fused_epilogue(const gemm_problem<In, Out, Bias>& p) {
     constexpr bool biased = !std::is_void_v<Bias>;
@@ -172,7 +180,8 @@ std::optional<cublasLtEpilogue_t> fused_epilogue(const gemm_problem<In, Out, Bia
     if (std::same_as<Activation, relu>) {
         return biased ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
     }
-    // Its tanh may be the hardware's approximate one, which is good for about 11 bits.
+    // Its GELU may use the hardware's approximate tanh. That is accurate to about 11 bits, which is
+    // enough only for a bfloat16 output.
     if (std::same_as<Activation, gelu_tanh> && std::same_as<Out, bfloat16>) {
         return biased ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
     }
@@ -187,7 +196,7 @@ struct add_and_activate {
     __device__ auto operator()(T sum, T addend) const { return activation(sum + weight * addend); }
 };
 
-/// c = activation(sums + beta c + bias). An op gives a bias or a beta, never both.
+/// The separate epilogue: c = activation(sums + beta c + bias). No op has both a bias and a beta.
 template <class In, class Out, class Bias, class Activation>
 void apply_epilogue(queue& q, const gemm_problem<In, Out, Bias>& p,
                     const matrix<compute_t<In>>& sums, const Activation& activation) {
@@ -210,7 +219,7 @@ void apply_epilogue(queue& q, const gemm_problem<In, Out, Bias>& p,
     }
 }
 
-/// Computes a product whose result is not empty.
+/// Queues the GEMM. The result must not be empty.
 template <class In, class Out, class Bias, class Activation>
 void gemm(queue& q, const gemm_problem<In, Out, Bias>& p, const Activation& activation) {
     using T = compute_t<In>;

@@ -1,21 +1,25 @@
-// Products of FP8 or int8 factors, as far as cuBLASLt has them.
+// GEMM with FP8 or int8 operands, for the cases that cuBLASLt supports. In all others the caller
+// converts the operands to a wider type.
 #pragma once
 
 #include <tessel/backend/cuda/gemm/gemm.cuh>
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-/// Whether the Tensor Cores for bytes can take the matrix as it lies.
+/// Whether the 8-bit Tensor Core kernels can read the matrix in place. They need a particular
+/// orientation, and rows that start on multiples of 16 bytes.
 inline bool suits_bytes(const std::optional<blas_layout>& layout, bool transposed) {
     return layout && layout->transposed == transposed && layout->alignment == 16 &&
            layout->leading % 16 == 0;
 }
 
-/// Computes a product whose result is not empty in one call, or does nothing and gives false.
+/// Queues the GEMM as one cuBLASLt call, or does nothing and returns false. The result must not be
+/// empty.
 template <class In, class Out, class Bias, class Activation>
 bool try_gemm_8bit(queue& q, const gemm_problem<In, Out, Bias>& p, const Activation&) {
     const auto epilogue = fused_epilogue<Activation>(p);
-    // With FP8 a bias has 16 bits; int8 has no epilogue at all; e5m2 needs an e4m3 partner.
+    // cuBLASLt's limits: with FP8 the bias must be 16-bit, and int8 has no epilogue at all. It
+    // cannot multiply e5m2 by e5m2, and both operands have the same type here.
     const bool offered = std::same_as<In, float8_e4m3> ? std::is_void_v<Bias> || narrow_float<Out>
                                                        : std::same_as<In, std::int8_t> &&
                                                              std::same_as<Out, float> &&

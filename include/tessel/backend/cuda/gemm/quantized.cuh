@@ -1,16 +1,26 @@
-// Products with quantised weights. One row is one launch; more are first rounded by another.
+// GEMM with 8-bit or 4-bit weights on the integer Tensor Cores.
+//
+// x is quantised to int8 in blocks of 32, as on the CPU. A single row (a GEMV, as in decoding)
+// takes one launch, in which each thread block quantises x into its own shared memory. More rows
+// take two: one to quantise x, and one to multiply. In both, a warp works on one panel of 32
+// columns. If there are too few panels to fill the device, several warps of a block divide a
+// panel's depth and add their sums in shared memory (split-K within a block).
+//
+// The constants here come from reasoning about occupancy, and have not been measured on a GPU.
 #pragma once
 
 #include <tessel/backend/cuda/gemm/quantized_mma.cuh>
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-/// The warps of a thread block take 2^shift panels, and those of one panel share out its depth.
+/// Assigns a thread block's warps: the block takes 2^shift panels, and the warps of each panel
+/// divide its depth into slices.
 template <int Warps>
 struct warp_split {
     int shift = 0;
 
-    /// As many panels, sharing the reads of x, as leave `wanted` thread blocks.
+    /// Takes as many panels for each block as possible, since they share the loads of x, while
+    /// still making at least `wanted` blocks.
     warp_split(index_t panels, index_t wanted) {
         while (2 << shift <= Warps && ceil_div(panels, 2 << shift) >= wanted) ++shift;
     }
@@ -21,6 +31,7 @@ struct warp_split {
     __device__ int slice_of(unsigned warp) const { return warp >> shift; }
 };
 
+/// The epilogue: adds the bias, applies the activation, and drops results outside y.
 template <class Out, class Bias, class Activation>
 struct quantized_output {
     Out* y;
@@ -36,7 +47,7 @@ struct quantized_output {
     }
 };
 
-/// Eight blocks of a panel, all loaded before any is used.
+/// Eight consecutive blocks of a panel. All are loaded before any is used, to keep loads in flight.
 template <int Bits>
 struct weight_run {
     packed_block<Bits> codes[quads];
@@ -54,8 +65,9 @@ struct weight_run {
         }
     }
 
-    /// The eight blocks of x stand in for eight rows, each of which is zero but against its own
-    /// block of weights. So no lane is idle, and no byte is loaded twice.
+    /// An mma multiplies eight rows, but there is only one. So x's eight blocks act as the eight
+    /// rows, and row i is zero except against block i of the weights. Every lane then ends with a
+    /// useful sum, and no byte is loaded twice.
     __device__ void multiply(float (&sums)[4], const rounded_tile& x) const {
         const unsigned lane = threadIdx.x % warp_size;
         const uint2 steps = x.steps[lane];
@@ -71,8 +83,11 @@ struct weight_run {
 };
 
 inline constexpr int row_warps = 16;
+/// The longest row that this kernel takes. Quantised, it fills 36 KiB of shared memory, which is
+/// within the 48 KiB that a kernel gets without opting in.
 inline constexpr index_t longest_shared_row = 32768;
 
+/// The kernel for a single row.
 template <int Bits, class In, class Output>
 __global__ void __launch_bounds__(row_warps* warp_size)
     quantized_row_kernel(const std::byte* weights, quantized_layout layout, const In* x,
@@ -86,7 +101,7 @@ __global__ void __launch_bounds__(row_warps* warp_size)
     const index_t panel = index_t{blockIdx.x} * split.panels() + split.panel_of(warp);
     const panel_reader<Bits> reader(weights, layout, panel);
 
-    // The first weights travel while x is rounded.
+    // Load the first weights now, so that their latency overlaps the quantisation of x.
     int run = panel < layout.panels() ? split.slice_of(warp) : runs;
     weight_run<Bits> w;
     w.load(reader, run, blocks);
@@ -112,7 +127,7 @@ __global__ void __launch_bounds__(row_warps* warp_size)
     output.write(0, panel * panel_columns + lane, sum * unpacked_block<Bits>::code_unit);
 }
 
-/// Writes [bands, blocks, band_tiles] tiles, with zeros after the last row.
+/// Quantises x into tiles, ordered [bands, blocks, band_tiles]. Rows after the last are zeros.
 template <class In>
 __global__ void round_rows_kernel(rounded_tile* to, index_t count, int band_tiles, const In* x,
                                   index_t stride, index_t rows, index_t inputs) {
@@ -127,7 +142,8 @@ __global__ void round_rows_kernel(rounded_tile* to, index_t count, int band_tile
 
 inline constexpr int band_warps = 8;
 
-/// A warp multiplies a band of `Tiles` x 8 rows by its slice of a panel.
+/// The kernel for several rows. A warp multiplies a band of `Tiles` x 8 rows by its slice of a
+/// panel.
 template <int Bits, int Tiles, class Output>
 __global__ void __launch_bounds__(band_warps* warp_size, 2)
     quantized_band_kernel(const std::byte* weights, quantized_layout layout,
@@ -136,7 +152,8 @@ __global__ void __launch_bounds__(band_warps* warp_size, 2)
     const unsigned warp = threadIdx.x / warp_size;
     const unsigned lane = threadIdx.x % warp_size;
     const int blocks = static_cast<int>(layout.blocks());
-    const index_t band = blockIdx.x % bands; // neighbours find each other's weights in L2
+    // Consecutive thread blocks take the same panels, so that they find the weights in L2.
+    const index_t band = blockIdx.x % bands;
     const index_t panel = index_t{blockIdx.x / bands} * split.panels() + split.panel_of(warp);
     const panel_reader<Bits> reader(weights, layout, panel);
     const int length = (blocks + split.slices() - 1) / split.slices();
@@ -162,8 +179,9 @@ __global__ void __launch_bounds__(band_warps* warp_size, 2)
         }
     }
 
-    // Two tiles at a time go through shared memory, to add the slices and to store whole rows.
-    __shared__ float partial[band_warps][2 * quads][panel_columns + 4]; // padded for the banks
+    // Two tiles at a time go through shared memory, where the slices are added up and the results
+    // are rearranged for coalesced stores. The padding avoids bank conflicts.
+    __shared__ float partial[band_warps][2 * quads][panel_columns + 4];
 #pragma unroll
     for (int tile = 0; tile < Tiles; tile += 2) {
         if (tile > 0) __syncthreads();
@@ -210,7 +228,8 @@ void multiply_codes(queue& q, const quantized_gemm_problem<In, Out, Bias>& p,
     if (p.rows > 32) return multiply_bands<Bits, 8>(q, p, output);
     if (p.rows > 1 || p.layout.inputs > longest_shared_row)
         return multiply_bands<Bits, 2>(q, p, output);
-    // Three quarters of the multiprocessors can draw all of the memory's bandwidth.
+    // This kernel is limited by memory, and three quarters of the multiprocessors are assumed to be
+    // enough to saturate it. Fewer blocks also mean fewer copies of x to load and quantise.
     const warp_split<row_warps> split(p.layout.panels(), q.context().info.processors * 3 / 4);
     launch_kernel(q, quantized_row_kernel<Bits, In, Output>,
                   static_cast<unsigned>(ceil_div(p.layout.panels(), split.panels())),
@@ -218,7 +237,7 @@ void multiply_codes(queue& q, const quantized_gemm_problem<In, Out, Bias>& p,
                   p.weights, p.layout, p.x, split, output);
 }
 
-/// Computes a product whose result is not empty.
+/// Queues the GEMM. The result must not be empty.
 template <class In, class Out, class Bias, class Activation>
 void gemm(queue& q, const quantized_gemm_problem<In, Out, Bias>& p, const Activation& activation) {
     if (p.layout.inputs > INT_MAX)

@@ -1,9 +1,10 @@
-// What the kernels for quantised weights are made of: a warp multiplies a block of 32 x 32 weights
-// by 8 x 32 values of x on the integer Tensor Cores, straight from global memory into registers.
+// Warp-level building blocks for quantised weights. A warp multiplies a 32 x 32 block of weights by
+// 8 x 32 values of x on the integer Tensor Cores. The weights are packed in the order of mma's
+// fragments, so they go straight from global memory to registers.
 //
-// A warp is eight quads of four lanes. Quad q holds row q of x and columns q, q + 8, q + 16 and
-// q + 24 of the weights; its member m holds their steps m and m + 4, and gets the sums of those
-// columns with rows 2 m and 2 m + 1.
+// A warp is eight quads of four lanes, and a step is four consecutive inputs. Quad q holds row q of
+// x and columns q, q + 8, q + 16 and q + 24 of the weights. Lane m of the quad holds steps m and m
+// + 4 of those, and receives the sums of those columns with rows 2 m and 2 m + 1.
 #pragma once
 
 #include <tessel/backend/cuda/launch/launch.cuh>
@@ -14,13 +15,13 @@ namespace tessel::detail::gpu::inline TESSEL_BUILD {
 inline constexpr int quads = 8;
 inline constexpr unsigned whole_warp = 0xffffffffU;
 
-/// Eight blocks of x, rounded to 8 bits.
+/// Eight blocks of 32 values of x, quantised to int8, in the order in which lanes load them.
 struct rounded_tile {
     uint2 steps[warp_size];
     float scales[quads];
 };
 
-/// Up to four values, and then zeros.
+/// Loads four values from `first` on, with zeros in place of those at or beyond `count`.
 template <class In>
 __device__ void load_step(float* to, const In* from, index_t first, index_t count) {
     struct alignas(4 * sizeof(In)) step {
@@ -34,7 +35,7 @@ __device__ void load_step(float* to, const In* from, index_t first, index_t coun
     }
 }
 
-/// Each quad of a warp rounds the block `block` of a row of `count` values.
+/// Quantises a tile. Each quad passes its own `row` and `block`; a row has `count` values.
 template <class In>
 __device__ void round_tile(rounded_tile& to, const In* row, index_t block, index_t count) {
     const unsigned lane = threadIdx.x % warp_size;
@@ -54,7 +55,7 @@ __device__ void round_tile(rounded_tile& to, const In* row, index_t block, index
     if (lane % 4 == 0) to.scales[lane / 4] = scale;
 }
 
-/// A lane's four scales.
+/// The bfloat16 scales of a lane's four columns.
 struct column_scales {
     uint2 bits;
 
@@ -64,13 +65,14 @@ struct column_scales {
     }
 };
 
-/// A lane's share of a block, as it lies in memory.
+/// A lane's part of a block of weights, as stored in memory.
 template <int Bits>
 struct packed_block {
     uint4 words[Bits / 4];
 };
 
-/// The same as signed bytes. Codes of 4 bits go in the high nibble, where the sign is free.
+/// The same part as signed bytes. A 4-bit code is put in the high nibble of its byte, which saves
+/// extending its sign. That makes it 16 times too large, and `code_unit` corrects the final sum.
 template <int Bits>
 struct unpacked_block {
     static constexpr float code_unit = Bits == 4 ? 1.0F / 16 : 1;
@@ -89,7 +91,7 @@ struct unpacked_block {
     }
 
 private:
-    /// (word & 0xf0f0f0f0) ^ 0x80808080, of which the compiler would make two instructions.
+    /// (word & 0xf0f0f0f0) ^ 0x80808080 in one instruction, where the compiler would emit two.
     __device__ static std::uint32_t signed_nibbles(std::uint32_t word) {
         asm("lop3.b32 %0, %0, 0xf0f0f0f0, 0x80808080, 0x6a;" : "+r"(word));
         return word;
@@ -122,8 +124,10 @@ private:
     const std::byte* start_;
 };
 
-/// A lane's exact sums. They start as the bits of a float whose last place is worth 1, and so need
-/// no conversion, which would be slower than the product itself.
+/// A lane's integer accumulators. Converting integers to float would be slower than the mma itself,
+/// so they start at the bit pattern of the float 3 * 2^22, whose last place is worth 1. Adding a
+/// small integer to those bits adds it to the float's value, and `scaled` subtracts the start
+/// again.
 class integer_sums {
 public:
     template <int Bits>
@@ -143,7 +147,8 @@ public:
 #endif
     }
 
-    /// The sum for one of the lane's columns and rows, times a `rounding_scale`.
+    /// The sum for one of the lane's columns and rows, times `scale`, which must come from
+    /// `rounding_scale` so that the subtraction is exact.
     __device__ float scaled(int column, int row, float scale) const {
         return fmaf(from_bits(sums_[column][row]), scale, -from_bits(start) * scale);
     }

@@ -1,4 +1,5 @@
-// Block kernels. The grid is flat, so that no axis stops at 65,535.
+// Launches block kernels. Their grid of up to three axes is flattened into CUDA's x axis, because
+// the y and z axes are limited to 65,535 blocks.
 #pragma once
 
 #include <tessel/backend/cuda/launch/launch.cuh>

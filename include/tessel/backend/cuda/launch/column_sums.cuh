@@ -1,5 +1,6 @@
-// Sums down the columns of a matrix. A warp reads neighbouring columns, and a block's warps share
-// out the rows.
+// Sums down the columns of a matrix, as the gradients of biases and norms need. A block takes 32
+// columns of one chunk of rows. Each warp reads those columns side by side, so loads are coalesced,
+// and sums every 16th row. The warps' sums are then added in shared memory, in a fixed order.
 #pragma once
 
 #include <tessel/backend/cuda/launch/launch.cuh>

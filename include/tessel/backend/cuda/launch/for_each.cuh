@@ -1,4 +1,5 @@
-// Kernels over an index space. Neighbouring threads take neighbouring values of the last index.
+// Calls a functor for each index of a space of rank 1 to 3, in a grid-stride loop. Neighbouring
+// threads take neighbouring values of the last index, so row-major accesses are coalesced.
 #pragma once
 
 #include <tessel/backend/cuda/launch/launch.cuh>

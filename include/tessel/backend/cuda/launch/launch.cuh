@@ -1,4 +1,5 @@
-// Checked kernel launches, and their sizes.
+// Kernel launches with error checks, and the choice of grid and block sizes. The sizes are common
+// rules of thumb, and have not been measured on a GPU.
 #pragma once
 
 #include <tessel/backend/cuda/system/queue.hpp>
@@ -41,20 +42,22 @@ inline void admit_block(queue& q, const char* op, const void* kernel, index_t th
              " gives this kernel at most ", available);
     }
     if (shared_bytes > static_cast<std::size_t>(needs.maxDynamicSharedSizeBytes)) {
-        // Always the most, so that threads launching with different sizes cannot undo each other.
+        // Always ask for the maximum. The attribute is shared, so host threads that launch the
+        // kernel with different sizes could otherwise lower it under each other.
         check_status(op, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                               static_cast<int>(available)));
     }
 }
 
-/// Blocks for a grid-stride loop: one for each piece of work, up to many waves of the device.
+/// The grid for a grid-stride loop: a block for each piece of work, capped at enough blocks to fill
+/// the device many times over.
 inline unsigned grid_size(const queue& q, index_t pieces) {
     constexpr index_t blocks_per_multiprocessor = 256;
     return static_cast<unsigned>(
         std::min(pieces, q.context().info.processors * blocks_per_multiprocessor));
 }
 
-/// Launches a grid-stride kernel over `items`, in the blocks that occupy the device best.
+/// Launches a grid-stride kernel over `items`, with the block size that gives the best occupancy.
 template <auto Kernel, class... Args>
 void launch_over(queue& q, index_t items, const Args&... args) {
     // Larger blocks gain nothing, and leave multiprocessors idle when there is little work.

@@ -1,4 +1,7 @@
-// Row kernels. The team that shares a row is part of a warp, a warp, or for long rows a block.
+// Runs row kernels, such as softmax and the norms, on the GPU. A team of threads works on each row:
+// part of a warp for a short row, a whole warp, or a whole block for a long one. Its members take
+// interleaved columns, so loads are coalesced. They reduce with warp shuffles, and across warps
+// through shared memory.
 #pragma once
 
 #include <tessel/backend/cuda/launch/launch.cuh>
@@ -10,7 +13,7 @@ namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
 inline constexpr int row_block_threads = 256;
 
-/// `value` from the lane whose number differs by the bits of `distance`.
+/// A butterfly shuffle for any type: returns `value` from the lane numbered `lane ^ distance`.
 template <class T>
 __device__ T exchange_lanes(unsigned members, T value, int distance) {
     unsigned words[(sizeof(T) + 3) / 4] = {};
@@ -26,7 +29,7 @@ public:
     __device__ row_team(index_t columns, int size)
         : columns_(columns), size_(size), member_(threadIdx.x & (size - 1)) {}
 
-    /// The same team on the row's first `columns` only.
+    /// A team for only the first `columns` of the row.
     __device__ row_team first(index_t columns) const {
         return {columns < columns_ ? columns : columns_, size_};
     }
@@ -41,10 +44,11 @@ public:
         if (member_ == 0) body();
     }
 
-    /// Combines `term(column)` over the row, in any order. `neutral` changes nothing under `op`.
+    /// Combines `term(column)` over the row, in any order. `neutral` is the identity of `op`.
     template <class T, class Op, class Term>
     __device__ T reduce(T neutral, const Op& op, const Term& term) const {
-        // Summing in stretches keeps rounding errors from growing with the row's length.
+        // A long row is summed in two levels, first within stretches and then across them. That
+        // keeps the rounding error far smaller than one running sum would.
         constexpr int stretch = 256;
         T total = neutral;
         for (index_t column = member_; column < columns_;) {
@@ -96,7 +100,8 @@ __global__ void __launch_bounds__(row_block_threads)
 template <class F>
 void for_each_row(queue& q, index_t rows, index_t columns, const F& f) {
     const auto lanes = static_cast<unsigned>(std::clamp<index_t>(columns, 1, warp_size));
-    // With few rows, warps alone would leave most of the device idle.
+    // With few rows, a warp for each would leave most of the device idle, so blocks are used from a
+    // shorter length on. These thresholds have not been measured on a GPU.
     const bool by_block = columns >= (rows <= 1024 ? row_block_threads : 4 * row_block_threads);
     const unsigned team_size = by_block ? row_block_threads : std::bit_ceil(lanes);
     launch_kernel(q, rows_kernel<F>, grid_size(q, ceil_div(rows, row_block_threads / team_size)),

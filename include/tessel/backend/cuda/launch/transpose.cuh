@@ -1,4 +1,6 @@
-// A transpose through shared memory, so that both the reads and the writes are coalesced.
+// A tiled transpose. A block reads a 64 x 64 tile along the source's contiguous axis into shared
+// memory, and writes it out along the target's, so both reads and writes are coalesced. The tile
+// size has not been measured on a GPU.
 #pragma once
 
 #include <tessel/backend/cuda/launch/launch.cuh>
@@ -35,7 +37,8 @@ __device__ void each_in_tile(Word* tile, index_t stride, int lines, int length, 
 template <class Word>
 __global__ void __launch_bounds__(warp_size* transpose_warps)
     transpose_kernel(Word* __restrict__ to, const Word* __restrict__ from, transpose_layout l) {
-    // A cell is at least a bank wide, and the spare column spreads a column over all the banks.
+    // To avoid bank conflicts, each cell is at least as wide as a bank, and each row has one cell
+    // of padding so that a column falls in different banks.
     using cell = std::conditional_t<sizeof(Word) < 4, unsigned, Word>;
     __shared__ cell tile[transpose_tile][transpose_tile + 1];
     const auto within_tile = [](index_t left) {

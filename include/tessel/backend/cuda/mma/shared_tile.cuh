@@ -1,4 +1,6 @@
-// Matrices of 16-bit values in shared memory, and their way to and from global memory.
+// Tiles of 16-bit values in shared memory, laid out for `ldmatrix` without bank conflicts, and the
+// copies between them and global memory. Aligned rows are copied 16 bytes at a time, asynchronously
+// where the GPU has cp.async. Any other layout is copied element by element.
 #pragma once
 
 #include <tessel/backend/cuda/mma/tensor_core.cuh>
@@ -6,9 +8,11 @@
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-/// A chunk is eight neighbours in a row: what one lane copies, and what `ldmatrix` calls a row.
+/// A chunk is eight adjacent values of a row. It is the unit that one lane copies, and it is one
+/// row of the 8 x 8 matrices that `ldmatrix` loads.
 inline constexpr int chunk_bytes = 16;
 
+/// Rounds up to a multiple of 16, the side of a Tensor Core tile.
 TESSEL_INLINE constexpr int whole_tiles(int extent) { return (extent + 15) & ~15; }
 
 /// A matrix in global memory.
@@ -17,7 +21,7 @@ struct global_matrix {
     T* data = nullptr;
     index_t row_stride = 0;
     index_t column_stride = 0;
-    bool in_chunks = false; // whether each row is a run of whole, aligned chunks
+    bool in_chunks = false; // whether every row consists of whole, aligned chunks
 
     global_matrix() = default;
     global_matrix(const matrix<T>& m, index_t columns)
@@ -30,7 +34,7 @@ struct global_matrix {
     }
 };
 
-/// A part of such a matrix. With 0 or fewer rows it is empty.
+/// A rectangle within a global matrix. It is empty if `rows` is 0 or negative.
 struct window {
     index_t first_row;
     int rows;
@@ -38,15 +42,17 @@ struct window {
     int columns;
 };
 
-/// The threads that share a copy, which are whole warps.
+/// The threads that cooperate on a copy, which must be whole warps, and this thread's place in
+/// them.
 struct copiers {
     unsigned index;
     unsigned count;
 };
 
-/// Stored as columns of chunks, each two chunks longer than the tile is high. That spreads over
-/// all banks both the eight rows that `ldmatrix` reads and the 2 x 4 chunks that a copy writes at
-/// a time. Unlike a swizzle, it leaves every address a constant away from a lane's first.
+/// A tile in shared memory. It is stored as columns of chunks, and each column is padded with two
+/// extra chunks. The padding avoids bank conflicts both for the eight rows that `ldmatrix` reads
+/// and for the 2 x 4 chunks that a copy writes at a time. An XOR swizzle would too, but padding
+/// keeps each address at a constant offset from the lane's first, which saves address arithmetic.
 struct shared_tile {
     shared_address start;
     int rows; // a multiple of 16
@@ -59,7 +65,8 @@ struct shared_tile {
         return start + (index * (rows + 2) + row) * chunk_bytes;
     }
 
-    /// What `lane` gives `load_quarters` for the 16 x 16 tile (i, j), to go down or across first.
+    /// The address that `lane` passes to `load_quarters` to load the 16 x 16 tile (i, j). `down`
+    /// orders the four 8 x 8 quarters column by column, and `across` row by row.
     __device__ shared_address down(unsigned lane, int i, int j) const {
         return chunk(lane % 16, lane / 16) + offset_of(i, j);
     }
@@ -67,6 +74,7 @@ struct shared_tile {
         return chunk(lane % 8 + lane / 16 * 8, lane / 8 % 2) + offset_of(i, j);
     }
 
+    /// Stores a fragment as the 16 x 16 tile (i, j).
     __device__ void put(unsigned lane, int i, int j, const fragment& f) const {
         const shared_address first = chunk(lane / 4, 0) + lane % 4 * 4 + offset_of(i, j);
 #pragma unroll
@@ -76,8 +84,8 @@ struct shared_tile {
         }
     }
 
-    /// Starts to copy `part` of `from`. Zeros fill the tile's other rows, and its columns up to a
-    /// multiple of 16.
+    /// Starts copying `part` of `from` into the tile; `await_chunks` completes it. The remaining
+    /// rows are filled with zeros, and so are the columns up to the next multiple of 16.
     template <class T>
     __device__ void fetch(copiers team, const global_matrix<T>& from, const window& part) const {
         const T* const corner = from.at(part.first_row, part.first_column);
@@ -107,7 +115,7 @@ struct shared_tile {
         }
     }
 
-    /// A warp copies the tile's corner to `part` of `to`.
+    /// Copies the top left corner of the tile to `part` of `to`. A whole warp calls this.
     template <class T>
     __device__ void deliver(unsigned lane, const global_matrix<T>& to, const window& part) const {
         const int width = to.in_chunks ? 8 : 1;
@@ -133,7 +141,7 @@ private:
         return (2 * j * (rows + 2) + 16 * i) * chunk_bytes;
     }
 
-    /// Up to eight values, and then zeros.
+    /// Loads up to eight strided values as one chunk, padded with zeros.
     template <class T>
     __device__ static uint4 gather_chunk(const T* first, index_t stride, int count) {
         std::uint32_t bits[8];

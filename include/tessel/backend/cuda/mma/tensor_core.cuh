@@ -1,4 +1,6 @@
-// The instructions that Tensor Core kernels are made of, for tiles of 16 x 16.
+// Wrappers for the PTX instructions that the Tensor Core kernels are built from: cp.async (global
+// to shared memory), ldmatrix (shared memory to registers) and mma.sync (matrix
+// multiply-accumulate). They work on 16 x 16 tiles of 16-bit floats, with accumulators in float.
 #pragma once
 
 #include <tessel/backend/cuda/launch/launch.cuh>
@@ -22,8 +24,9 @@ inline constexpr int mma_architecture = std::same_as<T, half> ? 75 : 80;
 template <class T>
 inline constexpr bool compiled_with_mma = compiled_architecture >= mma_architecture<T>;
 
-/// Whether the code that runs for `Kernel` on this device can multiply `T`: PTX for an older card
-/// runs on newer ones, but without their instructions. Also opts into all of the shared memory.
+/// Prepares `Kernel` for launch by opting into all of the device's shared memory, and returns
+/// whether it has Tensor Core instructions for `T`. That depends on the architecture that it was
+/// compiled for: PTX for an older GPU runs on a newer one, but without the newer instructions.
 template <auto Kernel, class T>
 bool admit_mma_kernel(queue& q) {
     constexpr int cached_devices = 16;
@@ -57,7 +60,8 @@ __device__ V& shared_at(shared_address address) {
     return *static_cast<V*>(__cvta_shared_to_generic(address));
 }
 
-/// Starts a copy of 16 bytes. Before sm_80 it also ends it.
+/// Starts an asynchronous copy of 16 bytes. Before sm_80 there is no cp.async, so it is
+/// synchronous.
 __device__ inline void copy_chunk(shared_address to, const void* from) {
     if constexpr (compiled_architecture >= 80) {
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to),
@@ -68,23 +72,25 @@ __device__ inline void copy_chunk(shared_address to, const void* from) {
     }
 }
 
-/// Waits for this thread's copies. Other threads see them after a barrier.
+/// Waits for this thread's asynchronous copies. Other threads see them only after a barrier.
 __device__ inline void await_chunks() {
     if constexpr (compiled_architecture >= 80) asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-/// A lane's share of a 16 x 16 tile: two neighbours in each quarter, in row `lane / 4` and from
-/// column `2 (lane % 4)` on. The quarters go down first, and then across.
+/// One lane's part of a 16 x 16 operand tile. The tile has four 8 x 8 quarters, in the order top
+/// left, bottom left, top right, bottom right. In each, the lane holds two adjacent values: those
+/// in row `lane / 4`, from column `2 * (lane % 4)` on.
 struct fragment {
     std::uint32_t pairs[4];
 };
 
-/// The same places in float, which is why one product's result can be the next one's factor.
+/// One lane's part of a 16 x 16 accumulator tile. It has the same positions as a `fragment`, so the
+/// result of one multiplication can become an operand of the next without leaving its registers.
 struct fragment_sums {
     float2 pairs[4];
 };
 
-/// Each lane gives the address of one of the 32 rows of the four quarters.
+/// Loads a fragment. Each lane supplies the address of one of the 32 rows of the four quarters.
 __device__ inline fragment load_quarters(shared_address row) {
     fragment f;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -103,7 +109,8 @@ __device__ inline fragment load_quarters_transposed(shared_address row) {
     return f;
 }
 
-/// Adds a b' to eight columns of sums, for b [8, 16].
+/// One mma: adds a * transpose(b) to a 16 x 8 accumulator, where b is [8, 16]. sm_75 has only a
+/// depth of 8, so there it takes two instructions.
 template <class T>
 __device__ void multiply_add(float2& top, float2& bottom, const fragment& a, std::uint32_t b_left,
                              std::uint32_t b_right) {
@@ -130,19 +137,20 @@ __device__ void multiply_add(float2& top, float2& bottom, const fragment& a, std
 #undef TESSEL_MMA_16
 }
 
-/// Adds a b' to `sums`. The quarters of b go across first.
+/// Adds a * transpose(b) to `sums`. The quarters of b must be in row order (`shared_tile::across`).
 template <class T>
 __device__ void multiply_add(fragment_sums& sums, const fragment& a, const fragment& b) {
     multiply_add<T>(sums.pairs[0], sums.pairs[1], a, b.pairs[0], b.pairs[1]);
     multiply_add<T>(sums.pairs[2], sums.pairs[3], a, b.pairs[2], b.pairs[3]);
 }
 
-/// Two values of `f`, rounded to `T`.
+/// Applies `f` to both values, rounds them to `T`, and packs them into one register.
 template <class T, class F>
 __device__ std::uint32_t pack_pair(float2 pair, const F& f) {
     std::uint32_t packed;
 #define TESSEL_PACK(how, x, y) asm("cvt.rn." how ".f32 %0, %2, %1;" : "=r"(packed) : "f"(x), "f"(y))
-    if constexpr (compiled_architecture >= 80 && std::same_as<F, relu>) { // this one keeps NaN
+    // From sm_80 on, the conversion can apply ReLU itself. Like ours, that ReLU preserves NaN.
+    if constexpr (compiled_architecture >= 80 && std::same_as<F, relu>) {
         if constexpr (std::same_as<T, half>) TESSEL_PACK("relu.f16x2", pair.x, pair.y);
         if constexpr (std::same_as<T, bfloat16>) TESSEL_PACK("relu.bf16x2", pair.x, pair.y);
     } else {

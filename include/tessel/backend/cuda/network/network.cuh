@@ -1,4 +1,8 @@
-// Whole networks in one kernel: whether one fits, and how it is launched.
+// The host side of the fully fused multilayer perceptron: lays out shared memory, decides whether
+// the network fits, and launches the kernel of network_kernel.cuh.
+//
+// The tile shapes follow from register counts, and have not been timed on a GPU. The tables
+// `network-tiles-64` and `network-tiles-128` of `./dev gpu` compare them with the alternatives.
 #pragma once
 
 #include <tessel/backend/cuda/network/network_kernel.cuh>
@@ -15,18 +19,21 @@ inline constexpr fused_widths widest_fused<cuda, T>{.inference = 128, .training 
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-/// With 32 rows for a warp, each read of weights from shared memory feeds four products.
+/// For hidden widths up to 64. With 32 rows for each warp, each `ldmatrix` of weights feeds four
+/// mma instructions.
 using narrow_shape = warp_shape<64, 2>;
 
-/// At this width, 32 rows leave no registers for an activation to work in.
+/// For hidden widths up to 128. With 32 rows, any activation but ReLU would spill registers, so
+/// those networks get 16 rows.
 template <class Steps>
 using wide_shape = warp_shape<128, Steps::is_light ? 2 : 1>;
 
-/// An entry for each layer, or none.
+/// Where to save each layer's values for the backward pass. It is empty for inference.
 template <class T>
 using kept_values = std::span<const layer_values<std::type_identity_t<T>>>;
 
-/// A plan, and the blocks that it needs.
+/// Lays out a block's shared memory, and finds how many warps fit. The biases come first, then a
+/// buffer for streamed weights if one is needed, the warps' tiles, and all the weights that fit.
 template <class T, class Out>
 class network_layout {
 public:
@@ -36,7 +43,7 @@ public:
 
     network_layout(const network_pass<T, Out>& pass, kept_values<T> kept, int width, int warp_rows,
                    int most_warps, index_t capacity) {
-        constexpr index_t widest = 1 << 20; // keeps places within an int
+        constexpr index_t widest = 1 << 20; // so that offsets fit in an int
         if (pass.layers[0].inputs > widest || pass.layers[pass.depth - 1].outputs > widest) return;
         describe(pass, kept, width, warp_rows);
         index_t weight_bytes = 0;
@@ -48,10 +55,12 @@ public:
             const index_t room = (capacity - shared_bytes - bytes) / plan.warp_bytes;
             return static_cast<int>(std::clamp<index_t>(room, 0, most_warps));
         };
-        constexpr int schedulers = 4; // fewer warps leave Tensor Cores idle
+        // A multiprocessor has four warp schedulers. With fewer warps, some Tensor Cores sit idle.
+        constexpr int schedulers = 4;
         warps = warps_beside(weight_bytes);
         if (warps < std::min(schedulers, most_warps)) {
-            // Weights that are read again for each tile save no traffic over separate products.
+            // The weights do not all fit, so some must be streamed again for each tile of rows.
+            // That saves no memory traffic over separate GEMMs, so it is done only on request.
             const int panel_bytes = shared_tile::bytes(width, width);
             warps = pass.when == fusion::whenever_possible ? warps_beside(panel_bytes) : 0;
             plan.streams_weights = true;
@@ -72,6 +81,7 @@ public:
 private:
     std::span<planned_layer<T>> layers() { return std::span(plan.layers).first(plan.depth); }
 
+    /// Reserves `bytes` of shared memory, and returns their offset.
     int take(index_t bytes) {
         return static_cast<int>(std::exchange(shared_bytes, shared_bytes + bytes));
     }
@@ -97,7 +107,7 @@ private:
     }
 };
 
-/// The kernel for one shape, in blocks of at most `most_warps`. False if the network does not fit.
+/// Launches the kernel for one tile shape. Returns false if the network does not fit.
 template <class Shape, class T, class Out, class Steps>
 bool launch_network(queue& q, const network_pass<T, Out>& pass, kept_values<T> kept,
                     const Steps& steps, int most_warps = most_network_warps<Shape, Steps>) {
@@ -109,7 +119,8 @@ bool launch_network(queue& q, const network_pass<T, Out>& pass, kept_values<T> k
 
     const int threads = layout.warps * warp_size;
     const index_t tiles = ceil_div(pass.rows, Shape::rows);
-    // Every block reads all the weights, so none is started for less than a tile a scheduler.
+    // Every block loads all the weights, so a small batch uses only as many blocks as it can give a
+    // tile for each of their four schedulers.
     const index_t blocks =
         std::min<index_t>(ceil_div(tiles, std::min(4, layout.warps)), device.processors);
     launch_kernel(q, kernel, static_cast<unsigned>(blocks), threads, layout.shared_bytes,
@@ -126,15 +137,15 @@ bool launch_network(queue& q, const network_pass<T, Out>& pass, kept_values<T> k
                   : launch_network<wide_shape<Steps>>(q, pass, kept, steps);
 }
 
-/// False, with nothing done, if the layers had better run one by one. For training, `kept` says
-/// where each layer's values go.
+/// Queues the fused network. Returns false, and does nothing, if separate layers should be used.
+/// For training, `kept` says where to save each layer's values.
 template <class T, class Out, class Hidden, class Output>
 bool try_network(queue& q, const network_pass<T, Out>& pass, const Hidden& hidden,
                  const Output& output, kept_values<T> kept = {}) {
     return launch_network(q, pass, kept, forward_steps<Hidden, Output>{hidden, output});
 }
 
-/// The same for gradients on their way back through `pass`'s layers, which are transposed.
+/// The same for the backward pass. `pass` holds the layers transposed, and from last to first.
 template <class T, class Gate>
 bool try_network_chain(queue& q, const network_pass<T, T>& pass, const Gate& gate,
                        kept_values<T> kept) {

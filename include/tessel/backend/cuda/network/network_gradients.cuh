@@ -1,6 +1,12 @@
-// The gradients of all of a network's weights and biases, on Tensor Cores, in one pass over the
-// values that were kept. These products are small in both outer extents and very long in the
-// inner one, so blocks split the rows, and a second kernel adds their sums in a fixed order.
+// The gradients of all of a fused network's weights and biases, on Tensor Cores, in one pass over
+// the saved activations.
+//
+// Each weight gradient is the GEMM transpose(x) dz, whose result is small but whose inner dimension
+// is the whole batch. It therefore uses split-K: a block sums one 64 x 64 patch of a gradient over
+// a range of rows, and a second kernel adds the partial sums in a fixed order, so that results are
+// reproducible. The bias gradient is one more mma, with a matrix of ones in place of x.
+//
+// The sizes here have not been measured on a GPU.
 #pragma once
 
 #include <tessel/backend/cuda/mma/shared_tile.cuh>
@@ -10,7 +16,8 @@
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-/// A block's part of a layer: 64 outputs, 16 for each warp, by 64 inputs and the bias.
+/// One block's part of a layer's gradients: 64 outputs (16 for each warp) by 64 inputs, and the
+/// bias.
 struct gradient_patch {
     static constexpr int side = 64;
     static constexpr int size = side * (side + 1);
@@ -28,7 +35,7 @@ struct gradient_plan {
     struct layer {
         global_matrix<const T> x, dz;
         global_matrix<float> weights, bias; // [inputs, outputs] and one row; either may be null
-        int inputs, outputs;                // no inputs, if only the bias is wanted
+        int inputs, outputs;                // inputs is 0 if only the bias is wanted
         int patches_across;
         int patches_end;
     };
@@ -46,7 +53,8 @@ struct gradient_plan {
                 index % layers[l].patches_across * gradient_patch::side};
     }
 
-    /// Where an element of a patch belongs, or null. The bias comes after all the weights.
+    /// The address to which an element of a patch is added, or null if it is padding. A patch holds
+    /// its weights first and then its biases.
     __device__ float* target(const gradient_patch& p, int element) const {
         const layer& l = layers[p.layer];
         const bool is_bias = element >= p.side * p.side;
@@ -78,7 +86,7 @@ __device__ __forceinline__ void sum_patch(const gradient_plan<T>& plan) {
     float2 bias_top = {};
     float2 bias_bottom = {};
     const std::uint32_t ones = pack_pair<T>({1, 1}, identity{});
-    // Each turn fetches the rows that the next one multiplies.
+    // Double buffering: each iteration starts loading the rows that the next one multiplies.
     int stage = 0;
 #pragma unroll 1
     for (index_t row = begin; row < end + patch::step_rows; row += patch::step_rows, stage ^= 1) {
@@ -104,7 +112,7 @@ __device__ __forceinline__ void sum_patch(const gradient_plan<T>& plan) {
         }
     }
 
-    // The sums change hands in shared memory, so that neighbouring lanes write neighbours.
+    // Rearrange the sums through shared memory, so that the writes to global memory are coalesced.
     constexpr int pitch = patch::side + 8;
     const auto staged = [](int output, int input) {
         return dynamic_shared() + (output * pitch + input) * sizeof(float);
@@ -139,6 +147,7 @@ __global__ void __launch_bounds__(gradient_patch::threads)
     if constexpr (compiled_with_mma<T>) sum_patch(plan);
 }
 
+/// The second step of split-K: adds the row blocks' partial sums to the gradients.
 template <class T>
 __global__ void add_patches_kernel(TESSEL_GRID_CONSTANT gradient_plan<T> plan, int row_blocks) {
     const int element = blockIdx.y * blockDim.x + threadIdx.x;
@@ -151,7 +160,7 @@ __global__ void add_patches_kernel(TESSEL_GRID_CONSTANT gradient_plan<T> plan, i
     *to += sum;
 }
 
-/// For layers whose forward pass was fused.
+/// Adds to the gradients of layers whose forward pass was fused.
 template <class T>
 void add_network_gradients(queue& q, index_t rows, std::span<const layer_gradients<T>> layers) {
     using patch = gradient_patch;
@@ -178,8 +187,8 @@ void add_network_gradients(queue& q, index_t rows, std::span<const layer_gradien
                           patches};
     }
     if (patches == 0) return;
-    // Four blocks for each multiprocessor keep enough reads in flight. With few rows, a block's
-    // sums would be more traffic than its input.
+    // Aim at four blocks for each multiprocessor, to keep enough loads in flight. Each block needs
+    // a minimum of rows, or writing its partial sums would move more bytes than reading its input.
     constexpr index_t fewest_rows = 4 * patch::step_rows;
     const index_t wanted = std::max(1, 4 * q.context().info.processors / patches);
     plan.rows_per_block = std::max(fewest_rows, round_up(ceil_div(rows, wanted), patch::step_rows));

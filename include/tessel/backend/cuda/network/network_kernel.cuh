@@ -1,6 +1,10 @@
-// The fused network. One block stays on each multiprocessor and reads the weights once. From then
-// on each warp is on its own, with no barrier: it carries a tile of rows through all layers in
-// registers while the next tile is on its way to shared memory.
+// The kernel of the fully fused multilayer perceptron, used for the forward pass and for carrying
+// gradients backward.
+//
+// It is a persistent kernel: one block stays on each multiprocessor, and loads the weights into
+// shared memory once. After that the warps work independently. Each carries a tile of rows through
+// all the layers in registers, while its next tile is copied to shared memory. Block-wide barriers
+// are needed only if some weights do not fit, and must be streamed.
 #pragma once
 
 #include <tessel/backend/cuda/network/network_layer.cuh>
@@ -11,26 +15,27 @@ template <class T>
 struct planned_layer : placed_layer<T> {
     global_matrix<T> argument; // as in `layer_values`
     global_matrix<T> result;
-    bool is_simple =
-        false; // hidden on both sides, of the full width, resident, and nothing is kept
+    /// Whether `apply_simple` can run it: it is neither first nor last, has the full width on both
+    /// sides, has its weights in shared memory, and saves nothing.
+    bool is_simple = false;
 };
 
-/// Places are in bytes from the start of shared memory.
+/// The kernel's arguments. Fields that end in `_at` are byte offsets into shared memory.
 template <class T, class Out>
 struct network_plan {
     index_t rows;
     global_matrix<const T> x;
     global_matrix<Out> y;
     int depth;
-    bool streams_weights; // whether some layer is not resident
-    int streamed_at;      // one panel of such a layer at a time
-    int warps_at;         // for each warp, a tile of input and then one for all other traffic
+    bool streams_weights; // whether some layer's weights do not stay in shared memory
+    int streamed_at;      // the buffer for one panel of such weights
+    int warps_at;         // each warp's input tile, then its tile for all other transfers
     int input_bytes;
     int warp_bytes;
     planned_layer<T> layers[max_fused_layers];
 };
 
-/// What a layer does with its sums, going forward.
+/// The activations of the forward pass.
 template <class Hidden, class Output>
 struct forward_steps {
     static constexpr bool is_backward = false;
@@ -40,8 +45,8 @@ struct forward_steps {
     Output output;
 };
 
-/// Going backward, the layers come last to first and transposed, and `gate(sum, argument)` takes
-/// the activation's place.
+/// In the backward pass the layers are transposed and run from last to first. In place of the
+/// activation, `gate(sum, argument)` multiplies by its derivative at the saved argument.
 template <class Gate>
 struct backward_steps {
     static constexpr bool is_backward = true;
@@ -56,16 +61,17 @@ class network_warp {
 public:
     __device__ network_warp(const network_plan<T, Out>& plan, const Steps& steps)
         : plan_(plan), steps_(steps), lane_(threadIdx.x % warp_size),
-          // The shuffle tells the compiler that the warp stays together.
+          // The shuffle shows the compiler that this value is the same for the whole warp.
           warp_(__shfl_sync(~0U, threadIdx.x / warp_size, 0)) {}
 
     __device__ __forceinline__ void run() {
-        // Neighbouring tiles go to different blocks, which spreads a small batch over the device.
+        // Consecutive tiles go to different blocks, which spreads a small batch over the device.
         const index_t own_offset = index_t{warp_} * gridDim.x * Shape::rows;
         index_t first_row = index_t{blockIdx.x} * Shape::rows + own_offset;
         fetch_input(first_row, 0);
         load_layers(block(), plan_.layers, plan_.depth, dynamic_shared());
-        // To stream weights, the block goes on until its first warp is done.
+        // Streaming weights takes block-wide barriers, so every warp must then loop as often as the
+        // block's first warp does, even if it has no rows left.
         const index_t end = plan_.rows + (plan_.streams_weights ? own_offset : 0);
 #pragma unroll 1
         for (; first_row < end; first_row += row_step()) carry(first_row);
@@ -77,7 +83,8 @@ private:
     using sums = warp_sums<T, Shape>;
     static constexpr int width = Shape::width;
 
-    /// Only the first layer may take more than `width` values, and only the last give more.
+    /// Takes one tile of rows through all the layers. Only the first layer may have more than
+    /// `width` inputs, and only the last more than `width` outputs. Those are processed in parts.
     __device__ __forceinline__ void carry(index_t first_row) {
         values x;
 #pragma unroll 1
@@ -111,7 +118,8 @@ private:
         }
     }
 
-    /// With every extent a constant, this is straight code of about half the instructions.
+    /// The fast path for a full-width hidden layer. Every extent is a constant, so it compiles to
+    /// straight-line code with about half as many instructions.
     __device__ __forceinline__ void apply_simple(values& x, const planned_layer<T>& layer) const {
         sums z;
         z.add(lane_, x, width, {dynamic_shared() + layer.weights_at, width});
@@ -119,6 +127,8 @@ private:
         z.activate(lane_, x, width, steps_.hidden);
     }
 
+    /// Adds x times the weights to `z`. The first layer also loads x from the input tile, and then
+    /// starts the copy of the next input.
     __device__ __forceinline__ void multiply(sums& z, values& x, int l, const window& part) {
         const planned_layer<T>& layer = plan_.layers[l];
         int first = 0;
@@ -140,6 +150,7 @@ private:
         } while ((first += width) < layer.inputs);
     }
 
+    /// The address of a panel of weights, which is first streamed in if it is not resident.
     __device__ __forceinline__ shared_address panel(const planned_layer<T>& layer, int first_output,
                                                     int first_input, int columns) const {
         if (layer.weights_at != layer.not_resident)
@@ -152,6 +163,8 @@ private:
         return streamed;
     }
 
+    /// The forward pass saves the activation's argument, and the backward pass applies the gate to
+    /// it.
     __device__ __forceinline__ void use_argument(sums& z, const global_matrix<T>& argument,
                                                  const window& part) const {
         if constexpr (Steps::is_backward) {
@@ -176,7 +189,8 @@ private:
         if constexpr (std::same_as<Out, T>) {
             write(plan_.y, part,
                   [&](int i, int j) { return pack_fragment<T>(z.tiles[i][j], steps_.output); });
-        } else { // as floats, four lanes' pairs fill a sector without any help
+            // Four lanes' pairs of floats fill a 32-byte sector, so these stores need no staging.
+        } else {
             z.each(lane_, part.columns, [&](int row, int column, float sum) {
                 if (row < part.rows && column < part.columns)
                     *plan_.y.at(part.first_row + row, part.first_column + column) =
@@ -185,7 +199,8 @@ private:
         }
     }
 
-    /// Through shared memory, so that lanes write 16 bytes each.
+    /// Writes tiles to global memory. They go through shared memory, so that each lane stores 16
+    /// bytes.
     template <class Tiles>
     __device__ __forceinline__ void write(const global_matrix<T>& to, const window& part,
                                           const Tiles& tile_at) const {
@@ -231,7 +246,8 @@ private:
     unsigned warp_;
 };
 
-/// Eight warps have all the registers that a thread can address.
+/// Kernels that need more registers run eight warps, which lets each thread have the maximum of
+/// 255. With more warps they spilled on sm_75 and sm_80.
 template <class Shape, class Steps>
 inline constexpr int most_network_warps = Steps::is_light ? Shape::most_warps : 8;
 

@@ -1,4 +1,6 @@
-// One dense layer for the rows of one warp: weights in shared memory, values in registers.
+// One dense layer of a fused network, for the rows of one warp. The weights are in shared memory,
+// and the activations are mma fragments in registers. An accumulator has the same layout as an
+// operand, so one layer's output becomes the next one's input just by rounding it to 16 bits.
 #pragma once
 
 #include <tessel/backend/cuda/mma/shared_tile.cuh>
@@ -8,14 +10,15 @@
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-/// A layer, and its place in a block's shared memory. Its weights are cut into panels of at most
-/// `width` outputs by `width` inputs, where `width` is what a warp holds of a row.
+/// A layer, and where it lies in a block's shared memory. Its weights are cut into panels of at
+/// most `width` outputs by `width` inputs, where `width` is the number of columns that a warp
+/// holds.
 template <class T>
 struct placed_layer {
     static constexpr int not_resident = -1;
 
     global_matrix<const T> weights; // [outputs, inputs]
-    bool chunks_of_outputs = false; // whether it is their transpose that lies in chunks
+    bool chunks_of_outputs = false; // whether memory has aligned chunks along the outputs
     const T* bias = nullptr;
     index_t bias_stride = 0;
     int inputs = 0;
@@ -37,7 +40,7 @@ struct placed_layer {
     }
     index_t bias_bytes() const { return whole_tiles(outputs) * index_t{sizeof(float)}; }
 
-    /// Where a resident panel starts.
+    /// The address of a panel of weights that stay in shared memory.
     __device__ shared_address panel(shared_address shared, int band, int first_input) const {
         return shared + weights_at + band * shared_tile::bytes(panel_rows, inputs) +
                shared_tile::bytes(panel_rows, first_input);
@@ -68,9 +71,11 @@ struct placed_layer {
     }
 
 private:
-    /// A lane reads 16 outputs of one input, which is a sector, and spreads them down a column.
+    /// Copies weights that are stored as [inputs, outputs]. A lane reads 16 outputs of one input,
+    /// which is one 32-byte sector, and scatters them down a column of the tile.
     __device__ void fetch_transposing(copiers team, shared_tile to, const window& part) const {
-        const int columns = (part.columns + warp_size - 1) & -warp_size; // a warp stays in its rows
+        // Round up to whole warps, so that all lanes of a warp write to the same rows.
+        const int columns = (part.columns + warp_size - 1) & -warp_size;
 #pragma unroll 1
         for (int i = team.index; i < columns * to.rows / 16; i += team.count) {
             const int column = i % columns;
@@ -94,7 +99,7 @@ private:
     }
 };
 
-/// The whole block copies all that stays in shared memory, and waits for it.
+/// Loads all the resident weights and the biases, and waits for them. The whole block calls this.
 template <class Layer>
 __device__ __forceinline__ void load_layers(copiers block, const Layer* layers, int depth,
                                             shared_address shared) {
@@ -116,13 +121,14 @@ struct warp_shape {
     static constexpr int row_tiles = RowTiles;
     static constexpr int column_tiles = Width / 16;
 
-    /// A tile takes 12 registers as values and sums. These many warps have 128, 168 or 255 each.
+    /// The most warps in a block, given that a 16 x 16 tile takes 12 registers (4 as an operand and
+    /// 8 as sums). With 65,536 registers in all, 16, 12 and 8 warps get 128, 168 and 255 a thread.
     static constexpr int most_warps = row_tiles * column_tiles <= 4   ? 16
                                       : row_tiles * column_tiles <= 8 ? 12
                                                                       : 8;
 
-    /// Calls `f(i, j)` for the tiles that hold the first `columns`. Registers cannot be indexed,
-    /// so every loop over them is unrolled for the full width, and left early.
+    /// Calls `f(i, j)` for the tiles that hold the first `columns`. Registers cannot be indexed at
+    /// run time, so the loop is unrolled for the full width and exits early.
     template <class F>
     __device__ __forceinline__ static void each_tile(int columns, const F& f) {
 #pragma unroll
@@ -144,7 +150,8 @@ struct warp_values {
                          [&](int i, int j) { tiles[i][j] = load_quarters(from.down(lane, i, j)); });
     }
 
-    /// Padding meets weights of 0, but an activation may have made it infinite or NaN.
+    /// Zeroes the columns after `columns`. They meet only zero weights, but an activation may have
+    /// made them infinite or NaN, and 0 times either is NaN.
     __device__ __forceinline__ void clear_padding(unsigned lane, int columns) {
         if (columns % 16 == 0) return;
         const auto mask = [](int left) { return left > 1 ? ~0U : left == 1 ? 0xffffU : 0U; };
@@ -159,7 +166,7 @@ struct warp_values {
 /// The output of a layer, before its activation.
 template <class T, class Shape>
 struct warp_sums {
-    // Unused tiles are zeroed too: ptxas counts a register that only some paths write as occupied
+    // Unused tiles are zeroed too. If only some paths write a register, ptxas treats it as live
     // throughout the kernel.
     fragment_sums tiles[Shape::row_tiles][Shape::column_tiles] = {};
 
@@ -196,7 +203,7 @@ struct warp_sums {
         });
     }
 
-    /// Makes them the next layer's input.
+    /// Applies `f` and rounds to `T`, which makes the sums the next layer's input.
     template <class F>
     __device__ __forceinline__ void activate(unsigned lane, warp_values<T, Shape>& next,
                                              int columns, const F& f) const {
@@ -205,7 +212,7 @@ struct warp_sums {
         next.clear_padding(lane, columns);
     }
 
-    /// Calls `f(row, column, sum)` for this lane's sums, padding among them.
+    /// Calls `f(row, column, sum)` for each of this lane's sums, including those in the padding.
     template <class F>
     __device__ __forceinline__ void each(unsigned lane, int columns, const F& f) const {
         Shape::each_tile(columns, [&](int i, int j) {

@@ -42,7 +42,8 @@ TESSEL_OUTLINE inline device_list list_devices() {
     return list;
 }
 
-/// A library's state, made at first use, without this header knowing its type.
+/// Holds a library's state, which is created at first use. Its type is erased, so that this header
+/// need not include the library's.
 class lazy_slot {
 public:
     template <class State>
@@ -70,7 +71,8 @@ struct device_context {
           major_version(device_attribute(device.index, cudaDevAttrComputeCapabilityMajor)) {}
 };
 
-/// Never destroyed: cuBLAS handles must not be closed after the runtime has gone.
+/// The contexts of all GPUs. It is never destroyed, because that could happen after the CUDA
+/// runtime has shut down, when closing cuBLAS handles is no longer safe.
 class device_registry {
 public:
     TESSEL_RARE device_registry() {

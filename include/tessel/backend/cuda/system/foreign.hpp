@@ -1,4 +1,4 @@
-// Memory that another library owns, with a record like that of our own.
+// Wraps memory that another library owns in an allocation record, so that tensors can use it.
 #pragma once
 
 #include <tessel/backend/cuda/system/queue.hpp>
@@ -8,19 +8,21 @@
 
 namespace tessel::detail::gpu {
 
-/// A record that holds `keeper` for as long as anything may use the memory at `data`.
+/// Makes a record for `data`. It keeps `keeper` alive for as long as anything may use the memory.
 inline std::shared_ptr<allocation> adopt(queue& q, void* data, memory kind,
                                          std::shared_ptr<void> keeper) {
     struct foreign : leased {
         std::shared_ptr<void> keeper;
 
-        // The other library knows nothing of our streams, so it gets the memory back idle.
+        // The other library knows nothing of our streams, so wait for all their work before giving
+        // the memory back.
         ~foreign() {
             ticket().owner->drain();
             for (const auto& guest : guests) guest->drain();
         }
     };
-    // The streams that use a block are noted on its lease, so the record takes the smallest.
+    // The owning stream is recorded in the ticket of a pool block. Foreign memory has no such
+    // block, so borrow a minimal one just for its ticket.
     const std::shared_ptr<allocation> smallest = q.allocate(1);
     auto& token = static_cast<leased&>(*smallest);
     auto record = std::make_shared<foreign>();

@@ -1,4 +1,8 @@
-// Device, pinned and managed memory for the pools, and the record of who uses a block.
+// Device, pinned and managed memory for the pools, and the record of which streams use a block.
+//
+// The stream that allocated a block is its owner, and any other stream that uses it is a guest. The
+// owner can reuse a released block at once, because its own work runs in order. For each guest, an
+// event is recorded at the release, and the block's next user waits for those events.
 #pragma once
 
 #include <tessel/backend/cuda/system/timeline.hpp>
@@ -12,11 +16,12 @@
 
 namespace tessel::detail::gpu {
 
-/// Captures under way in the process. Freeing memory waits for the device, which would end them.
+/// The number of graph captures in progress in the process. `cudaFree` synchronises the device,
+/// which would invalidate them, so the pools free nothing meanwhile.
 inline std::atomic<int> captures{0};
 
 struct memory_source {
-    /// The stream that allocated a block may reuse it at once, being ordered after its own work.
+    /// The work that may still be using a released block.
     struct ticket {
         std::shared_ptr<timeline> owner;
         std::vector<std::shared_ptr<event>> guests_done;
@@ -54,6 +59,7 @@ struct memory_source {
 
 using memory_pool = pool<memory_source>;
 
+/// An allocation from a pool. Its destructor returns the block, with an event for each guest.
 struct leased : allocation {
     memory_pool* home = nullptr;
     memory_pool::lease block;

@@ -1,4 +1,5 @@
-// A CUDA stream, with the bookkeeping that makes dropping memory safe.
+// A CUDA stream, with the bookkeeping that lets a tensor be destroyed while queued work still uses
+// it. memory.hpp explains the owners and guests of a block.
 #pragma once
 
 #include <tessel/backend/cuda/system/device.hpp>
@@ -22,8 +23,8 @@ struct graph {
     std::unique_ptr<CUgraphExec_st, destroy> executable;
 };
 
-/// Set by programs that multiply matrices. Making a cuBLASLt handle may wait for the device, so it
-/// must not first happen inside a capture.
+/// A hook that creates the cuBLASLt handle, set only in programs that run a GEMM. Creating it may
+/// synchronise the device, so that must happen before a capture and not within one.
 inline void (*prepare_for_capture)(device_context&) = nullptr;
 
 class queue : public queue_base {
@@ -78,8 +79,9 @@ public:
         return block.kind != memory::device || static_cast<const leased&>(block).device == device();
     }
 
-    /// Notes that work on `block` is about to be queued here. A guest's first use waits for the
-    /// owner, whose earlier work may still be filling the block, or reading its last contents.
+    /// Notes that work on `block` is about to be queued here. On its first use of another stream's
+    /// block, this stream waits for the owner, whose earlier work may still be filling the block or
+    /// reading its previous contents.
     TESSEL_OUTLINE void use(allocation& block) {
         keep_for_graph(block);
         auto& record = static_cast<leased&>(block);
@@ -109,10 +111,10 @@ public:
         if (index_fault* const noted = fault_) noted->throw_if_raised();
     }
 
-    /// Where kernels note a bad index. It is pinned, so that a wait can read it without a copy.
+    /// Where kernels record a bad index. It is pinned, so the host can read it without a copy.
     index_fault& fault() {
         std::call_once(fault_made_, [this] {
-            // The host writes it now, so it takes no block that queued work may still use.
+            // The host writes to it immediately, so it must not be a block that queued work uses.
             fault_memory_ = lease(sizeof(index_fault), memory::pinned, [](const auto& last_use) {
                 return last_use.owner->closed() && last_use.guests_done.empty();
             });
@@ -127,13 +129,15 @@ public:
 
     TESSEL_OUTLINE void wait(const std::shared_ptr<event>& other) {
         if (!other) return;
-        // A graph cannot wait for work outside it, so the stream does, before any replay.
+        // A graph cannot wait for an event from outside it. The stream waits instead, once the
+        // capture has ended, and so before any replay.
         if (capturing()) return waits_after_capture_.push_back(other);
         const device_guard guard(device());
         check_status("wait", cudaStreamWaitEvent(stream_, other->native(), 0));
     }
 
-    /// A graph that the user captures by hand cannot keep the scratch that an op hands it.
+    /// Throws if the user is capturing with `cudaStreamBeginCapture`. We cannot tie memory to such
+    /// a graph, so an op's scratch would be reused while the graph still needs it.
     void refuse_foreign_capture() const {
         if (capturing()) return;
         cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
@@ -161,7 +165,8 @@ public:
         cudaGraph_t nodes = nullptr;
         cudaError_t status = cudaStreamEndCapture(stream_, &nodes);
         cudaGraphExec_t executable = nullptr;
-        // Work that was captured on a more urgent stream, as collectives are, stays so.
+        // Keep the priority of work captured from high-priority streams, such as collectives.
+        // Without this flag, every kernel takes the priority of the stream that replays it.
         constexpr auto flags = cudaGraphInstantiateFlagUseNodePriority;
         if (status == cudaSuccess)
             status = cudaGraphInstantiateWithFlags(&executable, nodes, flags);

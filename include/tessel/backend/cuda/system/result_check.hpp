@@ -1,4 +1,5 @@
-// Failures that CUDA does not report: an aborted collective ends as if it had succeeded.
+// A hook for failures that CUDA does not report. An aborted collective ends as if it had succeeded,
+// so the communicator registers a check that runs after each wait for a stream.
 #pragma once
 
 #include <functional>

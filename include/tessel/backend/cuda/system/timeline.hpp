@@ -1,4 +1,4 @@
-// Points in a stream's work, for others to wait on.
+// CUDA events, and a handle through which memory blocks can wait for the streams that used them.
 #pragma once
 
 #include <tessel/backend/cuda/system/check.hpp>
@@ -42,20 +42,20 @@ private:
     std::unique_ptr<CUevent_st, destroy> handle_;
 };
 
-/// What memory remembers of a stream that used it. It may outlive the stream, and any thread may
-/// call it.
+/// The part of a stream that memory blocks refer to. It may outlive the stream, and is thread-safe.
 class timeline {
 public:
     timeline(int device, cudaStream_t stream) : device_(device), stream_(stream) {}
 
-    /// An event after all the work so far, or null if the stream has finished for good.
+    /// An event that follows all work queued so far, or null if the stream has been closed.
     TESSEL_OUTLINE std::shared_ptr<event> mark() {
         const std::lock_guard lock(mutex_);
         if (closed_) return nullptr;
         return frozen_ ? frozen_ : std::make_shared<event>(device_, stream_, false);
     }
 
-    /// No event can be recorded during a capture, and no real work is added: one mark serves.
+    /// Called before a capture. An event recorded during one would belong to the graph, and no real
+    /// work is queued meanwhile, so one event recorded now answers every `mark` until `thaw`.
     void freeze() {
         const std::lock_guard lock(mutex_);
         frozen_ = std::make_shared<event>(device_, stream_, false);
@@ -66,7 +66,7 @@ public:
         frozen_ = nullptr;
     }
 
-    /// Waits for the work so far. It reports nothing: the device's faults surface in later calls.
+    /// Waits for all work queued so far. It ignores errors, as later calls will report them.
     TESSEL_OUTLINE void drain() noexcept {
         const std::lock_guard lock(mutex_);
         if (closed_) return;
