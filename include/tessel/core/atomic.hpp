@@ -1,5 +1,5 @@
 // Atomic updates for kernels, on 32- and 64-bit integers, float and double, in global or shared
-// memory. They order nothing else, and each gives the value that was there before.
+// memory. They have relaxed memory order, and each returns the previous value.
 #pragma once
 
 #include <tessel/core/math.hpp>

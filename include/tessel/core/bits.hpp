@@ -1,4 +1,4 @@
-// Branch-free building blocks. A compiler vectorises these where it gives up on `?:`.
+// Bit casts and a branch-free `select`, which compilers vectorise where they give up on `?:`.
 #pragma once
 
 #include <tessel/core/config.hpp>
@@ -26,9 +26,9 @@ TESSEL_INLINE constexpr T from_bits(bits_t<T> bits) {
 
 namespace detail {
 
-/// The type of a choice between an `A` and a `B`: the first, unless it is an integer and the second
-/// a float or wider.
-/// So `maximum(0, x)` and `maximum(x, 0)` are both of x's type.
+/// The result type of a choice between an `A` and a `B`. It is `A`, unless `A` is an integer and
+/// `B` is a float or a wider integer. So `maximum(0, x)` and `maximum(x, 0)` both have the type of
+/// x.
 template <class A, class B>
 using chosen_t =
     std::conditional_t<std::is_integral_v<A> && !std::is_integral_v<B>, B,

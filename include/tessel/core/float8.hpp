@@ -1,12 +1,12 @@
-// The 8-bit floating-point types. They store; arithmetic on them happens in float.
+// The 8-bit floating-point types. They are storage formats; arithmetic on them is done in float.
 #pragma once
 
 #include <tessel/core/half.hpp>
 
 namespace tessel {
 
-/// An 8-bit float. Conversions round to nearest even and keep subnormals and NaN. What is too
-/// large, infinity too, becomes the largest finite value of its sign.
+/// An 8-bit float. Conversions round to nearest even, and preserve subnormals and NaN. They
+/// saturate: a value that is too large, even infinity, becomes the largest finite one of its sign.
 template <int FractionBits>
 struct basic_float8 {
     static_assert(FractionBits == 2 || FractionBits == 3);
@@ -40,7 +40,7 @@ struct basic_float8 {
         return __builtin_bit_cast(basic_float8, code);
     }
 
-    /// The conversion in which what is too large becomes infinite or, for e4m3, NaN.
+    /// Converts without saturating: a value that is too large becomes infinite or, for e4m3, NaN.
     TESSEL_INLINE static basic_float8 without_saturation(float value) {
         return from_bits(encode(value, largest + 1));
     }
@@ -56,7 +56,8 @@ private:
         const std::uint32_t magnitude = to_bits(value) & 0x7fffffffU;
         const std::uint32_t tie_to_even = (1U << (shift - 1)) - 1 + (magnitude >> shift & 1U);
         const std::uint32_t normal = (magnitude - rebias + tie_to_even) >> shift;
-        // The last bit of this is worth the smallest subnormal, so the addition does the rounding.
+        // The last bit of `shifter` is worth this format's smallest subnormal. Adding it therefore
+        // rounds the value, and leaves its code in the low bits.
         const float shifter = detail::from_bits(least_normal + (shift << 23));
         const std::uint32_t subnormal =
             to_bits(detail::from_bits(magnitude) + shifter) - to_bits(shifter);

@@ -1,4 +1,4 @@
-// The 16-bit floating-point types. They store; arithmetic on them happens in float.
+// The 16-bit floating-point types. They are storage formats; arithmetic on them is done in float.
 #pragma once
 
 #include <tessel/core/bits.hpp>
@@ -23,9 +23,12 @@ struct half_format {
         return code;
 #else
         const std::uint32_t magnitude = to_bits(value) & 0x7fffffffU;
+        // The exponent's bias is 127 in a float and 15 here, a difference of 112. So the biased
+        // float exponents 113 to 142 are the normal numbers of this format.
         const std::uint32_t tie_to_even = 0xfffU + ((magnitude >> 13) & 1U);
         const std::uint32_t normal = (magnitude - (112U << 23) + tie_to_even) >> 13;
-        // The last bit of 0.5 is worth the smallest subnormal, so the addition does the rounding.
+        // The last bit of 0.5F is worth this format's smallest subnormal. Adding 0.5F therefore
+        // rounds the value, and leaves its code in the low bits.
         const std::uint32_t subnormal = to_bits(from_bits(magnitude) + 0.5F) - to_bits(0.5F);
         const std::uint32_t finite = select(magnitude < (113U << 23), subnormal, normal);
         const std::uint32_t beyond = select(magnitude > 0x7f800000U, 0x7e00U, 0x7c00U);
@@ -72,7 +75,8 @@ struct bfloat16_format {
     }
 };
 
-/// Narrows so that a second rounding, to 16 bits, gives what one rounding of `value` would.
+/// Converts to float, rounding an inexact result to an odd last bit. That avoids double rounding:
+/// narrowing the result again gives what narrowing `value` directly would.
 TESSEL_INLINE float round_to_odd(double value) {
     const auto nearest = static_cast<float>(value);
     const double back = nearest;

@@ -1,5 +1,6 @@
-// Portable math for kernels. On the GPU these are CUDA's functions. On the CPU the float versions
-// are branch-free polynomials that vectorise, where the standard library's would stay scalar.
+// Portable math functions for kernels. On the GPU these are CUDA's functions. On the CPU the float
+// versions are branch-free range reductions and polynomials, so that loops which call them
+// vectorise. A call to the standard library would keep the loop scalar.
 #pragma once
 
 #include <tessel/core/element.hpp>
@@ -9,7 +10,7 @@
 
 namespace tessel {
 
-// These three read the bits, so that they still work under -ffast-math.
+// These three inspect the bits, so that they still work under -ffast-math.
 template <std::floating_point T>
 TESSEL_INLINE T abs(T x) {
     return detail::from_bits<T>(detail::to_bits(x) & (~detail::bits_t<T>{0} >> 1));
@@ -60,8 +61,8 @@ TESSEL_INLINE T polynomial(T x, T c0, Higher... higher) {
     }
 }
 
-/// x, which -ffast-math then cannot regroup with the sums around it. The compilers' own barriers do
-/// not survive vectorisation.
+/// Returns x, but hides it from the optimiser, so that -ffast-math cannot reassociate it with the
+/// sums around it. The compilers' built-in barriers do not survive vectorisation.
 template <class T>
 TESSEL_INLINE T settled(T x) {
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__)
@@ -77,7 +78,9 @@ TESSEL_INLINE float with_sign_of(float magnitude, float sign) {
 
 /// The integer nearest to x, for |x| < 2^22, as two's complement.
 TESSEL_INLINE std::uint32_t nearest_integer(float x) {
-    constexpr float shifter = 0x1.8p23F; // its last bit is worth 1
+    // The last bit of this number is worth 1, so adding it rounds x to an integer, which can then
+    // be read from the low bits of the sum.
+    constexpr float shifter = 0x1.8p23F;
     return to_bits(x + shifter) - to_bits(shifter);
 }
 
@@ -85,14 +88,15 @@ TESSEL_INLINE float signed_to_float(std::uint32_t n) {
     return static_cast<float>(static_cast<std::int32_t>(n));
 }
 
-// ln 2 in two parts; the first has few enough bits for its multiples to be exact.
+// ln 2 in two parts, for Cody-Waite range reduction. The first has so few bits that its small
+// multiples are exact.
 inline constexpr float ln2_high = 0.693359375F;
 inline constexpr float ln2_low = -2.12194440e-4F;
 
 /// sin(x + quarter_turns * pi / 2)
 TESSEL_INLINE float shifted_sine(float x, std::uint32_t quarter_turns) {
     const std::uint32_t turns = nearest_integer(x * 0.636619772F);
-    // pi / 2 in two parts; the first has few enough bits for its multiples to be exact.
+    // Cody-Waite range reduction, as for ln 2 above, with pi / 2 in two parts.
     const double n = static_cast<std::int32_t>(turns);
     const auto r =
         static_cast<float>(settled(x - n * 1.5707963267341256) - n * 6.077100506506192e-11);
@@ -106,7 +110,8 @@ TESSEL_INLINE float shifted_sine(float x, std::uint32_t quarter_turns) {
     return select(abs(x) <= 0x1p20F, result, not_a_number<float>);
 }
 
-/// Multiplies subnormal numbers by an even power of two that makes them normal.
+/// Scales a subnormal number up to a normal one. The factor is an even power of two, so that its
+/// square root is exact too.
 template <class T>
 struct normalised {
     static constexpr T root_of_scale = sizeof(T) == 4 ? T(0x1p12) : T(0x1p27);
@@ -137,6 +142,7 @@ TESSEL_INLINE float exp(float x) {
     return ::expf(x);
 #else
     using namespace detail;
+    // exp(x) = 2^n exp(r), where x = n ln 2 + r. The 2^n is added to the exponent's bits.
     const std::uint32_t exponent = nearest_integer(x * 1.44269504F);
     const float n = signed_to_float(exponent);
     const float r = settled(x - n * ln2_high) - n * ln2_low;
@@ -172,6 +178,7 @@ TESSEL_INLINE float log1p(float x) {
     return ::log1pf(x);
 #else
     const float sum = detail::settled(1.0F + x);
+    // Correct for the part of x that the addition rounded away.
     const float lost = (x - detail::settled(sum - 1.0F)) / sum;
     return log(sum) + select(abs(x) < 1, lost, 0.0F);
 #endif

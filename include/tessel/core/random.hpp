@@ -19,8 +19,8 @@ TESSEL_INLINE random_words philox_round(const random_words& c, std::uint32_t k0,
              static_cast<std::uint32_t>(a >> 32) ^ c.word[3] ^ k1, static_cast<std::uint32_t>(a)}};
 }
 
-/// Philox4x32 (Salmon et al., 2011). It recurs, as an inner loop would keep callers from
-/// vectorising.
+/// Philox4x32 (Salmon et al., 2011). The rounds are a template recursion, because an inner loop
+/// would keep the caller's loop from vectorising.
 template <int Rounds = 10>
 TESSEL_INLINE random_words philox(const random_words& counter, std::uint32_t k0, std::uint32_t k1) {
     if constexpr (Rounds == 0) {
@@ -53,7 +53,7 @@ TESSEL_INLINE std::uint64_t mix(std::uint64_t x) {
     return x ^ x >> 31;
 }
 
-/// The elements 4 group to 4 group + 3 of a `random_key`.
+/// The four random words at indices `4 * group` to `4 * group + 3` of a `random_key`.
 template <class Key>
 TESSEL_INLINE random_words words_of(const Key& key, index_t group) {
     const auto low = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
@@ -89,7 +89,8 @@ struct random_key {
 
     /// Where a random permutation of [0, count) sends `index`, which must lie in that range.
     TESSEL_INLINE index_t permuted(index_t index, index_t count) const {
-        // A Feistel network permutes a range of 4^n numbers; it is applied until the result fits.
+        // A Feistel network permutes the numbers below a power of four that exceeds `count`. It is
+        // applied again until the result is in range (cycle walking), which keeps it a bijection.
         int half_bits = 3;
         while (half_bits < 32 && count >> (2 * half_bits) != 0) ++half_bits;
         const std::uint64_t mask = (std::uint64_t{1} << half_bits) - 1;

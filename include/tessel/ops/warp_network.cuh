@@ -1,4 +1,6 @@
-// A small network as a function that your own CUDA kernel calls, a warp at a time.
+// A small multilayer perceptron as a device function, for use inside your own CUDA kernel. The 32
+// lanes of a warp pool their samples into one 32-row matrix, run it through the layers on Tensor
+// Cores, and each get their own outputs back.
 #pragma once
 
 #include <tessel/ops/network.hpp>
@@ -12,7 +14,7 @@ namespace tessel::inline TESSEL_BUILD {
 ///     const auto evaluate = net.load(memory); // the whole block, once
 ///     evaluate(out, in);                      // a whole warp, each lane with its own sample
 ///
-/// It borrows the layers, whose present weights each `load` reads.
+/// It borrows the layers' tensors, and each `load` reads their current weights.
 template <narrow_float T, int Inputs, int Outputs, class Hidden, class Output = identity,
           int Width = 64>
 class warp_network {
@@ -21,11 +23,12 @@ class warp_network {
     using shape = detail::gpu::warp_shape<Width, 2>;
     using tile = detail::gpu::shared_tile;
     static constexpr int warp_size = detail::gpu::warp_size;
-    // Where lanes exchange rows for fragments: all the inputs, and 16 float outputs at a time.
+    // Each warp has a buffer for converting between one row for each lane and mma fragments. It
+    // holds all the inputs, or 16 float outputs at a time.
     static constexpr int exchange_bytes = tile::bytes(warp_size, std::max(Inputs, 32));
 
 public:
-    /// For kernels on `s`. For a graph, make it inside the capture.
+    /// Prepares the network for kernels on `s`. For a graph, construct it inside the capture.
     warp_network(const basic_stream<cuda>& s, const dense_layers<T, cuda>& layers,
                  const Hidden& hidden = {}, const Output& output = {})
         : hidden_(hidden), output_(output) {
@@ -79,6 +82,7 @@ public:
               exchange_{shared + net.layer_bytes_ + thread / warp_size * exchange_bytes,
                         warp_size} {}
 
+        /// Turns each lane's inputs into the fragments of the first layer's operand.
         __device__ __forceinline__ void gather(detail::gpu::warp_values<T, shape>& x,
                                                const float (&in)[Inputs]) const {
             using namespace detail::gpu;
@@ -96,7 +100,8 @@ public:
             __syncwarp();
         }
 
-        /// A chunk holds four floats. Taking chunks in the order 0, 2, 1, 3 avoids bank conflicts.
+        /// Hands each lane its own row of the last layer's sums. A chunk holds four floats, and
+        /// storing the chunks in the order 0, 2, 1, 3 avoids bank conflicts.
         __device__ __forceinline__ void scatter(float (&out)[Outputs],
                                                 const detail::gpu::warp_sums<T, shape>& z) const {
             using namespace detail::gpu;
@@ -126,7 +131,8 @@ public:
             }
         }
 
-        /// The compiler would narrow a load that is used in part, and lanes would then share banks.
+        /// A 16-byte load that the compiler cannot narrow. It would if only some of the values were
+        /// used, and the narrower loads would have bank conflicts.
         __device__ static float4 load_floats(detail::gpu::shared_address from) {
             float4 v;
             asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"

@@ -1,4 +1,8 @@
-// How a group of weights gets its scale and its codes.
+// Quantises weights: chooses the scale of each group, and rounds its weights to codes.
+//
+// With 8 bits the scale is the largest magnitude over 127 (absmax quantisation). With 4 bits that
+// loses too much, so 16 candidate scales are tried, and the one with the least weighted squared
+// error wins. docs/language-models.md gives the resulting perplexities.
 #pragma once
 
 #include <tessel/backend/shared/quantized.hpp>
@@ -6,7 +10,7 @@
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-/// The code nearest to `steps`, among those from -zero to zero - 1.
+/// The integer nearest to `steps`, clamped to [-zero, zero - 1].
 TESSEL_INLINE int nearest_code(float steps, int zero) {
     const auto code = static_cast<int>(nearest_integer(steps));
     const int raised = code > -zero ? code : -zero;
@@ -37,8 +41,8 @@ struct weight_blocks {
     }
 };
 
-/// For each input of a block, a number in proportion to the mean magnitude of its weights, from up
-/// to 1024 outputs. A block at a time uses whole cache lines.
+/// Estimates how large each input's weights are: a number proportional to their mean magnitude,
+/// sampled from up to 1024 outputs. It takes 32 inputs at a time, so as to use whole cache lines.
 template <class T>
 struct measure_inputs {
     float* sizes;
@@ -57,12 +61,13 @@ struct measure_inputs {
     }
 };
 
-/// Looks for the 4-bit scale with the least weighted squared error. Each candidate puts the group's
-/// extreme weight at another place near an end of the codes, -8 to 7, and is then refitted to the
-/// codes that this gives. The candidates run side by side, as the lanes of a vector.
+/// Searches for the 4-bit scale with the least weighted squared error. Each candidate maps the
+/// group's extreme weight (the one of largest magnitude) to a different value near an end of the
+/// codes' range, -8 to 7. Its scale is then refitted by least squares to the codes that result. The
+/// loops run over the candidates, so that they vectorise.
 class scale_search {
 public:
-    /// `ratio` is a weight over the extreme one.
+    /// Adds one weight. `ratio` is that weight divided by the extreme one.
     TESSEL_INLINE void add(float ratio, float importance) {
         for (int c = 0; c < candidates; ++c) {
             const auto code = static_cast<float>(nearest_code(ratio * place(c), 8));
@@ -71,12 +76,14 @@ public:
         }
     }
 
-    /// The best scale over the extreme weight.
+    /// The best scale, as a multiple of the extreme weight.
     TESSEL_INLINE float best() const {
         float scales[candidates];
-        std::int32_t gains[candidates]; // positive floats, whose maximum vectorises as integers
+        // How much each candidate reduces the error. These are the bits of positive floats, which
+        // order like integers, and an integer maximum vectorises.
+        std::int32_t gains[candidates];
         for (int c = 0; c < candidates; ++c) {
-            // The limits bound the error of every single weight.
+            // Limiting the scale is what bounds the error of each single weight.
             const float fitted = clamp(abs(agreement_[c]) / energy_[c], 1 / 9.0F, 1 / 6.5F);
             scales[c] = with_sign_of(fitted, agreement_[c]);
             gains[c] = static_cast<std::int32_t>(
@@ -95,13 +102,16 @@ public:
 private:
     static constexpr int candidates = 16;
 
-    /// -6.8 to -9, and 6.7 to 7.6.
+    /// Where candidate `c` maps the extreme weight: twelve values from -6.8 to -9, and four from
+    /// 6.7 to 7.6.
     TESSEL_INLINE static float place(int c) {
         const auto index = static_cast<float>(c);
         return select(c < 12, -6.8F - 0.2F * index, 3.1F + 0.3F * index);
     }
 
+    // the weighted sum of code * ratio
     float agreement_[candidates] = {};
+    // the weighted sum of code * code
     float energy_[candidates] = {};
 };
 
@@ -112,7 +122,7 @@ struct quantize_group {
     quantized_layout layout;
     weight_blocks<T> weights;
     const float* input_sizes; // for 4 bits
-    index_t* first_bad;       // the least row-major position of a weight that is not finite
+    index_t* first_bad;       // the first row-major position of a NaN or infinite weight
 
     TESSEL_INLINE void operator()(index_t panel, index_t group, index_t lane) const {
         const index_t column = panel * panel_columns + lane;
@@ -120,7 +130,8 @@ struct quantize_group {
         const index_t end = minimum(begin + (1 << layout.group_shift), layout.blocks());
         float values[block_depth];
 
-        // Magnitudes compare as integers; the sign goes in the last bit.
+        // Find the weight of largest magnitude, with its sign. Rotating the sign into the lowest
+        // bit makes that an integer maximum.
         std::uint32_t key = 0;
         for (index_t block = begin; block < end; ++block) {
             weights.read(values, block, column);
@@ -160,14 +171,15 @@ struct quantize_group {
     }
 
 private:
-    /// Plain squared error gives a language model a worse perplexity than no search at all. Errors
-    /// count for more in large weights, and in inputs whose weights are small throughout, as
-    /// training leaves those where the activations are large.
+    /// Adds a block's weights to the search, each with an importance. With plain squared error, a
+    /// language model's perplexity was worse than with no search at all. Errors count for more in
+    /// large weights, and in inputs whose weights are small in all outputs, because in a trained
+    /// model those inputs tend to have large activations.
     TESSEL_INLINE static void add_block(scale_search& search, const float (&values)[block_depth],
                                         float extreme, const float* sizes) {
         float ratios[block_depth];
         for (int i = 0; i < block_depth; ++i) ratios[i] = values[i] / extreme;
-        // As integers, sums and maxima vectorise.
+        // This sum and maximum are done on integers, because float reductions do not vectorise.
         std::uint32_t squares = 0;
         std::uint32_t largest = to_bits(0x1p-120F);
         for (int i = 0; i < block_depth; ++i) {
