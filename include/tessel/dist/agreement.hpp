@@ -1,4 +1,5 @@
-// What ranks tell each other on the host, outside the steps of a job. These calls wait.
+// Host-side coordination between ranks: barriers, consistency checks and shared failures. These
+// calls block, so they belong outside the steps of a job.
 #pragma once
 
 #include <tessel/dist/communicator.hpp>
@@ -12,7 +13,7 @@
 
 namespace tessel::dist::inline TESSEL_BUILD {
 
-/// Every rank's `own` bytes, which may differ in length.
+/// Gathers every rank's `own` bytes, which may differ in length.
 template <class Backend>
 std::vector<std::string> gather_bytes(const basic_communicator<Backend>& ranks,
                                       std::string_view own) {
@@ -22,7 +23,7 @@ std::vector<std::string> gather_bytes(const basic_communicator<Backend>& ranks,
     const std::vector<index_t> lengths = download(s, gathered_lengths);
     const index_t longest = *std::max_element(lengths.begin(), lengths.end());
 
-    // Slabs, as the device may have little room to spare.
+    // The bytes travel in slabs of limited size, as the device may have little memory to spare.
     const index_t slab = std::min(longest, index_t{256} << 10);
     std::vector<std::string> all(ranks.size());
     tensor<char, 2, Backend> slabs(s, {ranks.size(), slab});
@@ -69,7 +70,7 @@ void check_same(const basic_communicator<Backend>& ranks, const char* what,
     }
 }
 
-/// Calls `work()`, which does not communicate. If it throws on any rank, all ranks throw: that one
+/// Calls `work()`, which must not communicate. If it throws on any rank, all ranks throw: that rank
 /// its own exception, and the others an `Error` with its message.
 template <class Error = error, class Backend, class Work>
 void fail_together(const basic_communicator<Backend>& ranks, const Work& work) {

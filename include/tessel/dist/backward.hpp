@@ -1,4 +1,5 @@
-// From a batch that is divided among the ranks to the gradients of its loss.
+// The data-parallel backward pass: computes the loss and gradients of a batch whose rows are
+// divided among the ranks.
 #pragma once
 
 #include <tessel/dist/optimizer.hpp>
@@ -6,7 +7,8 @@
 
 namespace tessel::detail {
 
-/// A rank's loss is a mean over its own rows, so it counts by its share of the batch's.
+/// Each rank's loss is a mean over its own rows. Weighting it by the rank's fraction of all rows
+/// makes the sum over ranks the mean over the whole batch.
 struct batch_share {
     index_t own_rows;
     index_t all_rows;
@@ -31,7 +33,7 @@ struct weigh_loss {
     const batch_share* share;
 
     TESSEL_INLINE void operator()(index_t) const {
-        // A mean over no rows is NaN, and must stay so only if no rank has any.
+        // A rank with no rows has a mean of NaN. It contributes 0, unless no rank has any rows.
         *loss = share->own_rows == 0 && share->all_rows > 0 ? 0 : *loss * share->fraction();
     }
 };
@@ -66,8 +68,8 @@ tensor<float, 0, Backend> shared_backward(const nn::sequential<T, Backend>& mode
                                "dist::accumulate for all but the last batch of a step");
     }
 
-    // The ranks add up their rows during the forward pass, and their losses during the backward
-    // one.
+    // Both small all-reduces overlap other work: that of the row counts runs during the forward
+    // pass, and that of the losses during the backward pass.
     tensor<batch_share, 0, Backend> share(s, {});
     const auto field = [&](auto member) { return member_of(share.view(), member); };
     count_rows(s, field(&batch_share::own_rows), loss, target);

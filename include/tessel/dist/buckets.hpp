@@ -1,4 +1,8 @@
-// A model's gradients, side by side in a few buffers that each take one collective.
+// Gradient bucketing for data-parallel training, as in PyTorch's DistributedDataParallel.
+//
+// The gradients lie side by side in a few large buffers. Each takes one all-reduce, which starts as
+// soon as the backward pass has finished its layers. With a sharded optimizer (ZeRO stage 1), it
+// takes a reduce-scatter instead, and the updated weights are all-gathered after the step.
 #pragma once
 
 #include <tessel/dist/column_partition.hpp>
@@ -11,9 +15,9 @@
 namespace tessel::dist {
 
 struct parallel_options {
-    /// Each rank keeps the moments of, and updates, only its share of the weights.
+    /// Whether each rank updates only its share of the weights, and keeps moments only for those.
     bool shard = false;
-    /// Gradients are sent in buckets of up to this size, or of one larger parameter.
+    /// Gradients are sent in buckets of up to this size. A larger parameter gets its own bucket.
     index_t bucket_bytes = index_t{4} << 20;
 };
 
@@ -21,7 +25,7 @@ struct parallel_options {
 
 namespace tessel::detail {
 
-// Between steps the buckets are free, so updated weights travel in them.
+// After a step the buckets hold no gradients, so they are reused to all-gather the updated weights.
 
 template <class T>
 struct weights_into_bucket {
@@ -86,7 +90,7 @@ public:
     /// Whether gradients have been sent since the last step.
     bool any_sent() const { return sent_ > 0; }
 
-    /// Calls `backward()`, and sends each bucket as soon as that has left all its layers.
+    /// Calls `backward()`, and sends each bucket as soon as the pass has finished all its layers.
     template <class Backward>
     void send_during(const Backward& backward) {
         const struct stop_listening {
@@ -95,13 +99,14 @@ public:
                 for (const auto& p : parameters) p.on_backward(nullptr);
             }
         } at_exit{parameters_};
-        // A parameter that layers share ends with the last one's listener, which claims the least.
+        // A parameter that several layers share keeps the listener of the last of them. That is the
+        // safe one, as it reports the fewest layers to be finished.
         for (const auto& p : parameters_)
             p.on_backward([this, layer = layer_of(p.name)] { send_layers_after(layer); });
         backward();
     }
 
-    /// Sends the rest, and orders the stream after the arrival of all the sums.
+    /// Sends the remaining buckets, and makes the stream wait until all the sums have arrived.
     void complete() {
         send_layers_after(-1);
         ranks_.finish();
@@ -129,7 +134,7 @@ private:
         int first_layer;
     };
 
-    static constexpr index_t alignment = 64; // 256 bytes, as cuBLASLt likes its outputs
+    static constexpr index_t alignment = 64; // in floats: 256 bytes, which suits cuBLASLt
 
     static index_t room_for(const nn::parameter<T, Backend>& p) {
         return round_up(std::max<index_t>(p.size(), 1), alignment);
@@ -148,7 +153,8 @@ private:
         }
     }
 
-    /// Narrows `a` to where its gradient, at `offset` in a bucket, meets this rank's part of that.
+    /// Restricts `a` to the elements that fall in this rank's part of the bucket. Its gradient
+    /// starts at `offset` in the bucket, and each rank's part has `part` elements.
     void shard(assignment<T, Backend>& a, index_t offset, index_t part) const {
         const auto bound = [&](int rank) {
             return std::clamp<index_t>(rank * part - offset, 0, a.weights.size());

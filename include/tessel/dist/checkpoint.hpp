@@ -1,5 +1,5 @@
-// Checkpoints of several ranks. The files are those that one process would write, whatever is
-// sharded or split, so they load on any number of ranks.
+// Checkpoints for several ranks. However the model is sharded or split, the file is the one that a
+// single process would write, so it loads on any number of ranks.
 #pragma once
 
 #include <tessel/dist/agreement.hpp>
@@ -15,8 +15,8 @@ namespace tessel::dist {
 template <class Backend>
 void save_state(const basic_communicator<Backend>& ranks, const std::filesystem::path& path,
                 const state_list& entries, const metadata_map& metadata = {}) {
-    // Reading an entry can be a collective, so rank 0 calls out each one for the others to read
-    // too.
+    // Reading a sharded entry is a collective, so all ranks must read the same entries in the same
+    // order. Rank 0 announces each index as the writer asks for it, and an empty one at the end.
     const auto call_out = [&](const std::string& index) { return gather_bytes(ranks, index)[0]; };
     std::exception_ptr failure;
     if (ranks.rank() == 0) {
@@ -42,7 +42,7 @@ void save_state(const basic_communicator<Backend>& ranks, const std::filesystem:
     });
 }
 
-/// As `nn::save_checkpoint`. Of what differs between ranks, the file holds that of rank 0.
+/// Like `nn::save_checkpoint`. Where state differs between ranks, the file holds that of rank 0.
 template <class Backend, class... Parts>
 void save_checkpoint(const basic_communicator<Backend>& ranks, const std::filesystem::path& path,
                      Parts&&... parts) {

@@ -1,4 +1,5 @@
-// A tensor of which each rank holds a piece, and which files hold whole.
+// Describes a tensor that is divided among the ranks, so that it can be gathered whole for saving
+// and cut up again on loading.
 #pragma once
 
 #include <tessel/dist/agreement.hpp>

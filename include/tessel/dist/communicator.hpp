@@ -76,7 +76,7 @@ using communicator = basic_communicator<default_backend>;
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-/// `to` and `from` are contiguous, and either may be empty.
+/// Describes an operation for the transport. `to` and `from` are contiguous, and may be empty.
 template <class To, class From>
 message message_of(message_kind kind, const To& to, const From& from, int peer = 0,
                    dist::reduction op = dist::reduction::sum) {
@@ -119,7 +119,8 @@ void check_peer(const char* op, const dist::basic_communicator<Backend>& ranks, 
     if (peer == ranks.rank()) fail(op, "rank ", peer, " would wait for itself");
 }
 
-/// `whole` has a `part` for each rank, and overlaps this one only by holding it in its place.
+/// Checks that `whole` is as large as all ranks' parts together, and that `part` overlaps it only
+/// if it is exactly this rank's part of it.
 template <class Backend, class Whole, class Part>
 void check_parts(const char* op, const dist::basic_communicator<Backend>& ranks, const Whole& whole,
                  const Part& part) {

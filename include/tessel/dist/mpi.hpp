@@ -1,5 +1,6 @@
-// Jobs of one rank a process, as `mpirun` and `srun` start them. It needs MPI, the CMake component
-// `mpi`, and for GPUs also `nccl`: MPI then only introduces the ranks, and need not know CUDA.
+// Jobs with one process for each rank, as `mpirun` and `srun` start them. This needs the CMake
+// component `mpi`, and for GPUs also `nccl`. MPI then only sets up NCCL, so it need not be
+// CUDA-aware.
 #pragma once
 
 #include <tessel/dist/agreement.hpp>
@@ -28,8 +29,9 @@ struct join_options {
 
 namespace tessel::detail::mpi {
 
-/// Initialises MPI unless the program has, and then finalises it at exit. After a failure it does
-/// not: that would wait for the lost ranks, while a plain exit makes the launcher end them.
+/// Initialises MPI, unless the program already has, and in that case finalises it at exit. After a
+/// failure it skips finalising, which would wait for the lost ranks. A plain exit makes the
+/// launcher end them instead.
 class session {
 public:
     static membership enter(MPI_Comm group, double timeout_seconds) {
@@ -81,9 +83,10 @@ inline dist::basic_communicator<cuda> join_gpus(const dist::basic_communicator<c
                                machines[place.rank], " has only ", visible);
         }
         const int own = device.value_or(visible > 1 ? before : 0);
-        // For good: going back to GPU 0 after each op would give every rank a context there.
+        // Make this the thread's device permanently. Otherwise each op would end by switching back
+        // to GPU 0, and since CUDA 12 that creates a context there for every rank.
         gpu::succeeded(cudaSetDevice(own));
-        s.emplace(own); // says why, if that has failed
+        s.emplace(own); // throws with the reason if cudaSetDevice has failed
         if (place.rank == 0) id = nccl::new_id();
     });
     dist::broadcast(hosts, host_view(id.internal));

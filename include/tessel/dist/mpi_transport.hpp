@@ -43,7 +43,7 @@ MPI_Op own_op() {
     return op;
 }
 
-/// MPI has no 16-bit floats.
+/// MPI has no 16-bit floats, so their reductions are user-defined operations.
 template <class T>
 MPI_Op narrow_op(dist::reduction op) {
     if (op == dist::reduction::sum) return own_op<T, plus>();
@@ -66,7 +66,7 @@ inline bool is_finalized() {
 class transport final : public detail::transport<cpu>,
                         public std::enable_shared_from_this<transport> {
 public:
-    /// Works on a copy of `parent`, so that the program's own messages never meet these.
+    /// Duplicates `parent`, so that our messages cannot be confused with the program's own.
     transport(membership place, MPI_Comm parent) : detail::transport<cpu>(std::move(place)) {
         MPI_Request request = MPI_REQUEST_NULL;
         confirm("join", MPI_Comm_idup(parent, &pending_->group, &request));
@@ -104,13 +104,13 @@ public:
     }
 
 private:
-    /// What MPI may still write to.
+    /// The outstanding requests, which keep alive the memory that MPI may still write to.
     struct pending {
         MPI_Comm group = MPI_COMM_NULL;
         std::vector<std::pair<message, MPI_Request>> requests;
     };
 
-    /// A collective cannot be cancelled, so its memory is never reused.
+    /// A collective cannot be cancelled and may write later, so its memory is leaked on purpose.
     void abandon() { [[maybe_unused]] const pending* const leaked = pending_.release(); }
 
     void confirm(const char* op, int status) const {
@@ -164,7 +164,8 @@ private:
         place().failure->throw_if_raised();
         MPI_Request& request = pending_->requests.emplace_back(m, MPI_REQUEST_NULL).second;
         confirm(name_of(m.kind), issue(m, &request));
-        // Most libraries move data only inside a call, so this one also advances earlier requests.
+        // Most MPI libraries make progress only inside MPI calls. This query gives earlier requests
+        // a chance to advance while the caller computes.
         int done = 0;
         confirm(name_of(m.kind), MPI_Request_get_status(request, &done, MPI_STATUS_IGNORE));
     }

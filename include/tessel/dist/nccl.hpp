@@ -31,7 +31,7 @@ inline std::vector<basic_stream<cuda>> streams_on(const std::vector<int>& chosen
         streams.emplace_back(device);
     }
     if (!chosen.empty()) return streams;
-    streams.emplace_back(0); // says why, if there is none
+    streams.emplace_back(0); // throws with the reason if there is no GPU
     const auto visible = static_cast<int>(devices<cuda>().size());
     for (int device = 1; device < visible; ++device) streams.emplace_back(device);
     return streams;

@@ -1,4 +1,5 @@
-// The GPU's transport: NCCL, on a stream of its own that forks from the caller's and rejoins it.
+// The GPU's transport, over NCCL. Collectives run on a side stream, which waits for the caller's
+// stream at `start` and is waited for at `finish`, so they overlap the kernels in between.
 #pragma once
 
 #include <tessel/backend/cuda/system/result_check.hpp>
@@ -62,13 +63,13 @@ inline ncclUniqueId new_id() {
 
 class transport final : public detail::transport<cuda> {
 public:
-    /// Returns once all ranks have come with the same `id`.
+    /// Returns once all ranks have joined with the same `id`.
     transport(const membership& place, const basic_stream<cuda>& s, const ncclUniqueId& id)
         : detail::transport<cuda>(place), device_(s.device()), side_(urgent_stream(device_)),
           waits_(device_, [failure = place.failure] { failure->throw_if_raised(); }) {
         const gpu::device_guard guard(device_);
         auto pinned = queue_of(s).allocate(sizeof(progress), memory::pinned);
-        s.synchronize(); // the block's last use is over before the host writes it
+        s.synchronize(); // queued work may still use the block, and the host is about to write it
         group_ = std::make_shared<watched_communicator>(place, device_, std::move(pinned));
         watchdog_ = std::thread([group = group_] { group->watch(); });
         try {
@@ -86,9 +87,11 @@ public:
 
     ~transport() override {
         fail_if_unwinding();
-        gpu::succeeded(cudaStreamSynchronize(side_.get())); // while the watchdog can still end it
+        // Wait while the watchdog is still running, as it can abort a collective that hangs.
+        gpu::succeeded(cudaStreamSynchronize(side_.get()));
         group_->close();
-        // ncclCommAbort returns only once the graphs that captured the communicator are gone.
+        // ncclCommAbort returns only once the graphs that captured the communicator are gone, so
+        // joining the watchdog could block for ever in that case.
         place().failure->raised() && group_->used_by_graph() ? watchdog_.detach()
                                                              : watchdog_.join();
     }
@@ -116,7 +119,7 @@ private:
     };
     using owned_stream = std::unique_ptr<CUstream_st, destroy>;
 
-    /// With priority, so that a collective does not queue behind the blocks of a backward pass.
+    /// A stream of the highest priority, so that collectives do not queue behind the backward pass.
     static owned_stream urgent_stream(int device) {
         const gpu::device_guard guard(device);
         int lowest = 0;
@@ -128,7 +131,7 @@ private:
         return owned_stream(made);
     }
 
-    /// Unlike `stream::wait`, this also becomes an edge of a graph.
+    /// Makes `second` wait for `first`. Unlike `stream::wait`, this is also captured in a graph.
     void order(cudaStream_t first, cudaStream_t second) const {
         const gpu::event point(device_, first, false);
         gpu::check_status("communicator", cudaStreamWaitEvent(second, point.native(), 0));
@@ -143,7 +146,7 @@ private:
     owned_stream side_;
     gpu::result_check waits_;
     std::shared_ptr<watched_communicator> group_;
-    std::vector<message> in_flight_; // for their memory
+    std::vector<message> in_flight_; // keeps their memory alive
     std::thread watchdog_;
 };
 

@@ -14,7 +14,8 @@
 
 namespace tessel::detail::nccl {
 
-/// In pinned memory. The GPU writes it around each operation, in the replays of a graph too.
+/// Flags in pinned memory, which the GPU writes before and after each operation, in the replays of
+/// a graph too. If both stay set for the whole timeout, one operation has been stuck for that long.
 struct progress {
     volatile char waiting = 0; // from the start of an operation to its end
     volatile char stale = 0;   // set by the watchdog, and cleared at the end of an operation
@@ -28,7 +29,7 @@ public:
 
     allocation& progress_memory() const { return *pinned_; }
 
-    /// A graph that captured an operation shares the ownership of the memory that it writes.
+    /// Whether a graph has captured an operation. Such a graph shares ownership of the flags.
     bool used_by_graph() const { return pinned_.use_count() > 1; }
 
     /// Makes the NCCL calls `calls(handle)`, and waits until they have been queued.
@@ -40,9 +41,11 @@ public:
         if (status != ncclSuccess) place_.give_up(op, describe(status));
     }
 
-    /// The watchdog's thread. It returns after `close` or a failure, having released NCCL's side.
+    /// The watchdog thread's body. After `close` or a failure, it destroys or aborts the NCCL
+    /// communicator and returns.
     void watch() {
-        gpu::succeeded(cudaSetDevice(device_)); // a guard would end by making a context on GPU 0
+        // No device_guard: switching back at the end would create a context on GPU 0.
+        gpu::succeeded(cudaSetDevice(device_));
         while (!place_.failure->raised() && !closes_within(std::chrono::milliseconds(20)))
             inspect();
 
@@ -74,6 +77,7 @@ private:
         return asked != ncclSuccess ? asked : status;
     }
 
+    /// Polls until a non-blocking call has finished, a rank has failed, or the timeout has passed.
     ncclResult_t settle(ncclResult_t status) const {
         poll_until(place_.timeout_seconds, [&] {
             if (status == ncclInProgress) status = state();

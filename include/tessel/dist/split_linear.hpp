@@ -1,7 +1,8 @@
-// Linear layers that are too large for one device, with a piece of the weights on each rank.
+// Tensor parallelism: linear layers that are too large for one device, with a piece of the weights
+// on each rank. They are the column- and row-parallel layers of Megatron-LM.
 //
 // All ranks run the model on the same batch, and train it with `nn::backward` and `nn::optimizer`.
-// The layers start as `nn::linear` would, and files hold their weights whole.
+// The layers start with the weights that `nn::linear` would have, and files hold them whole.
 #pragma once
 
 #include <tessel/dist/column_partition.hpp>
@@ -14,8 +15,8 @@ namespace tessel::dist {
 
 struct split_options {
     bool bias = true;
-    /// For a column layer: every rank gets all the outputs. Without it each keeps only its own, to
-    /// pass through an activation into a row layer, which saves the exchange between the two.
+    /// For a column layer: whether every rank gets all the outputs. If not, each keeps only its
+    /// own. Those can go through an activation into a row layer, with no communication in between.
     bool gather = true;
     product_options product = {};
 };
@@ -24,7 +25,7 @@ struct split_options {
 
 namespace tessel::detail {
 
-/// Part of the matrix that `fill_uniform` would give.
+/// Fills this rank's piece with the values that `fill_uniform` would give it in the whole matrix.
 struct uniform_piece {
     row_pointers<float> piece;
     index_t corner, whole_width;
@@ -37,7 +38,7 @@ struct uniform_piece {
     }
 };
 
-/// What the two layers share. Backward passes copy it, so that they can outlive the layer.
+/// The state of either kind of layer. Backward closures hold a copy, so they can outlive the layer.
 template <class T, class Backend>
 struct split_weights {
     using input = nn::rows<const T, Backend>;
@@ -66,12 +67,13 @@ struct split_weights {
 
     index_range own(index_t count) const { return even_share(count, ranks.rank(), ranks.size()); }
 
-    /// One of the weight's flat tensors, as [in, out].
+    /// Views this rank's flat weights, or their gradient, as an [in, out] matrix.
     template <class View>
     auto as_factor(const View& flat) const {
         return transpose(reshape(flat, {own_out.count, own_in.count}));
     }
 
+    /// Accumulates the gradients of this rank's weights and bias.
     void learn(const basic_stream<Backend>& s, const input& dy, const input& x) const {
         weight.announce_backward();
         if (bias && bias->trainable())
@@ -81,7 +83,7 @@ struct split_weights {
                               options.product);
     }
 
-    /// a b, summed over the ranks in float.
+    /// The matrix product a b in float, all-reduced over the ranks.
     template <class B>
     nn::rows<float, Backend> summed_product(const basic_stream<Backend>& s, const input& a,
                                             const B& b) const {
@@ -91,7 +93,7 @@ struct split_weights {
         return sum;
     }
 
-    /// All ranks' columns side by side.
+    /// All-gathers the ranks' columns into one matrix that is `width` wide.
     input gathered(const basic_stream<Backend>& s, const input& columns, index_t width) const {
         const index_t batch = columns.extent(0);
         auto padded = zeros<T>(s, {ranks.size(), batch, ceil_div(width, ranks.size())});
@@ -127,7 +129,8 @@ private:
         return group;
     }
 
-    /// Each of `rows` rows has `count` runs of `run` elements, which the ranks share evenly.
+    /// Describes a split in which each of `rows` rows consists of `count` runs of `run` elements,
+    /// and the runs are divided evenly among the ranks.
     std::shared_ptr<const partition<Backend>> cut(std::vector<index_t> shape, index_t rows,
                                                   index_t count, index_t run) const {
         std::vector<index_range> columns(ranks.size());

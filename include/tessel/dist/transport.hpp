@@ -1,4 +1,5 @@
-// What a communicator needs of the engine behind it, in terms that need neither NCCL nor MPI.
+// The interface between a communicator and the library that moves its data. It includes neither
+// NCCL nor MPI.
 #pragma once
 
 #include <tessel/io/dtype.hpp>
@@ -44,7 +45,7 @@ struct message {
     message_kind kind;
     void* to;
     const void* from;
-    index_t count; // for a gather or a scatter, one rank's
+    index_t count; // for all_gather and reduce_scatter, the size of one rank's part
     dtype type;
     dist::reduction op;
     int peer; // or root
@@ -53,7 +54,7 @@ struct message {
     std::size_t bytes() const { return static_cast<std::size_t>(count) * size_of(type); }
 };
 
-/// The first reason why some ranks cannot go on. Any thread may use it.
+/// Records the first failure that keeps the ranks from going on. It is thread-safe.
 class failure_note {
 public:
     void raise(const std::string& reason) {
@@ -106,7 +107,8 @@ inline double seconds_since(std::chrono::steady_clock::time_point start) {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-/// Whether `done()` came true in time. Short waits spin, and long ones leave the core to others.
+/// Polls `done()` until it is true, or returns false at the timeout. It spins at first for low
+/// latency, and then sleeps between polls to leave the core to others.
 template <class Done>
 bool poll_until(double timeout_seconds, const Done& done) {
     const auto start = std::chrono::steady_clock::now();
@@ -129,14 +131,15 @@ public:
 
     const membership& place() const { return place_; }
 
-    /// Sets `messages` going together, after the work on `q` so far and beside what follows it.
+    /// Starts `messages` as one group. They follow the work on `q` so far, and overlap later work.
     virtual void start(queue_t<Backend>& q, std::span<const message> messages) = 0;
 
     /// Orders later work on `q` after all that was started.
     virtual void finish(queue_t<Backend>& q) = 0;
 
 protected:
-    /// For destructors: the other ranks may be waiting for calls that will now never be made.
+    /// Called by destructors. If an exception is unwinding this rank, the others may be waiting for
+    /// calls that it will never make, so the group is marked as failed.
     void fail_if_unwinding() const {
         if (std::uncaught_exceptions() > exceptions_)
             place_.failure->raise(concat("rank ", place_.rank, " has left with an exception"));

@@ -25,10 +25,10 @@ struct device {
     bool is_gpu = false;
     bool measured = false; ///< by `probe`; otherwise the figures are a data sheet's
     double memory_bytes = 0;
-    double workspace_bytes = 0; ///< the scratch that a product may take
-    double lanes = 1;           ///< a product's rows are computed in whole vectors of this many
-    double sum_seconds = 0;     ///< to start and store each sum of a product, beyond its arithmetic
-    std::map<precision, double> flops = {}; ///< of a large product, for the precisions that it has
+    double workspace_bytes = 0;             ///< the scratch that a product may take
+    double lanes = 1;                       ///< the SIMD width, to which a GEMM's rows are padded
+    double sum_seconds = 0;                 ///< the cost of each GEMM result beyond its arithmetic
+    std::map<precision, double> flops = {}; ///< of a large GEMM, in each supported precision
     std::vector<bandwidth_point> bandwidths = {}; ///< by rising size; the last is main memory's
     double pinned_rate = 0;                       ///< between the host and a GPU
     double pageable_rate = 0;
@@ -36,8 +36,8 @@ struct device {
 
     double memory_bandwidth() const { return bandwidths.empty() ? 0 : bandwidths.back().rate; }
 
-    /// The caches serve a small working set. Between two points, the time for a byte goes with the
-    /// logarithm of the size.
+    /// The bandwidth for a working set of this many bytes, which is higher if it fits a cache.
+    /// Between two points, the time for a byte is interpolated against the logarithm of the size.
     double bandwidth_for(double working_set) const {
         const auto above = std::find_if(bandwidths.begin(), bandwidths.end(),
                                         [&](const auto& p) { return p.bytes >= working_set; });

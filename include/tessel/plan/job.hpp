@@ -34,7 +34,7 @@ struct job {
 
 namespace tessel::detail {
 
-/// A checked job on a model, as one of its devices sees it.
+/// A job, checked and reduced to what one of its devices has to do.
 struct device_share {
     bool trains;
     plan::recipe recipe;
@@ -45,8 +45,8 @@ struct device_share {
     double batch;
     double context;
     double requests;
-    double adapters;  // parameters
-    double trainable; // the same, over all devices
+    double adapters;  // the parameters of LoRA adapters
+    double trainable; // the parameters that train, over all devices
     double weight_parts;
     double layer_parts;
 
@@ -93,7 +93,8 @@ private:
     }
 };
 
-/// The least count, up to about a million, from which on `holds(count)` is true.
+/// Finds the least count for which `holds(count)` is true, by doubling and then bisecting. It
+/// assumes that larger counts hold too, and gives up at 2^20.
 template <class Holds>
 std::optional<index_t> first_count_where(const Holds& holds) {
     index_t enough = 1;

@@ -15,7 +15,7 @@ struct footprint {
     double kv_cache = 0;
     double workspace = 0;
 
-    /// What grows with neither the batch nor the context.
+    /// The memory that depends on neither the batch nor the context.
     double state() const { return weights + master + gradients + optimizer; }
     double total() const { return state() + activations + kv_cache + workspace; }
 };
@@ -24,7 +24,7 @@ struct footprint {
 
 namespace tessel::detail {
 
-/// The rows that are in a model at once. A prompt goes through in pieces, as in `generate`.
+/// How many rows pass through the model at once. A prompt is processed in chunks, as in `generate`.
 inline double rows_at_once(const plan::model& m, const device_share& share) {
     constexpr double prompt_piece = 512;
     const double all = share.batch * share.context;
@@ -39,17 +39,21 @@ inline double activation_bytes(const plan::model& m, const plan::job& j,
     if (!share.trains && !m.takes_tokens) return rows * share.row.live * size;
     if (!share.trains)
         return (rows * share.row.live + share.batch * m.logits) * std::max(size, 4.0);
-    double adapters = 1; // each keeps a row of its rank, and one at a time has that row's gradient
+    // Each adapter saves a row of `lora_rank` values. The 1 is for the gradient of such a row,
+    // which only one adapter holds at a time.
+    double adapters = 1;
     for (const auto& w : m.matrices) adapters += w.count;
     const double low_rank =
         j.task == plan::task::lora ? adapters * static_cast<double>(j.lora_rank) : 0;
     return rows * (share.row.kept + low_rank + share.row.backward) * size;
 }
 
-/// The copies that a product needs if its factors differ in type, and gathered weights.
+/// Temporary copies: a GEMM's input converted to the weights' type, quantised weights expanded for
+/// the backward pass, and sharded weights that have been gathered.
 inline double staging_bytes(const plan::model& m, const plan::job& j, const device_share& share) {
-    constexpr double rounded_input = 1.25; // a byte, and a share of its block's scale and sum
-    constexpr double slab = 1 << 20;       // quantised weights are expanded so for the way back
+    // bytes for each int8 input, with its block's scale and sum
+    constexpr double rounded_input = 1.25;
+    constexpr double slab = 1 << 20; // how many weights are dequantised at a time
     double deepest = 0;
     double largest = 0;
     for (const auto& w : m.matrices) {
@@ -98,8 +102,8 @@ inline footprint memory_of(const model& m, const job& j, double product_workspac
             .workspace = scratch + detail::staging_bytes(m, j, share)};
 }
 
-/// The fewest devices with `memory_bytes` each that hold the job, sharded as it says. There is no
-/// such number if what they do not divide is already too large.
+/// The fewest devices with `memory_bytes` each that hold the job, sharded as it says. The result is
+/// empty if the memory that is not divided among devices is already too large.
 inline std::optional<index_t> devices_needed(const model& m, job j, double memory_bytes,
                                              double product_workspace = 0) {
     return detail::first_count_where([&](index_t count) {

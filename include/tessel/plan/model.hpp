@@ -12,7 +12,7 @@
 
 namespace tessel::plan {
 
-/// What goes with 16-bit weights that train. The optimizer's moments are float in all three.
+/// What is stored beside 16-bit weights in training. The optimizer's moments are always float.
 enum class recipe {
     lean,   ///< 16-bit gradients
     master, ///< 16-bit gradients and float master weights
@@ -27,35 +27,35 @@ struct weight_matrices {
 
 /// How many values are held for each row, which is a sample of a batch or a token.
 struct row_values {
-    double live = 0;     ///< the most at once in inference
-    double kept = 0;     ///< from the forward pass for the backward one
-    double backward = 0; ///< the most at once beside those, on the way back
-    double freed = 0;    ///< of those, gone by the time that quantised weights are expanded
+    double live = 0;     ///< the peak in inference
+    double kept = 0;     ///< saved by the forward pass for the backward pass
+    double backward = 0; ///< the backward pass's peak, on top of `kept`
+    double freed = 0;    ///< the part of `backward` that is freed before dequantising weights
 };
 
 struct model {
     double parameters = 0;
     double in_matrices = 0; ///< the parameters of linear layers' weights
-    double in_tables = 0;   ///< those of a vocabulary's matrices, which keep 8 bits or more
+    double in_tables = 0;   ///< those of embedding tables, which keep at least 8 bits
     double multiplied = 0;  ///< those that each row is multiplied by
     std::vector<weight_matrices> matrices = {}; ///< of the linear layers, if they are known
 
     row_values plain = {};
-    row_values adapted = {};   ///< with LoRA, which keeps layers from running as one kernel
-    row_values quantized = {}; ///< with such weights, which take no activation into their kernel
-    double cached = 0;         ///< keys and values for each row
-    double attended = 0;       ///< queries for each row, over all layers
+    row_values adapted = {};   ///< with LoRA, which prevents layers from being fused
+    row_values quantized = {}; ///< with quantised weights, which fuse no activation
+    double cached = 0;         ///< the KV cache's values for each row
+    double attended = 0;       ///< the query values for each row, over all layers
 
-    double logits = 0;         ///< that inference gives for a sequence
-    double crossing_bytes = 0; ///< of a row's input and result, which travel to and from a GPU
-    double launches = 1;       ///< in a forward pass
-    double width = 0;          ///< of the rows that split layers add up
-    double exchanges = 0;      ///< how often they do so in a pass
+    double logits = 0;         ///< the outputs of inference for each sequence
+    double crossing_bytes = 0; ///< a row's input and result, copied to and from a GPU
+    double launches = 1;       ///< kernel launches in a forward pass
+    double width = 0;          ///< the length of the rows that split layers all-reduce
+    double exchanges = 0;      ///< the number of those all-reduces in a pass
 
     bool takes_tokens = false; ///< if so, inference keeps its rows in float, as `generate` does
-    precision beside_quantized = precision::bf16; ///< of values, when the weights are quantised
+    precision beside_quantized = precision::bf16; ///< the activations' type with quantised weights
     recipe usual_recipe = recipe::master;
-    std::vector<std::string> left_out = {}; ///< what estimates for it cannot count
+    std::vector<std::string> left_out = {}; ///< what the estimates for this model do not count
 
     /// The parameters of LoRA adapters on all linear layers.
     double adapters(double rank) const {
@@ -114,7 +114,8 @@ inline model from_decoder(const decoder_shape& shape) {
     m.parameters = m.in_matrices + m.in_tables + (2 * layers + 1) * width;
     m.multiplied = m.in_matrices + vocabulary * width;
 
-    // The row, what is added to it, its angles, and the inside of the wider half of a layer.
+    // The residual stream, the branch that is added to it, the RoPE angles, and the intermediate
+    // values of attention or of the gated network, whichever are more.
     m.plain.live = 2 * width + head_size + std::max(heads + queries, 2 * hidden);
     // The inputs of each norm, product, attention and gate. Scores are never stored.
     m.plain.kept = layers * (4 * width + heads + queries + 3 * hidden) + 2 * width + vocabulary;
@@ -125,7 +126,8 @@ inline model from_decoder(const decoder_shape& shape) {
 
     m.logits = vocabulary;
     m.crossing_bytes = 2 * sizeof(int);
-    // Four products, two norms, two sums, RoPE, the cache, attention and the gate.
+    // Each layer has four GEMMs, two norms, two residual additions, RoPE, the write to the cache,
+    // attention and the gate.
     m.launches = 12 * layers + 5;
     m.width = width;
     m.exchanges = 2 * layers;

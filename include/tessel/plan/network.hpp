@@ -13,8 +13,9 @@ struct tape_size {
     bool fused;
 };
 
-/// What a pass keeps is up to each layer, a user's own included, so the pool is asked. Dropout's
-/// place in its sequence is put back.
+/// Measures what a training pass saves for its backward pass. Each layer decides that for itself, a
+/// user's own included, so this runs a pass and sees how much memory dropping it frees. Dropout's
+/// random counters are restored afterwards.
 template <class T, class Backend, class X>
 tape_size tape_of(const nn::sequential<T, Backend>& network, const X& sample) {
     const state_list counters = network.contents().counters;
@@ -40,14 +41,16 @@ tape_size tape_of(const nn::sequential<T, Backend>& network, const X& sample) {
     }
 }
 
-/// A linear layer's rows: those that come in, go out, and pass it by around a residual branch.
+/// The widths of the rows around a linear layer: its input, its output, and any that bypass it on a
+/// residual connection.
 struct linear_rows {
     double before; // 0 for the model's own input
     double hidden; // 0 for the model's output
     double bypass;
 };
 
-/// `widest_fused` is 0 if inference runs layer by layer.
+/// Fills in the model's `row_values`. Hidden rows up to `widest_fused` wide are never stored in
+/// inference; it is 0 if the layers are not fused.
 inline void count_row_values(plan::model& m, const std::vector<linear_rows>& layers, double input,
                              const tape_size& tape, double widest_fused) {
     const auto stored = [&](double width) { return width > widest_fused ? width : 0; };
@@ -80,9 +83,10 @@ inline void count_row_values(plan::model& m, const std::vector<linear_rows>& lay
 
 namespace tessel::plan {
 
-/// `sample` is rows of input, which go through the model once in each mode. 1024 are enough to show
-/// whether its layers fuse. No other thread may use the device's pool meanwhile. The job says what
-/// trains and what is quantised, so describe a model before freezing it or adding adapters.
+/// Describes an `nn` model by running `sample`, some rows of input, through it once for training
+/// and once for inference. 1024 rows are enough to show whether its layers fuse. No other thread
+/// may use the device's pool meanwhile. The job says what trains and what is quantised, so describe
+/// a model before freezing it or adding adapters.
 template <class T, class Backend, viewable X>
 model from_network(const nn::sequential<T, Backend>& network, const X& sample) {
     if (sample.empty()) detail::fail("from_network", "the sample is empty: ", sample.shape());

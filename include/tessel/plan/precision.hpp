@@ -19,14 +19,14 @@ inline std::string to_string(precision p) {
     return names.at(static_cast<std::size_t>(p));
 }
 
-/// Of one weight, with its share of its group's scale.
+/// The bytes of one weight, including its share of its group's scale.
 constexpr double bytes_of(precision p) {
     constexpr double scale = 2.0 / 32;
     constexpr std::array<double, precisions.size()> bytes{8, 4, 4, 2, 2, 1, 1 + scale, 0.5 + scale};
     return bytes.at(static_cast<std::size_t>(p));
 }
 
-/// Whether only weights that do not train can be held so.
+/// Whether the precision is narrower than 16 bits. Weights that are stored in it cannot train.
 constexpr bool is_quantized(precision p) { return bytes_of(p) < 2; }
 
 } // namespace tessel::plan

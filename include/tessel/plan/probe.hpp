@@ -27,7 +27,8 @@ struct probe_options {
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-/// Calls that take turns, so that a busy moment harms no one of them much. The median turn counts.
+/// A set of timed calls. They are timed in interleaved rounds, so that a busy moment on the machine
+/// does not spoil any one of them, and each reports its median.
 template <class Backend>
 class trials {
 public:
@@ -57,7 +58,8 @@ private:
         std::vector<double> times;
     };
 
-    /// The shorter runs before the one that counts fill the caches and wake the threads.
+    /// Doubles the number of calls until a run is long enough to time. The shorter runs before it
+    /// warm the caches and wake the threads.
     double time(const std::function<void()>& call, double turn) const {
         call();
         for (index_t calls = 1;; calls *= 2) {
@@ -88,7 +90,7 @@ public:
                    .workspace_bytes = plan::product_workspace(s)};
         if (info.memory_bytes > 0)
             largest_bytes = std::min(largest_bytes, static_cast<index_t>(info.memory_bytes / 4));
-        // Large enough to fill the device, and small enough to repeat.
+        // The side of the square GEMMs: large enough to fill the device, but within the memory.
         const double filling = on_gpu ? 6144 : 512 * std::cbrt(info.processors);
         const double affordable = std::sqrt(static_cast<double>(largest_bytes) / 32);
         side_ = round_up(static_cast<index_t>(std::min(filling, affordable)), 64);
@@ -122,7 +124,7 @@ private:
         return std::make_shared<T>(std::move(value));
     }
 
-    /// Not zeros, on which a GPU draws less power and so runs faster.
+    /// Random values, because a GPU draws less power on zeros and would run unrealistically fast.
     template <class T>
     auto random_matrix(index_t rows, index_t columns) const {
         tensor<T, 2, Backend> values(s_, {rows, columns});
@@ -134,7 +136,8 @@ private:
         return std::max(seconds - device_.launch_seconds, seconds / 2);
     }
 
-    /// On the CPU, a product with next to no work that is still wide enough for every thread.
+    /// Times a launch. On the CPU that is a GEMM with almost no work, but wide enough that it wakes
+    /// every thread.
     void add_launch(int threads) {
         const auto y = random_matrix<float>(1, on_gpu ? 1 : 2048 * threads);
         const auto report = [this](double seconds) { device_.launch_seconds = seconds; };
@@ -164,7 +167,7 @@ private:
             p, [=, this] { dense(s_, *y, *x, *w, identity{}, {.tf32 = p == precision::tf32}); });
     }
 
-    /// What its time has beyond the arithmetic goes to starting and storing its sums.
+    /// Times a GEMM with a very short k. Its time beyond the arithmetic gives `sum_seconds`.
     void add_shallow_product() {
         constexpr index_t depth = 16;
         const auto x = random_matrix<float>(side_, depth);
@@ -186,6 +189,7 @@ private:
     }
 
     void add_quantized(precision p, int bits) {
+        // Any bytes are valid codes, and this pattern is also two ordinary bfloat16 scales.
         constexpr std::uint32_t codes_or_two_scales = 0x3c5a3c96;
         const auto x = random_matrix<float>(side_, side_);
         const auto y = shared(tensor<float, 2, Backend>(s_, x->shape()));
@@ -194,7 +198,8 @@ private:
         add_product(p, [=, this] { dense(s_, *y, *x, *w); });
     }
 
-    /// One row times a matrix reads each weight once, and does little else.
+    /// Times matrix-vector products of doubling size. They read each weight once and do little
+    /// else, so they measure bandwidth.
     void add_bandwidths(index_t largest_bytes) {
         constexpr index_t depth = on_gpu ? 6144 : 768;
         constexpr index_t row_bytes = depth * sizeof(float);
@@ -216,7 +221,7 @@ private:
         }
     }
 
-    /// There and back.
+    /// Times round trips between the host and the GPU, from pinned and from pageable memory.
     void add_transfers(index_t bytes) {
         const auto there = shared(zeros<std::uint8_t>(s_, {bytes}));
         const auto pinned = shared(buffer<std::uint8_t, Backend>(s_, {bytes}, memory::pinned));

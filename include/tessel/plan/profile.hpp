@@ -27,7 +27,7 @@ inline constexpr device_figure device_figures[] = {
     {"pageable_rate", &plan::device::pageable_rate},
     {"launch_seconds", &plan::device::launch_seconds}};
 
-/// Why estimates could not use the device, or nothing.
+/// What makes the device unusable for estimates, or an empty string if it is valid.
 inline std::string fault_of(const plan::device& d) {
     const auto is_positive = [](double x) { return x > 0 && std::isfinite(x); };
     for (const auto& [key, member] : device_figures) {
@@ -85,7 +85,8 @@ public:
     }
 
 private:
-    /// In a pass of its own, as the rest of another version may not parse as this one.
+    /// Checks the version in a pass of its own, because a file of another version might fail to
+    /// parse with a less helpful message.
     void check_version() const {
         if (text_.starts_with("\xff\xfe") || text_.starts_with("\xfe\xff"))
             fail<io_error>(name_, "the file is in UTF-16; save it as UTF-8");

@@ -1,4 +1,5 @@
-// How long work takes on a device, and what bounds it.
+// The roofline model: how long work takes on a device, and whether arithmetic, memory, transfers or
+// launches bound it.
 #pragma once
 
 #include <tessel/core/error.hpp>
@@ -8,7 +9,7 @@
 
 namespace tessel::plan {
 
-/// Kernels that do about as much arithmetic for each byte as one another.
+/// The totals for one kernel, or for several with a similar arithmetic intensity (flops per byte).
 struct work {
     plan::precision precision = precision::f32;
     double flops = 0;
@@ -80,7 +81,8 @@ inline duration time_of(const work& w, const device& d) {
     const double compute = padding * (arithmetic + w.rows * w.columns * d.sum_seconds);
     const double memory =
         over(w.bytes, d.bandwidth_for(std::max(w.working_set, w.bytes)), "memory");
-    // A core waits for its own loads, so near the ridge a product on the CPU pays for some of both.
+    // A CPU core overlaps its loads with its arithmetic only in part, so a GEMM whose two times are
+    // similar pays for some of each. docs/planning.md compares this with measured times.
     const bool overlaps = d.is_gpu || w.columns == 0;
     const double busy = overlaps ? std::max(compute, memory) : std::hypot(compute, memory);
     return {.compute = compute >= memory ? busy : 0,

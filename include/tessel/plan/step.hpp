@@ -20,7 +20,7 @@ inline step_work work_of(const model& m, const job& j) {
     const footprint held = memory_of(m, j);
     const bool decodes = m.takes_tokens && !share.trains;
     const double rows = share.batch * (decodes ? 1 : share.context);
-    // Forward, then back to the inputs, then to the weights.
+    // A pass for the forward direction, one for the inputs' gradients, and one for the weights'.
     const double passes = j.task == task::training ? 3 : j.task == task::lora ? 2 : 1;
     const double mine = 1 / share.layer_parts;
 
@@ -49,7 +49,8 @@ inline step_work work_of(const model& m, const job& j) {
                 .bytes = 2 * state, .working_set = touched, .launches = share.trains ? 2.0 : 0.0}};
 }
 
-/// What a step's devices spend on adding up rows or gradients, and on gathering weights.
+/// The time that a step spends in collectives: all-reducing rows or gradients, and gathering
+/// weights.
 inline double exchange_seconds(const model& m, const job& j, const link& between) {
     const detail::device_share share(m, j);
     const auto all_reduce = [&](double bytes) {
@@ -62,7 +63,7 @@ inline double exchange_seconds(const model& m, const job& j, const link& between
     }
     const footprint held = memory_of(m, j);
     if (j.sharding != sharding::weights) return all_reduce(held.gradients);
-    // To gather, or to scatter sums, is half of an all-reduce.
+    // An all-gather or a reduce-scatter costs half as much as an all-reduce.
     return (passes * all_reduce(held.weights * share.weight_parts) +
             all_reduce(held.gradients * share.weight_parts)) /
            2;
@@ -77,7 +78,7 @@ inline duration time_of(const model& m, const job& j, const device& d, const lin
     return total;
 }
 
-/// The tokens a second that decoding cannot pass, as each step reads the weights and the caches.
+/// An upper bound on decoded tokens a second, from the time to read the weights and KV caches once.
 inline double decode_ceiling(const model& m, job j, const device& d) {
     j.task = task::inference;
     const step_work step = work_of(m, j);
@@ -85,8 +86,9 @@ inline double decode_ceiling(const model& m, job j, const device& d) {
     return static_cast<double>(j.batch) * d.bandwidth_for(bytes) / bytes;
 }
 
-/// The least batch for which a step is faster on `gpu`, with its rows' transfers, than on `cpu`.
-/// The weights' upload counts too, spread over `steps`. Whether that batch fits is not asked.
+/// The least batch for which a step is faster on `gpu`, including its rows' transfers, than on
+/// `cpu`. The weights' upload counts too, spread over `steps`. It does not check that the batch
+/// fits.
 inline std::optional<index_t>
 break_even_batch(const model& m, job j, const device& cpu, const device& gpu,
                  const link& between = {}, double steps = std::numeric_limits<double>::infinity()) {
