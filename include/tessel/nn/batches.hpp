@@ -1,5 +1,6 @@
-// Shuffled mini-batches. Samples come in one endless order, epoch after epoch, each epoch a new
-// permutation. It is a function of the seed and the position, and the same for both classes here.
+// Shuffled mini-batches. The samples form one endless sequence, in which each epoch is a new
+// permutation. The sample at a position is computed from the seed and that position alone, so there
+// is no list of indices to store, and both classes here give the same order.
 #pragma once
 
 #include <tessel/nn/layer.hpp>
@@ -29,7 +30,7 @@ struct batch {
 
 namespace tessel::detail {
 
-/// Where a source stands: in the sequence of samples, and among the seeds.
+/// The whole state of a source of batches: its position in the sequence of samples, and its seed.
 struct batch_cursor {
     index_t position;
     std::uint64_t seed;
@@ -145,7 +146,8 @@ private:
         return detail::even_share(count, options_.part, options_.parts);
     }
 
-    /// Fills contiguous views with the samples after the next `skipped`, without moving on.
+    /// Fills contiguous views with samples, starting `skipped` after the cursor, which does not
+    /// move.
     template <class T, class Transform>
     void peek(const tensor_view<T, 2, Backend>& inputs,
               const tensor_view<Target, TargetRank, Backend>& targets, const Transform& transform,
@@ -173,7 +175,7 @@ private:
 
     void skip(index_t count) { map(stream_, cursor_, detail::advance_cursor{count}, cursor_); }
 
-    /// Room for `count` samples.
+    /// Allocates a batch of `count` samples.
     template <class T, class On>
     batch<T, Target, TargetRank, On> make_batch(const basic_stream<On>& s, index_t count,
                                                 memory kind = memory::device) const {
@@ -194,8 +196,8 @@ template <class Backend, viewable Inputs, viewable Targets>
 batches(const basic_stream<Backend>&, const Inputs&, const Targets&, batch_options = {})
     -> batches<value_t<const Inputs>, value_t<const Targets>, rank_v<const Targets>, Backend>;
 
-/// Batches from data that stays on the host, which must outlive this. Each is gathered into pinned
-/// memory and uploaded on a stream of its own while the device still works on those before it.
+/// Batches from data that stays on the host, which must outlive this object. Each batch is gathered
+/// into pinned memory and uploaded on a separate stream, overlapping the work on earlier batches.
 template <class In, class Target, int TargetRank, class Backend = default_backend>
 class host_batches {
 public:
@@ -226,7 +228,9 @@ private:
                      const Transform& transform) {
         const index_t count = own.count;
         slot& mine = slots_[turn_++ % slots_.size()];
-        mine.consumed.synchronize(); // the host runs at most this many batches ahead
+        // The slots form a ring. Waiting until this one's last batch has been consumed limits how
+        // far the host can run ahead.
+        mine.consumed.synchronize();
         if (mine.pinned.inputs.extent(0) < count) {
             mine = {source_.template make_batch<In>(uploads_, count, memory::pinned),
                     source_.template make_batch<In>(uploads_, count),

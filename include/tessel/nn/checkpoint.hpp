@@ -1,4 +1,4 @@
-// Checkpoints: all that training needs to go on with the same bits, on either back end.
+// Checkpoints: everything that training needs to resume bit for bit, on either back end.
 #pragma once
 
 #include <tessel/io/state.hpp>
@@ -11,7 +11,7 @@ namespace tessel::detail {
 inline constexpr const char* checkpoint_key = "tessel.checkpoint";
 inline constexpr const char* checkpoint_version = "1";
 
-/// Refuses a checkpoint of another version.
+/// Whether the file is a checkpoint. Throws if it is one of another format version.
 inline bool is_checkpoint(const array_file& file) {
     const auto version = file.metadata().find(checkpoint_key);
     if (version == file.metadata().end()) return false;

@@ -101,7 +101,7 @@ inline nn::lora_options read_peft_config(const std::filesystem::path& path) {
         } else if (key == "lora_alpha") {
             options.alpha = json.number();
         } else if (key == "peft_type" || (key == "init_lora_weights" && json.at_string())) {
-            // The other ways to start an adapter also change the base weights when PEFT loads it.
+            // Other initialisations, such as PiSSA, make PEFT change the base weights on loading.
             const std::string kind = json.string();
             if (kind != "LORA" && kind != "gaussian")
                 file.refuse(key, " \"", kind, "\" is not supported");
@@ -129,8 +129,9 @@ void add_lora(sequential<T, Backend>& model, const lora_options& options = {}) {
     detail::attach(model, detail::make_adapters(model, options));
 }
 
-/// Adds the adapters into the weights and removes them. The whole model is trainable again.
-/// A quantised weight that has an adapter becomes a float one, as its codes would lose the change.
+/// Adds the adapters into the weights and removes them. The whole model is trainable again. A
+/// quantised weight that has an adapter becomes a float one, because quantising the sum would round
+/// a small change away.
 template <class T, class Backend>
 void merge_lora(sequential<T, Backend>& model) {
     const auto factor = [](const auto& p) { return detail::as_factor(p, p.master()); };
@@ -160,7 +161,8 @@ void save_lora(const std::filesystem::path& folder, const sequential<T, Backend>
     std::error_code reported_by_the_write;
     std::filesystem::create_directories(folder, reported_by_the_write);
     atomic_file config(folder / peft_config);
-    // As one pattern, the targets match whole names; in a list, "0" would also match "2.0".
+    // The targets are written as one regular expression, which PEFT matches against whole names. It
+    // matches a list by suffix, so there "0" would also select "2.0".
     config.write(concat(R"({"peft_type": "LORA", "r": )", rank, R"(, "lora_alpha": )",
                         formatted("%.17g", adapters[0].adapter.scale * static_cast<double>(rank)),
                         R"(, "target_modules": )", json_quoted(targets), "}\n"));

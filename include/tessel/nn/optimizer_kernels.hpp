@@ -1,4 +1,7 @@
-// The kernels of an optimizer's step. All that changes from step to step is on the device.
+// The kernels of an optimizer's step. `sum_gradient_squares` starts the gradient norm. `plan_step`
+// finishes it, and decides the clipping, the loss scale and the learning rate. `update_weights`
+// then applies the rule and zeroes the gradients. All state that changes between steps is on the
+// device, so a step needs no wait and can be captured in a graph.
 #pragma once
 
 #include <tessel/core/operators.hpp>
@@ -8,7 +11,8 @@ namespace tessel::detail {
 
 inline constexpr index_t update_chunk = 1024;
 
-/// Up to `update_chunk` elements of one parameter. A list of these makes all parameters one launch.
+/// Up to `update_chunk` elements of one parameter. A list of these lets one launch update all the
+/// parameters (a multi-tensor apply).
 template <class T>
 struct parameter_chunk {
     float* master;
@@ -25,7 +29,7 @@ struct optimizer_state {
     double learning_rate;
     float loss_scale;
     float gradient_norm;
-    // From `plan_step` to `update_weights`:
+    // `plan_step` sets these for `update_weights`.
     bool skipped;
     float gradient_factor;
     decltype(Rule{}.at(1, 1)) update;
@@ -63,7 +67,7 @@ struct sum_into_first {
 template <class Rule>
 struct plan_step {
     optimizer_state<Rule>* state;
-    const float* squares; // the row has none of them if the norm is not needed
+    const float* squares; // one for each chunk, or none if the norm is not needed
     Rule rule;
     nn::schedule schedule;
     float max_norm;
@@ -84,8 +88,8 @@ private:
             (max_norm > 0 ? minimum(max_norm / (norm + 1e-6F), 1) : 1) / s.loss_scale;
         s.skipped = scales_loss && !is_finite(norm);
         if (s.skipped) {
-            s.loss_scale =
-                maximum(s.loss_scale * scaling.backoff, 0x1p-14F); // 0 could never grow again
+            // The scale has a floor, because once it reached 0 it could never grow again.
+            s.loss_scale = maximum(s.loss_scale * scaling.backoff, 0x1p-14F);
             s.good_steps = 0;
             return;
         }

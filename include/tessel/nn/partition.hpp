@@ -15,8 +15,8 @@ struct index_range {
     index_t end() const { return first + count; }
 };
 
-/// One of `parts` consecutive ranges that cover [0, count). The earlier ones take what is left
-/// over.
+/// One of `parts` consecutive ranges that cover [0, count). If the count does not divide evenly,
+/// the first ranges are one longer.
 inline index_range even_share(index_t count, int part, int parts) {
     const index_t each = count / parts;
     const index_t left_over = count % parts;

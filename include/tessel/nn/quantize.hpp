@@ -26,8 +26,8 @@ public:
         dense(s, y, x, w_);
     }
 
-    /// The scales run along the axis that this sums over, so a slab of inputs is expanded at a
-    /// time.
+    /// dx = dy transpose(w). This sums over the outputs, each of which has its own scales, so the
+    /// integer kernels cannot be used. The weights are dequantised one slab of inputs at a time.
     void pass_back(const basic_stream<Backend>& s, const output& dx, const input& dy,
                    const product_options& options) const override {
         constexpr index_t slab_elements = index_t{1} << 20;
@@ -36,7 +36,8 @@ public:
         const index_t height = round_up(ceil_div(slab_elements, outputs), block_depth);
         for (index_t first = 0; first < inputs; first += height) {
             const index_t rows = std::min(height, inputs - first);
-            // A thread writes down a column: contiguously on a CPU, beside its neighbours on a GPU.
+            // Each thread writes down one column. The slab is column-major on a CPU, to make that
+            // contiguous, and row-major on a GPU, so that neighbouring threads' writes coalesce.
             constexpr bool by_columns = std::same_as<Backend, cpu>;
             tensor<T, 2, Backend> memory(s, by_columns ? dims{outputs, rows} : dims{rows, outputs});
             const output slab = by_columns ? transpose(memory) : memory.view();

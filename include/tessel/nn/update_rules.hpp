@@ -6,7 +6,8 @@
 
 namespace tessel::detail {
 
-/// A moment that only decays would end among the subnormals, where a CPU is many times slower.
+/// Flushes a tiny moment to zero. With zero gradients a moment only decays, and would end up
+/// subnormal, where a CPU's arithmetic is many times slower.
 TESSEL_INLINE float flushed(float moment, float least) {
     return select(abs(moment) < least, 0.0F, moment);
 }
@@ -41,7 +42,8 @@ struct adam_step {
     }
 
 private:
-    /// sqrt of 0 or a normal number, which spares the CPU the special cases.
+    /// The square root of `v`, which `flushed` has made 0 or normal. The CPU can therefore skip the
+    /// special cases that `sqrt` handles.
     TESSEL_INLINE static float root(float v) {
 #ifdef __CUDA_ARCH__
         return sqrt(v);

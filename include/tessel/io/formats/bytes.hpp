@@ -1,4 +1,4 @@
-// Part of a file, read from front to back, and unpacked on the way.
+// A sequential reader for part of a file, which decompresses it and verifies its checksum.
 #pragma once
 
 #include <tessel/io/compression.hpp>
@@ -76,7 +76,7 @@ public:
         return text;
     }
 
-    /// Checks that all has been read, and was intact.
+    /// Checks that no data is left, and that the checksum matches.
     void finish() {
         if (std::byte extra[1]; read_some(extra) != 0) refuse("there is more data than its array");
         if (rest_.crc && *rest_.crc != sum_.value()) refuse("the data is damaged: wrong checksum");
@@ -96,7 +96,8 @@ private:
         return count;
     }
 
-    /// Whether there is packed input. The buffer starts small, as often only a header is wanted.
+    /// Reads more compressed input if none is left, and returns whether there is any. The buffer
+    /// starts small and grows, because often only a header is wanted.
     bool refill() {
         if (!input_.empty() || rest_.size == 0) return !input_.empty();
         buffer_.resize(std::clamp<std::size_t>(4 * buffer_.size(), 1 << 10, 1 << 18));
@@ -112,7 +113,8 @@ private:
             const filter::state reached = unpacker_->run(input_, room, false);
             if (reached == filter::state::damaged) refuse("the compressed data is damaged");
             if (reached == filter::state::ended) {
-                // Joined gzip files are one file. Anything else that follows is padding.
+                // Concatenated gzip members count as one file. Anything else that follows is
+                // padding.
                 ended_ = rest_.packed != packing::gzip || !refill() || input_[0] != std::byte{0x1f};
             } else if (!has_input && room.size() == before) {
                 refuse("the file is truncated");

@@ -1,4 +1,4 @@
-// What each format's parser finds in a file: where its arrays lie, and how.
+// The result of parsing a file of any format: where each array is, and how it is stored.
 #pragma once
 
 #include <tessel/io/array.hpp>
@@ -11,7 +11,7 @@ namespace tessel {
 
 using metadata_map = std::map<std::string, std::string>;
 
-/// A file beyond one of these is refused, and none is written.
+/// A file that exceeds one of these limits is refused, and is never written.
 struct file_limits {
     static constexpr std::size_t header_bytes = 100'000'000; ///< also an index or a zip directory
     static constexpr std::size_t npy_header_bytes = 1'000'000;
@@ -27,7 +27,7 @@ struct stored_array : array_info {
     std::size_t header_bytes = 0; // between the start of the part and the elements
     bool column_major = false;
     bool big_endian = false;
-    std::string problem; // why it cannot be read, which need not stop the file's other arrays
+    std::string problem; // if not empty, why it cannot be read; other arrays still can
 };
 
 struct catalog {
@@ -35,7 +35,7 @@ struct catalog {
     metadata_map metadata;
 };
 
-/// A file's text for a message: quoted, on one line, and not too long.
+/// Quotes text from a file for an error message, on one line and cut to a readable length.
 inline std::string excerpt(std::string_view text) {
     constexpr std::size_t most = 200;
     return json_quoted(text.substr(0, most)) + (text.size() > most ? "..." : "");
@@ -51,7 +51,7 @@ inline void check_limit(const std::string& source, std::uint64_t count, const ch
     if (count > limit) fail<io_error>(source, "it is over the limit of ", limit, " ", what);
 }
 
-/// Whether the shape can be addressed in any element type, as it may be converted to the widest.
+/// Whether the array's size is addressable even with 8-byte elements, to which it may be converted.
 inline bool is_possible(const array_info& info) { return is_addressable(info.shape, 8); }
 
 inline void add_array(catalog& found, const input_file& file, const std::string& name,
@@ -61,7 +61,7 @@ inline void add_array(catalog& found, const input_file& file, const std::string&
         file.refuse(excerpt(name), " is listed twice");
 }
 
-/// Checks the array whose header `in` has just read against the `size` of its unpacked part.
+/// Checks that the header that `in` has just read, plus its array, take exactly `size` bytes.
 inline void check_fills(const part_reader& in, const stored_array& stored, std::uint64_t size) {
     const std::uint64_t needed = stored.header_bytes + stored.size_in_bytes();
     const array_info& info = stored;
@@ -73,7 +73,7 @@ inline void check_fills(const part_reader& in, const stored_array& stored, std::
     }
 }
 
-/// Refuses a claim that `packed` bytes cannot meet, before any memory is spent on it.
+/// Refuses an unpacked size that `packed` bytes could not produce, before allocating memory for it.
 inline void check_unpacks(const std::string& source, std::uint64_t packed, std::uint64_t unpacked) {
     constexpr std::uint64_t best_ratio = 1040; // deflate's is about 1,032
     if (unpacked / best_ratio > packed)

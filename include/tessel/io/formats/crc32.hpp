@@ -1,4 +1,4 @@
-// The checksum of zip archives, for programs that do not link zlib.
+// CRC-32, the checksum of zip archives, for programs that do not link zlib.
 #pragma once
 
 #include <tessel/core/config.hpp>
@@ -15,7 +15,8 @@ public:
     TESSEL_OUTLINE void add(std::span<const std::byte> bytes) {
         static const tables known;
         const auto& after = known.after;
-        // Sixteen bytes a step, as look-ups that do not wait for each other.
+        // Slicing-by-16: each step takes sixteen bytes, with table look-ups that are independent of
+        // each other and so can overlap.
         for (; bytes.size() >= 16; bytes = bytes.subspan(16)) {
             std::uint32_t words[4];
             std::memcpy(words, bytes.data(), sizeof words);
@@ -34,7 +35,7 @@ public:
 
 private:
     struct tables {
-        std::uint32_t after[16][256]; // the remainder of a byte after so many zero bytes
+        std::uint32_t after[16][256]; // after[n][b]: the CRC of byte b followed by n zero bytes
 
         TESSEL_RARE tables() {
             for (std::uint32_t byte = 0; byte < 256; ++byte) {

@@ -1,4 +1,4 @@
-// A stored array's elements, read a piece at a time, so that no second copy is ever held.
+// Reads a stored array's elements in pieces, so that a second copy of it is never held in memory.
 #pragma once
 
 #include <tessel/io/formats/catalog.hpp>
@@ -30,7 +30,7 @@ void swap_words(std::span<std::byte> bytes) {
     }
 }
 
-/// Gives the elements little-endian and converted, in the order in which they are stored.
+/// Reads elements in their stored order, fixing their byte order and converting their type.
 class element_reader {
 public:
     element_reader(const stored_array& stored, const compression& codec, const std::string& name,
@@ -47,7 +47,7 @@ public:
     dtype type() const { return to_.type; }
 
     void read(std::byte* to, index_t count) {
-        // Small enough to stay in the cache from reading to checking and converting.
+        // A piece is small enough to stay in cache while it is read, checksummed and converted.
         constexpr index_t piece = 1 << 16;
         const std::size_t size = size_of(stored_.type);
         for (index_t done = 0; done < count; done += piece) {
@@ -73,7 +73,8 @@ private:
     std::vector<std::byte> unconverted_;
 };
 
-/// Takes a box of the target, `offset` elements into it, and the box's elements in row-major order.
+/// Receives one box (a rectangular part) of the target: its extents and strides, its offset in
+/// elements, and its elements in row-major order.
 using box_sink = std::function<void(std::span<const axis_layout> box, index_t offset,
                                     const std::byte* elements)>;
 
@@ -93,7 +94,8 @@ public:
 private:
     static constexpr index_t max_elements = 1 << 20;
 
-    /// Axes before `axis` are down to one element, and the others hold `count`.
+    /// Reads a box of `count` elements, whose axes before `axis` have extent 1. If it is too large
+    /// for the buffer, it is split along `axis`.
     void read(std::size_t axis, index_t offset, index_t count) {
         if (count <= max_elements) {
             buffer_.resize(count * size_of(in_.type()));
@@ -116,7 +118,8 @@ private:
     std::vector<std::byte> buffer_;
 };
 
-/// Spreads a box's elements, with its first axis, along which the target is densest, innermost.
+/// Copies a box's elements to their strided places. The box's first axis is the innermost loop,
+/// because for a column-major file that is the axis along which the target is contiguous.
 inline void scatter(std::byte* to, std::span<const axis_layout> box, const std::byte* from,
                     index_t from_step, index_t size) {
     while (box.size() > 1 && box.front().extent == 1) box = box.subspan(1);

@@ -1,4 +1,5 @@
-// Tells a file's format by its first bytes, and says what it is if it holds no arrays.
+// Detects a file's format from its first bytes. For formats that cannot be read, it says what the
+// file appears to be and what to do about it.
 #pragma once
 
 #include <tessel/io/formats/idx.hpp>
@@ -23,7 +24,7 @@ inline std::string_view trimmed_text(std::string_view head) {
     return head.substr((std::min)(head.find_first_not_of(" \t\r\n"), head.size()));
 }
 
-/// Why a file that starts with `head` is of no use.
+/// The error message for an unsupported file that starts with `head`.
 inline std::string describe_stranger(std::string_view head) {
     constexpr const char* packed = "this is a compressed file or an archive; unpack it first";
     constexpr const char* utf16 = "this is UTF-16 text; an index of shards must be UTF-8";
@@ -61,7 +62,8 @@ inline std::string describe_stranger(std::string_view head) {
 
 TESSEL_RARE inline file_format identify(const input_file& file) {
     const std::string head = file.read(0, std::min<std::uint64_t>(file.size(), telling_bytes));
-    // First, as the low bytes of a header's length can spell any other format's magic number.
+    // Safetensors comes first. It has no magic number, and the low bytes of its header's length can
+    // happen to match that of any other format.
     if (head.size() > 8 && number_at<std::uint32_t>(head, 4) == 0 &&
         trimmed_text(std::string_view(head).substr(8)).starts_with('{')) {
         return file_format::safetensors;

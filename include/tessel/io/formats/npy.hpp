@@ -33,7 +33,8 @@ inline const char* why_not_numbers(std::string_view code) {
     }
 }
 
-/// Reads the dictionary as any writer spells it: Python 2, and those in other languages too.
+/// Parses the header's dictionary. It also accepts the spellings of Python 2 and of writers in
+/// other languages.
 class npy_dictionary {
 public:
     npy_dictionary(const part_reader& in, std::string_view text) : in_(in), rest_(text) {}
@@ -142,7 +143,7 @@ TESSEL_RARE inline void read_npy_header(part_reader& in, stored_array& stored) {
     stored.header_bytes = in.position();
 }
 
-/// All that comes before the elements, which it leaves aligned to 64 bytes.
+/// The bytes that precede the elements, padded so that the elements are aligned to 64 bytes.
 inline std::string npy_header(const std::string& source, const array_info& info) {
     const auto* known = std::find_if(std::begin(npy_types), std::end(npy_types),
                                      [&](const auto& type) { return type.second == info.type; });

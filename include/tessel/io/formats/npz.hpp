@@ -37,10 +37,10 @@ TESSEL_RARE inline catalog read_npz(const shared_file& file, const compression& 
     std::uint64_t unpacked = 0;
     for (const auto& [offset, m] : directory.members) {
         if (m.name.ends_with("/data.pkl")) file->refuse(pickle_advice);
-        // Archives that people zip themselves hold folders, notes and macOS's companions too.
+        // An archive that was zipped by hand may also hold folders, notes and macOS metadata.
         if (!m.name.ends_with(npy_ending) || m.name.starts_with("__MACOSX/")) continue;
         if (!is_utf8(m.name)) file->refuse("a member's name is not UTF-8");
-        // Members that shared their data could unpack to any size.
+        // Overlapping members are how a zip bomb unpacks to an unbounded size.
         if (offset < end) zip::refuse(*file, "its members overlap");
         const std::uint64_t start = zip::data_offset(*file, m);
         end = start + m.packed_bytes;

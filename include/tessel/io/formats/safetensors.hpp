@@ -74,7 +74,7 @@ inline stored_array read_safetensors_entry(json_reader& json, const shared_file&
     return stored;
 }
 
-/// The format has the arrays fill the file, with no gap and no overlap.
+/// The format requires the arrays to cover the file exactly, with no gap and no overlap.
 inline void check_coverage(const input_file& file, const catalog& found, std::uint64_t start) {
     std::multimap<std::uint64_t, std::uint64_t> sizes; // by offset
     for (const auto& [name, stored] : found.arrays) {

@@ -17,7 +17,7 @@ inline constexpr std::string_view index_ending = ".safetensors.index.json";
 /// The names of the arrays in each shard, by its path from the index's folder.
 using shard_map = std::map<std::string, std::vector<std::string>>;
 
-/// An index comes from a stranger, so it may name nothing outside its own folder.
+/// An index is untrusted input, so a shard's path must stay inside the index's folder.
 inline std::string checked_shard(const input_file& index, const std::string& name) {
     const std::filesystem::path path = path_from_text(name).lexically_normal();
     if (path.empty() || path.has_root_path() || *path.begin() == ".." ||

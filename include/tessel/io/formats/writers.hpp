@@ -68,8 +68,9 @@ TESSEL_RARE inline void write_npz(const std::filesystem::path& path, const entry
     archive.commit(metadata.empty() ? "" : opening_with(metadata) + '}');
 }
 
-/// Shards go to names that are free, and the index is replaced last, so that it always describes
-/// one whole save. The shards of the save that loses are then removed.
+/// Saves a sharded model atomically. The shards get names that are not in use, and the index is
+/// replaced last, so it always describes one complete save. The old shards are then removed; if the
+/// save fails, the new ones are.
 class shard_writer {
 public:
     explicit shard_writer(const std::filesystem::path& index)
@@ -109,7 +110,8 @@ public:
         atomic_file file(index_);
         for (std::size_t i = 0; i < shards.size(); ++i) {
             write_safetensors(unwanted_.emplace_back(beside(names[i])), shards[i], metadata);
-            std::erase(earlier, unwanted_.back()); // the old index may name a file that was gone
+            // the old index may list this name for a lost file
+            std::erase(earlier, unwanted_.back());
             for (const state_entry* e : shards[i]) {
                 text += concat(text.back() == '{' ? "" : ",", "\n    ", json_quoted(e->name), ": ",
                                json_quoted(names[i]));
@@ -127,7 +129,8 @@ private:
         return index_.parent_path() / path_from_text(name);
     }
 
-    /// Those that the present index names and that are named after it, and so are its own.
+    /// The shards of the previous save. Only files named after the index count, so that no other
+    /// file that it lists is ever removed.
     std::vector<std::filesystem::path> earlier_shards() const {
         std::vector<std::filesystem::path> paths;
         try {

@@ -46,7 +46,7 @@ struct directory {
     file.refuse("the zip archive is damaged: ", what);
 }
 
-/// Takes the numbers that did not fit 32 bits from a member's extra fields.
+/// Replaces the sizes and offset that did not fit 32 bits with those of the zip64 extra field.
 inline void widen(const input_file& file, member& m, std::string_view extra) {
     while (extra.size() >= 4) {
         std::string_view field = extra.substr(4, number_at<u16>(extra, 2));
@@ -61,7 +61,7 @@ inline void widen(const input_file& file, member& m, std::string_view extra) {
     }
 }
 
-/// Reads the first entry of `rest`, and drops it.
+/// Parses the first directory entry of `rest`, and removes it from `rest`.
 inline member take_member(const input_file& file, std::string_view& rest) {
     constexpr std::size_t fixed = 46;
     if (rest.size() < fixed || !rest.starts_with(directory_header))
@@ -112,7 +112,7 @@ inline directory read_directory(const input_file& file) {
         member m = take_member(file, rest);
         found.members.emplace(u64{m.offset}, std::move(m));
     }
-    // Writers from before zip64 let the count wrap around.
+    // Writers without zip64 let the 16-bit count wrap around, so compare only those bits.
     if (u16(count) != u16(found.members.size())) refuse(file, "its directory lacks entries");
     return found;
 }

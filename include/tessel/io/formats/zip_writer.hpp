@@ -1,4 +1,4 @@
-// Writing a zip archive. It is always zip64, so that large archives take no path of their own.
+// Writes a zip archive. It always uses zip64, so that large archives need no separate code path.
 #pragma once
 
 #include <tessel/io/atomic_file.hpp>
@@ -25,7 +25,7 @@ public:
         const bool packs = codec_.packer != nullptr;
         const u64 bytes = head.size() + body.size();
         const u64 offset = written_;
-        // A packed size is known only afterwards, so it follows the data.
+        // The compressed size is not known in advance, so it goes in a descriptor after the data.
         const auto fields = [&](u32 crc, u16 extra_bytes) {
             const u16 flags = utf8_name | (packs ? sizes_follow : 0);
             return packed_numbers(version, flags, packs ? deflated : stored, midnight, first_day,
@@ -58,7 +58,7 @@ public:
         const u64 offset = written_;
         const u64 size = directory_.size();
         write(directory_);
-        // NumPy knows an empty archive by its starting with the plain end record.
+        // NumPy recognises an empty archive only if it starts with the plain end record.
         if (count_ > 0) {
             write(concat(end_record64,
                          packed_numbers(u64{44}, version, version, u32{}, u32{}, count_, count_,
@@ -77,7 +77,7 @@ private:
     static constexpr u16 version = 45;
     static constexpr u16 sizes_follow = 1 << 3;
     static constexpr u16 utf8_name = 1 << 11;
-    // 1 January 1980, so that the same arrays make the same file.
+    // Every member is dated 1 January 1980, so that the same arrays always give the same bytes.
     static constexpr u16 midnight = 0;
     static constexpr u16 first_day = 1 << 5 | 1;
 
