@@ -64,7 +64,7 @@ TESSEL_INLINE T polynomial(T x, T c0, Higher... higher) {
 /// Returns x, but hides it from the optimiser, so that -ffast-math cannot reassociate it with the
 /// sums around it. The compilers' built-in barriers do not survive vectorisation.
 template <class T>
-TESSEL_INLINE T settled(T x) {
+TESSEL_INLINE T reassociation_barrier(T x) {
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__)
     return from_bits<T>(to_bits(x) | static_cast<bits_t<T>>(is_nan(x)));
 #else
@@ -98,8 +98,8 @@ TESSEL_INLINE float shifted_sine(float x, std::uint32_t quarter_turns) {
     const std::uint32_t turns = nearest_integer(x * 0.636619772F);
     // Cody-Waite range reduction, as for ln 2 above, with pi / 2 in two parts.
     const double n = static_cast<std::int32_t>(turns);
-    const auto r =
-        static_cast<float>(settled(x - n * 1.5707963267341256) - n * 6.077100506506192e-11);
+    const auto r = static_cast<float>(reassociation_barrier(x - n * 1.5707963267341256) -
+                                      n * 6.077100506506192e-11);
     const float z = r * r;
     const float sine = r + r * z * polynomial(z, -0.166666552F, 8.33218236e-3F, -1.95170223e-4F);
     const float cosine =
@@ -145,7 +145,7 @@ TESSEL_INLINE float exp(float x) {
     // exp(x) = 2^n exp(r), where x = n ln 2 + r. The 2^n is added to the exponent's bits.
     const std::uint32_t exponent = nearest_integer(x * 1.44269504F);
     const float n = signed_to_float(exponent);
-    const float r = settled(x - n * ln2_high) - n * ln2_low;
+    const float r = reassociation_barrier(x - n * ln2_high) - n * ln2_low;
     const float fraction = polynomial(r, 1.0F, 1.0F, 0.5F, 0.166665194F, 4.16662084e-2F,
                                       8.36884099e-3F, 1.39503677e-3F);
     const float result = from_bits(to_bits(fraction) + (exponent << 23));
@@ -177,9 +177,9 @@ TESSEL_INLINE float log1p(float x) {
 #ifdef __CUDA_ARCH__
     return ::log1pf(x);
 #else
-    const float sum = detail::settled(1.0F + x);
+    const float sum = detail::reassociation_barrier(1.0F + x);
     // Correct for the part of x that the addition rounded away.
-    const float lost = (x - detail::settled(sum - 1.0F)) / sum;
+    const float lost = (x - detail::reassociation_barrier(sum - 1.0F)) / sum;
     return log(sum) + select(abs(x) < 1, lost, 0.0F);
 #endif
 }

@@ -65,7 +65,7 @@ class transport final : public detail::transport<cuda> {
 public:
     /// Returns once all ranks have joined with the same `id`.
     transport(const membership& place, const basic_stream<cuda>& s, const ncclUniqueId& id)
-        : detail::transport<cuda>(place), device_(s.device()), side_(urgent_stream(device_)),
+        : detail::transport<cuda>(place), device_(s.device()), side_(high_priority_stream(device_)),
           waits_(device_, [failure = place.failure] { failure->throw_if_raised(); }) {
         const gpu::device_guard guard(device_);
         auto pinned = queue_of(s).allocate(sizeof(progress), memory::pinned);
@@ -120,7 +120,7 @@ private:
     using owned_stream = std::unique_ptr<CUstream_st, destroy>;
 
     /// A stream of the highest priority, so that collectives do not queue behind the backward pass.
-    static owned_stream urgent_stream(int device) {
+    static owned_stream high_priority_stream(int device) {
         const gpu::device_guard guard(device);
         int lowest = 0;
         int highest = 0;

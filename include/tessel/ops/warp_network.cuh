@@ -91,7 +91,7 @@ public:
                                     identity{});
             };
 #pragma unroll
-            for (int j = 0; j < whole_tiles(Inputs); j += 8) {
+            for (int j = 0; j < round_up_to_16(Inputs); j += 8) {
                 shared_at<uint4>(exchange_.chunk(lane_, j / 8)) = {pair(j), pair(j + 2),
                                                                    pair(j + 4), pair(j + 6)};
             }
@@ -151,8 +151,8 @@ public:
     /// All threads of a block call it together, with shared memory that is aligned to 16 bytes.
     __device__ __forceinline__ evaluator load(void* shared_memory) const {
         using namespace detail::gpu;
-        const copiers block{(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x,
-                            blockDim.x * blockDim.y * blockDim.z};
+        const copy_team block{(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x,
+                              blockDim.x * blockDim.y * blockDim.z};
         const shared_address shared = address_in_shared(shared_memory);
         load_layers(block, layers_, depth_, shared);
         return {*this, shared, block.index};

@@ -51,7 +51,7 @@ inline double activation_bytes(const plan::model& m, const plan::job& j,
 /// Temporary copies: a GEMM's input converted to the weights' type, quantised weights expanded for
 /// the backward pass, and sharded weights that have been gathered.
 inline double staging_bytes(const plan::model& m, const plan::job& j, const device_share& share) {
-    // bytes for each int8 input, with its block's scale and sum
+    // Bytes for each int8 input, with its block's scale and sum.
     constexpr double rounded_input = 1.25;
     constexpr double slab = 1 << 20; // how many weights are dequantised at a time
     double deepest = 0;

@@ -64,6 +64,6 @@ struct attention_problem : attention_shape {
 
 /// The initial running maximum of an online softmax. It is very negative but finite, because
 /// subtracting -inf from a masked score of -inf would give NaN.
-inline constexpr float no_peak = -0x1p127F;
+inline constexpr float initial_row_max = -0x1p127F;
 
 } // namespace tessel::detail

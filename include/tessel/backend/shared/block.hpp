@@ -135,7 +135,7 @@ public:
 private:
 #ifdef __CUDA_ARCH__
     template <class T>
-    __device__ static T from_lower_lane(unsigned members, T value, int distance) {
+    __device__ static T shuffle_up(unsigned members, T value, int distance) {
         unsigned words[(sizeof(T) + 3) / 4] = {};
         memcpy(words, &value, sizeof value);
         for (unsigned& word : words) word = __shfl_up_sync(members, word, distance);
@@ -154,7 +154,7 @@ private:
         const int lanes = threads_ - 32 * warp < 32 ? threads_ - 32 * warp : 32;
         const unsigned members = ~0U >> (32 - lanes);
         for (int distance = 1; distance < 32; distance *= 2) {
-            const T lower = from_lower_lane(members, value, distance);
+            const T lower = shuffle_up(members, value, distance);
             if (lane >= distance) value = op(lower, value);
         }
         if (lane == lanes - 1) warp_totals[warp] = value;
@@ -167,7 +167,7 @@ private:
         }
         __syncthreads();
         if (warp > 0) value = op(of_earlier_warps, value);
-        before = from_lower_lane(members, value, 1);
+        before = shuffle_up(members, value, 1);
         if (lane == 0) before = of_earlier_warps;
         return total;
     }

@@ -36,7 +36,7 @@ public:
         auto fit = idle_.lower_bound(bytes);
         // Normally a block may be at most a quarter too large. Once the pool holds too much idle
         // memory, any block that is large enough is better than a new one.
-        const auto end = hoarding() ? idle_.end() : idle_.upper_bound(bytes + bytes / 4);
+        const auto end = holds_too_much_idle() ? idle_.end() : idle_.upper_bound(bytes + bytes / 4);
         while (fit != end && !usable(fit->second.ticket)) ++fit;
         lease taken = fit != end ? idle_.extract(fit) : grow(bytes);
         taken.mapped().used = bytes;
@@ -74,14 +74,13 @@ public:
     }
 
 private:
-    // cudaMalloc's alignment
-    static constexpr std::size_t granule = 256;
+    static constexpr std::size_t granule = 256; // cudaMalloc's alignment
     static constexpr std::size_t idle_allowance = std::size_t{256} << 20;
 
     TESSEL_RARE lease grow(std::size_t bytes) {
         lease fresh = idle_.extract(idle_.emplace(bytes, block{}));
         // If requests keep growing, the smaller idle blocks are never reused and would pile up.
-        if (hoarding()) free_idle(bytes);
+        if (holds_too_much_idle()) free_idle(bytes);
         void* data = try_allocate(bytes);
         if (data == nullptr) {
             free_idle();
@@ -100,7 +99,9 @@ private:
     }
 
     /// Whether the pool holds far more than the program has ever used at once.
-    bool hoarding() const { return statistics_.reserved > 2 * most_used_ + idle_allowance; }
+    bool holds_too_much_idle() const {
+        return statistics_.reserved > 2 * most_used_ + idle_allowance;
+    }
 
     bool within_limit(std::size_t bytes) const {
         return bytes <= statistics_.limit && statistics_.reserved <= statistics_.limit - bytes;

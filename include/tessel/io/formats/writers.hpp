@@ -110,7 +110,7 @@ public:
         atomic_file file(index_);
         for (std::size_t i = 0; i < shards.size(); ++i) {
             write_safetensors(unwanted_.emplace_back(beside(names[i])), shards[i], metadata);
-            // the old index may list this name for a lost file
+            // The old index may list this name for a file that was missing, so keep the new one.
             std::erase(earlier, unwanted_.back());
             for (const state_entry* e : shards[i]) {
                 text += concat(text.back() == '{' ? "" : ",", "\n    ", json_quoted(e->name), ": ",

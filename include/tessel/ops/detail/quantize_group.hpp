@@ -109,10 +109,8 @@ private:
         return select(c < 12, -6.8F - 0.2F * index, 3.1F + 0.3F * index);
     }
 
-    // the weighted sum of code * ratio
-    float agreement_[candidates] = {};
-    // the weighted sum of code * code
-    float energy_[candidates] = {};
+    float agreement_[candidates] = {}; // the weighted sum of code * ratio
+    float energy_[candidates] = {};    // the weighted sum of code * code
 };
 
 /// Quantises one group of one column, or fills the padding after the last column.

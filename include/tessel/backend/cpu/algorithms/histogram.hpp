@@ -18,8 +18,7 @@ void count_in_bins(queue& q, Count* counts, index_t bins, const T* x, index_t le
     const index_t worthwhile = length / std::max(bins, task_elements);
     const auto threads =
         static_cast<int>(std::clamp<index_t>(worthwhile, 1, thread_pool::threads()));
-    // so that no two tables share a cache line
-    const index_t stride = round_up(bins, cache_line);
+    const index_t stride = round_up(bins, cache_line); // so that no two tables share a cache line
     const auto scratch = q.allocate(threads * stride * sizeof(Count));
     auto* const tables = static_cast<Count*>(scratch->data);
     q.submit([=] {

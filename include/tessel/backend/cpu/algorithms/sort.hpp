@@ -98,8 +98,7 @@ struct radix_sort {
     }
 
 private:
-    // keys whose digits are buffered at once, in L1
-    static constexpr index_t batch = 256;
+    static constexpr index_t batch = 256; // keys whose digits are buffered at once, in L1
 
     template <class Task>
     void each_part(const Task& task) const {

@@ -60,7 +60,7 @@ struct scale_row {
 
 /// Merges one row's partial results from all splits of the keys into the first split's. Each is
 /// rescaled from its own maximum to the overall maximum, as in a log-sum-exp.
-struct join_splits {
+struct merge_splits {
     /// A partial result is `width` weighted sums of values, then a footer with the row's maximum
     /// score and its sum of exponentials. The footer is padded so that the next row stays aligned.
     static constexpr index_t footer = lane_count;
@@ -68,18 +68,18 @@ struct join_splits {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(float* first, index_t stride, index_t splits,
                                        index_t width) {
-        float peak = no_peak;
-        for (index_t i = 0; i < splits; ++i) peak = std::max(peak, first[i * stride + width]);
-        float total = 0;
+        float row_max = initial_row_max;
+        for (index_t i = 0; i < splits; ++i) row_max = std::max(row_max, first[i * stride + width]);
+        float row_sum = 0;
         for (index_t i = 0; i < splits; ++i) {
             const float* const part = first + i * stride;
-            const float share = exp(part[width] - peak);
+            const float share = exp(part[width] - row_max);
             const float kept = i > 0 ? 1 : 0;
-            total += share * part[width + 1];
+            row_sum += share * part[width + 1];
             each_in_lanes(index_t{0}, width,
                           [=](index_t j) { first[j] = kept * first[j] + share * part[j]; });
         }
-        first[width + 1] = total;
+        first[width + 1] = row_sum;
     }
 };
 
@@ -115,7 +115,7 @@ private:
 
     bool is_split() const { return p_.rows() <= most_split_rows; }
     index_t thread_floats() const { return (2 * block_rows + block_keys) * width_; }
-    index_t split_floats() const { return p_.rows() * (width_ + join_splits::footer); }
+    index_t split_floats() const { return p_.rows() * (width_ + merge_splits::footer); }
 
     void start(attention_block& b, float* scratch, index_t rows, index_t rows_held) const {
         b.staged = scratch;
@@ -125,9 +125,9 @@ private:
         b.rows = static_cast<int>(rows);
         b.scale = p_.scale;
         std::fill_n(b.sums, rows_held * width_, 0.0F);
-        std::fill_n(b.peak, block_rows, no_peak);
-        std::fill_n(b.total, block_rows, 0.0F);
-        std::fill_n(b.shrink, block_rows, 0.0F);
+        std::fill_n(b.row_max, block_rows, initial_row_max);
+        std::fill_n(b.row_sum, block_rows, 0.0F);
+        std::fill_n(b.rescale, block_rows, 0.0F);
         std::fill_n(b.visible, block_rows, 0);
     }
 
@@ -180,7 +180,7 @@ private:
         transposed(b.staged, width_, {b.sums, 1, block_rows, block_rows, width_});
         for (int row = 0; row < b.rows; ++row) {
             write_row_(p_.query_row(p_.y, pair, first_row + row), b.staged + row * width_,
-                       1 / b.total[row], p_.head_size);
+                       1 / b.row_sum[row], p_.head_size);
         }
     }
 
@@ -188,7 +188,7 @@ private:
     void run_splits(float* scratch, index_t keys) const {
         const index_t length = round_up(ceil_div(keys, most_splits), block_keys);
         const index_t splits = ceil_div(keys, length);
-        const index_t row_floats = width_ + join_splits::footer;
+        const index_t row_floats = width_ + merge_splits::footer;
         float* const results = scratch + slots_ * thread_floats();
         parallel_tasks(pairs_ * splits, slots_, [&](index_t task, int thread) {
             const index_t begin = task % splits * length;
@@ -200,11 +200,11 @@ private:
             for (int row = 0; row < b.rows; ++row) {
                 float* const to = results + task * split_floats() + row * row_floats;
                 std::copy_n(b.sums + row * width_, width_, to);
-                to[width_] = b.peak[row];
-                to[width_ + 1] = b.total[row];
+                to[width_] = b.row_max[row];
+                to[width_ + 1] = b.row_sum[row];
             }
         });
-        const auto join = best_kernel<join_splits>();
+        const auto join = best_kernel<merge_splits>();
         parallel_ranges(pairs_, ceil_div(4 * task_elements, splits * split_floats()),
                         [&](index_t begin, index_t end) {
                             for (index_t pair = begin; pair < end; ++pair) {

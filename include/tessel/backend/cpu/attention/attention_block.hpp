@@ -21,12 +21,10 @@ inline constexpr int block_rows = 64;
 /// The state of a task's online softmax, and the block of keys that it is working on.
 struct attention_block {
     alignas(cache_line) float scores[block_keys * block_rows];
-    // the largest score so far
-    alignas(cache_line) float peak[block_rows];
-    // the sum of exp(score - peak)
-    alignas(cache_line) float total[block_rows];
-    alignas(cache_line) float shrink[block_rows]; // exp(old peak - new peak)
-    alignas(cache_line) int visible[block_rows];  // how many of this block's keys each row sees
+    alignas(cache_line) float row_max[block_rows]; // the largest score so far
+    alignas(cache_line) float row_sum[block_rows]; // the sum of exp(score - row_max)
+    alignas(cache_line) float rescale[block_rows]; // exp(old row_max - new row_max)
+    alignas(cache_line) int visible[block_rows];   // how many of this block's keys each row sees
     float* queries;
     float* sums;
     float* staged; // [block_keys][width]: the keys, then the values
@@ -52,7 +50,8 @@ struct rows_in_lanes {
     struct add_values {
         template <class Isa>
         TESSEL_HOST_INLINE static void run(attention_block& b) {
-            product<Isa>(b.sums, b.shrink, b.staged, 1, b.width, b.scores, b.width, b.keys, b.rows);
+            product<Isa>(b.sums, b.rescale, b.staged, 1, b.width, b.scores, b.width, b.keys,
+                         b.rows);
         }
     };
 
@@ -106,29 +105,30 @@ private:
     TESSEL_HOST_INLINE static void update_softmax(attention_block& b, int first) {
         const int keys = b.keys;
         const float scale = b.scale;
-        float peak[lane_count];
-        float total[lane_count];
-        for (int i = 0; i < lane_count; ++i) peak[i] = b.peak[first + i];
+        float row_max[lane_count];
+        float row_sum[lane_count];
+        for (int i = 0; i < lane_count; ++i) row_max[i] = b.row_max[first + i];
         for (int key = 0; key < keys; ++key) {
             float* const scores = b.scores + key * block_rows + first;
             TESSEL_INDEPENDENT
             for (int i = 0; i < lane_count; ++i) {
                 scores[i] = select(key < b.visible[first + i], scores[i] * scale, -infinity<float>);
-                peak[i] = scores[i] > peak[i] ? scores[i] : peak[i];
+                row_max[i] = scores[i] > row_max[i] ? scores[i] : row_max[i];
             }
         }
         TESSEL_INDEPENDENT
         for (int i = 0; i < lane_count; ++i) {
-            b.shrink[first + i] = exp(b.peak[first + i] - peak[i]);
-            b.peak[first + i] = peak[i];
-            total[i] = b.total[first + i] * b.shrink[first + i];
+            b.rescale[first + i] = exp(b.row_max[first + i] - row_max[i]);
+            b.row_max[first + i] = row_max[i];
+            row_sum[i] = b.row_sum[first + i] * b.rescale[first + i];
         }
         for (int key = 0; key < keys; ++key) {
             float* const scores = b.scores + key * block_rows + first;
             TESSEL_INDEPENDENT
-            for (int i = 0; i < lane_count; ++i) total[i] += scores[i] = exp(scores[i] - peak[i]);
+            for (int i = 0; i < lane_count; ++i)
+                row_sum[i] += scores[i] = exp(scores[i] - row_max[i]);
         }
-        for (int i = 0; i < lane_count; ++i) b.total[first + i] = total[i];
+        for (int i = 0; i < lane_count; ++i) b.row_sum[first + i] = row_sum[i];
     }
 };
 
@@ -211,13 +211,13 @@ private:
         const float scale = b.scale;
         for (int key = 0; key < block_keys; ++key)
             scores[key] = select(key < visible, scores[key] * scale, -infinity<float>);
-        const float peak =
-            std::max(b.peak[row], fold(scores, [](float x, float y) { return x > y ? x : y; }));
-        for (int key = 0; key < block_keys; ++key) scores[key] = exp(scores[key] - peak);
-        b.shrink[row] = exp(b.peak[row] - peak);
-        b.peak[row] = peak;
-        b.total[row] =
-            b.total[row] * b.shrink[row] + fold(scores, [](float x, float y) { return x + y; });
+        const float row_max =
+            std::max(b.row_max[row], fold(scores, [](float x, float y) { return x > y ? x : y; }));
+        for (int key = 0; key < block_keys; ++key) scores[key] = exp(scores[key] - row_max);
+        b.rescale[row] = exp(b.row_max[row] - row_max);
+        b.row_max[row] = row_max;
+        b.row_sum[row] =
+            b.row_sum[row] * b.rescale[row] + fold(scores, [](float x, float y) { return x + y; });
     }
 
     /// Accumulates the weighted values for `Vectors` vectors of one row, from element `first` on.
@@ -243,7 +243,7 @@ private:
             float* const to = b.sums + row * b.width + first + i * n;
             vec<Isa, float> before;
             load<Isa>(before, to);
-            store<Isa>(to, before * b.shrink[row] + (sums[i] + sums[i + Vectors]));
+            store<Isa>(to, before * b.rescale[row] + (sums[i] + sums[i + Vectors]));
         }
     }
 };

@@ -35,7 +35,7 @@ inline int threads_for(double work) {
 /// Divides one axis of C into blocks that start on multiples of `unit`. The axis is first split
 /// into `shares`, one for each group of threads, and each share into `blocks_per_share` cache
 /// blocks.
-struct axis_cut {
+struct axis_partition {
     index_t extent;
     index_t unit;
     index_t units;
@@ -63,11 +63,10 @@ struct axis_cut {
 };
 
 struct blocking {
-    bool takes_dots;       // otherwise the microkernel
+    bool uses_dot_kernel;  // otherwise the microkernel
     bool reads_b_in_place; // otherwise B is packed into scratch first
-    // the length of a block along k
-    index_t depth;
-    axis_cut rows, columns;
+    index_t depth;         // the length of a block along k
+    axis_partition rows, columns;
     int threads;
 };
 
@@ -78,7 +77,7 @@ inline constexpr index_t few_rows = 8;
 /// column-major B without packing it, and it keeps every SIMD lane busy when n is less than a
 /// vector. It pays for a horizontal sum for each result, counted here as eight steps along k, so it
 /// loses when k is short.
-inline bool suits_dots(const gemm_shape& p, index_t lanes, bool b_is_by_columns) {
+inline bool prefers_dot_kernel(const gemm_shape& p, index_t lanes, bool b_is_by_columns) {
     if (p.k < lanes) return false;
     if (b_is_by_columns) return p.m <= few_rows || (p.n < lanes && p.k >= 4 * lanes);
     return p.m > few_rows && p.n * (p.k + 8 * lanes) < lanes * p.k;
@@ -96,8 +95,8 @@ index_t choose_depth(blocking& plan, const gemm_operands<In>& p, const panel_for
     const bool by_columns = !p.b_is_packed && p.b.row_stride == 1;
     const bool by_rows = !p.b_is_packed && p.b.column_stride == 1 && p.n >= format.lanes;
 
-    plan.takes_dots = suits_dots(p, format.lanes, by_columns && !by_rows);
-    if (plan.takes_dots) {
+    plan.uses_dot_kernel = prefers_dot_kernel(p, format.lanes, by_columns && !by_rows);
+    if (plan.uses_dot_kernel) {
         plan.reads_b_in_place = by_columns;
         plan.depth = even_part(k, 8192, format.lanes);
         return std::max(format.width, half_of_l2 / plan.depth);
@@ -118,20 +117,20 @@ index_t choose_depth(blocking& plan, const gemm_operands<In>& p, const panel_for
         return 2048;
     }
     if (p.m <= few_rows && plan.reads_b_in_place) {
-        // With few rows, each element of B is used once and never needed again. Keeping B in cache
-        // gains nothing, so a deep block reads each panel from end to end.
-        plan.depth = even_part(k, 4096, steps_per_fetch);
+        // With few rows, each element of B is used only by one or two tiles. Keeping B in cache
+        // gains little, so a deep block reads each panel from end to end.
+        plan.depth = even_part(k, 4096, steps_per_prefetch);
         return std::max(wide_vectors * format.lanes, half_of_l2 / plan.depth);
     }
     // The general case. A strip of A takes 6 rows of 4 KiB, which fits a 32 KiB L1 cache.
-    plan.depth = even_part(k, 4096 / size, steps_per_fetch);
+    plan.depth = even_part(k, 4096 / size, steps_per_prefetch);
     return std::min<index_t>(half_of_l2 / plan.depth, 1024);
 }
 
 /// Splits C into a grid of `shares` rectangles, one for each thread. It tries each factorisation of
 /// `shares`, and keeps the one whose largest rectangle costs least. The cost is the area, with
 /// loading B counted as `rows_per_load_of_b` extra rows and loading A as a few extra columns.
-inline void share_out(blocking& plan, index_t shares, index_t rows_per_load_of_b) {
+inline void partition_among_threads(blocking& plan, index_t shares, index_t rows_per_load_of_b) {
     constexpr index_t columns_per_load_of_a = 8;
     index_t least = 0;
     for (index_t across = shares; across >= 1; --across) {
@@ -163,8 +162,8 @@ blocking choose_blocking(const gemm_operands<In>& p, const panel_format& format)
     plan.threads = threads_for(work);
     // A large batch keeps all threads busy with whole matrices, so only smaller ones are split.
     if (plan.threads > 1 && p.batches < 8 * index_t{plan.threads}) {
-        share_out(plan, plan.threads / std::gcd<index_t>(plan.threads, p.batches),
-                  plan.reads_b_in_place ? 4 : 16);
+        partition_among_threads(plan, plan.threads / std::gcd<index_t>(plan.threads, p.batches),
+                                plan.reads_b_in_place ? 4 : 16);
     }
     plan.rows.cut(1536);
     plan.columns.cut(most_columns);

@@ -30,7 +30,7 @@ struct write_dots_kernel {
             for (index_t j = 0; j < count; ++j) {
                 vec<Isa, T> parts;
                 load<Isa>(parts, sums + (r * dot_columns + j) * n);
-                T value = local.alpha * sum_of_lanes<T, n>(parts);
+                T value = local.alpha * horizontal_sum<T, n>(parts);
                 if (local.bias != nullptr) value += local.bias[first + j];
                 if (local.beta != 0) value += local.beta * c[j];
                 c[j] = floor > value ? floor : value;
@@ -61,12 +61,12 @@ struct dot_kernel {
             // The tail is a full vector that ends at the depth. Lanes already counted are zeroed.
             if (k < t.depth) step<Isa, true>(sums, t, b, t.depth - n, k + n - t.depth);
 
-            alignas(cache_line) T spilt[Rows][dot_columns][n];
+            alignas(cache_line) T spilled[Rows][dot_columns][n];
             TESSEL_UNROLL
             for (int i = 0; i < Rows * dot_columns; ++i)
-                store<Isa>(spilt[i % Rows][i / Rows], sums[i % Rows][i / Rows]);
+                store<Isa>(spilled[i % Rows][i / Rows], sums[i % Rows][i / Rows]);
             kernel_for<write_dots_kernel<T>, Isa>()(
-                t, &spilt[0][0][0], Rows, first, std::min<index_t>(dot_columns, columns - first));
+                t, &spilled[0][0][0], Rows, first, std::min<index_t>(dot_columns, columns - first));
         }
     }
 

@@ -58,9 +58,9 @@ public:
     gemm_driver(const gemm_operands<In>& inputs, const epilogue<T>& output)
         : format_(panel_format::of<In>()), p_(with_plain_columns(inputs, format_)), out_(output),
           plan_(choose_blocking(p_, format_)) {
-        pads_ = !plan_.takes_dots && p_.n < format_.lanes;
+        pads_ = !plan_.uses_dot_kernel && p_.n < format_.lanes;
         copies_a_ = narrow_float<In> ||
-                    (p_.a.column_stride != 1 && (p_.a.row_stride != 1 || plan_.takes_dots));
+                    (p_.a.column_stride != 1 && (p_.a.row_stride != 1 || plan_.uses_dot_kernel));
         copies_bias_ = out_.bias.data != nullptr &&
                        (pads_ || out_.bias_size != size || out_.bias.column_stride != size);
         out_.tiles_finish = out_.tiles_finish && !pads_;
@@ -91,8 +91,8 @@ public:
             const auto next_digit = [&index](index_t base) {
                 return base == 1 ? 0 : std::exchange(index, index / base) % base;
             };
-            const axis_cut& rows = plan_.rows;
-            const axis_cut& columns = plan_.columns;
+            const axis_partition& rows = plan_.rows;
+            const axis_partition& columns = plan_.columns;
             index_t i = next_digit(rows.blocks_per_share);
             index_t j = next_digit(columns.blocks_per_share);
             i += next_digit(rows.shares) * rows.blocks_per_share;
@@ -119,11 +119,11 @@ private:
 
     /// The greatest depth of a block. The dot-product kernel needs at least a vector, so its last
     /// block absorbs a remainder shorter than that.
-    index_t most_depth() const { return plan_.depth + (plan_.takes_dots ? format_.lanes : 0); }
+    index_t most_depth() const { return plan_.depth + (plan_.uses_dot_kernel ? format_.lanes : 0); }
 
     /// How many columns of B the packing buffer must hold, for a block that has `columns`.
     index_t most_copied_columns(index_t columns) const {
-        if (plan_.takes_dots) return plan_.reads_b_in_place ? 0 : columns;
+        if (plan_.uses_dot_kernel) return plan_.reads_b_in_place ? 0 : columns;
         if (plan_.reads_b_in_place) return narrow_float<In> ? format_.width : 0;
         return sums_stride_;
     }
@@ -140,7 +140,7 @@ private:
             t.bias = k == 0 ? prepare_bias(job) : nullptr;
             t.beta = k == 0 ? out_.beta : 1;
             t.relu = out_.relu && k + t.depth == p_.k;
-            copy_b(job, k, t.depth);
+            pack_b(job, k, t.depth);
             for (index_t row = 0; row < job.rows;) row += run_strips(job, row, k, t);
             k += t.depth;
         } while (k < p_.k);
@@ -169,16 +169,17 @@ private:
     /// width.
     index_t first_copied_column(const task& job) const {
         if (!plan_.reads_b_in_place) return 0;
-        return narrow_float<In> && !plan_.takes_dots ? job.columns & -format_.width : job.columns;
+        return narrow_float<In> && !plan_.uses_dot_kernel ? job.columns & -format_.width
+                                                          : job.columns;
     }
 
     /// Packs rows [k, k + depth) of the task's block of B into scratch, in the compute type.
-    void copy_b(const task& job, index_t k, index_t depth) const {
+    void pack_b(const task& job, index_t k, index_t depth) const {
         const index_t first = first_copied_column(job);
         if (first == job.columns) return;
         T* const copy = job.scratch + b_at_;
         const matrix<const In> b = panel_of_b(job, 0, k);
-        if (plan_.takes_dots) {
+        if (plan_.uses_dot_kernel) {
             return read_input_(copy, most_depth(),
                                {b.data, b.column_stride, b.row_stride, job.columns, depth});
         }
@@ -192,7 +193,7 @@ private:
         for (index_t row = 0; row < depth; row += band) {
             for (index_t j = first; j < job.columns; j += format_.width) {
                 const index_t width = format_.stored_width(job.columns - j);
-                fill_panel(read_input_, format_, copy + (j - first) * depth + row * width,
+                pack_panel(read_input_, format_, copy + (j - first) * depth + row * width,
                            panel_of_b(job, j, k + row), std::min(band, depth - row),
                            p_.b_is_packed ? width : std::min(width, job.columns - j));
             }
@@ -200,8 +201,8 @@ private:
     }
 
     int most_rows() const {
-        if (plan_.takes_dots) return stored_dots_->most_rows;
-        return plan_.reads_b_in_place ? tile_table<T, In>::most_rows : most_tile_rows;
+        if (plan_.uses_dot_kernel) return stored_dots_->most_rows;
+        return plan_.reads_b_in_place ? microkernel_table<T, In>::most_rows : most_tile_rows;
     }
 
     /// Multiplies the next strip of A, which starts at the task's `row`, by the block of B. A
@@ -211,11 +212,11 @@ private:
         const int height = tile_height(rows_left, most_rows());
         // A shallow tile has so little arithmetic that the cost of a call shows. One call then
         // computes several tiles, one below another, and their panel of B stays in L1.
-        const bool is_shallow = t.depth <= 128 && !plan_.takes_dots && !copies_a_;
+        const bool is_shallow = t.depth <= 128 && !plan_.uses_dot_kernel && !copies_a_;
         const bool repeats = is_shallow && out_.tiles_finish && height == most_tile_rows;
-        t.repeats = repeats ? std::min<index_t>(whole_tiles(rows_left), 8) : 1;
-        t.fetches_ahead = is_shallow && p_.a.column_stride == 1 && job.rows >= 256;
-        aim_at_a(t, job, row, height, k);
+        t.repeats = repeats ? std::min<index_t>(full_height_tiles(rows_left), 8) : 1;
+        t.prefetches = is_shallow && p_.a.column_stride == 1 && job.rows >= 256;
+        prepare_a(t, job, row, height, k);
 
         matrix<std::byte> c = out_.c;
         c.data = c.at(job.batch, job.row + row, job.column);
@@ -231,7 +232,7 @@ private:
                              height, job.columns});
             }
         }
-        plan_.takes_dots ? run_dots(job, height, k, t) : run_tiles(job, height, k, t);
+        plan_.uses_dot_kernel ? run_dots(job, height, k, t) : run_tiles(job, height, k, t);
         if (!out_.tiles_finish && k + t.depth == p_.k) {
             out_.finish(job.activation, c, {t.c, t.c_row_stride, 1, height, job.columns});
         }
@@ -240,14 +241,14 @@ private:
 
     /// Points the tile at its strip of A, after copying it to scratch if its type or layout
     /// requires.
-    void aim_at_a(tile<T>& t, const task& job, index_t row, int height, index_t k) const {
+    void prepare_a(tile<T>& t, const task& job, index_t row, int height, index_t k) const {
         const In* const a = p_.a.at(job.batch, job.row + row, k);
         if (copies_a_) {
-            t.aim_at(job.scratch + a_at_, most_depth(), 1);
+            t.set_a(job.scratch + a_at_, most_depth(), 1);
             read_input_(job.scratch + a_at_, t.a_row_stride,
                         {a, p_.a.row_stride, p_.a.column_stride, height, t.depth});
         } else {
-            t.aim_at(reinterpret_cast<const T*>(a), p_.a.row_stride, p_.a.column_stride);
+            t.set_a(reinterpret_cast<const T*>(a), p_.a.row_stride, p_.a.column_stride);
         }
     }
 
@@ -270,7 +271,7 @@ private:
             width = format_.stored_width(job.columns - j);
             t.overlap = pads_ ? 0 : static_cast<int>(std::max<index_t>(j + width - job.columns, 0));
             const index_t last_vector = format_.vectors_in(width) - 1;
-            tile_fn<T> kernel = nullptr;
+            microkernel_fn<T> kernel = nullptr;
             if (j >= first_copied) {
                 t.b = job.scratch + b_at_ + (j - first_copied) * t.depth;
                 t.b_step = width;
@@ -298,8 +299,8 @@ private:
     epilogue<T> out_;
     blocking plan_;
     // "Stored" kernels read B in its own type, and "copied" ones read the packed copy in scratch.
-    const tile_table<T, In>* stored_tiles_ = &tile_table<T, In>::get();
-    const tile_table<T, T>* copied_tiles_ = &tile_table<T, T>::get();
+    const microkernel_table<T, In>* stored_tiles_ = &microkernel_table<T, In>::get();
+    const microkernel_table<T, T>* copied_tiles_ = &microkernel_table<T, T>::get();
     const dot_table<T, In>* stored_dots_ = &dot_table<T, In>::get();
     const dot_table<T, T>* copied_dots_ = &dot_table<T, T>::get();
     copy_block_fn<T> read_input_ = best_kernel<copy_block_kernel<T, In>>();

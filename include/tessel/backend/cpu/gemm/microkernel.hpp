@@ -34,7 +34,7 @@ struct tile {
     bool relu;
     /// Whether to prefetch this tile's C and the next tile's A during the loop. A shallow tile
     /// otherwise stalls on memory, but a deep one is up to 20% slower with the extra instructions.
-    bool fetches_ahead;
+    bool prefetches;
     /// If the row's length is not a multiple of the vector's, its last vector starts this many
     /// columns early so that it ends with the row. Those columns are computed twice, which avoids
     /// both masked accesses and padding.
@@ -43,7 +43,7 @@ struct tile {
     /// How many tiles to compute, one below another. Only full-height kernels read this.
     index_t repeats;
 
-    void aim_at(const T* rows, index_t row_stride, index_t step) {
+    void set_a(const T* rows, index_t row_stride, index_t step) {
         a = rows;
         a_row_stride = row_stride;
         a_step = step;
@@ -51,7 +51,7 @@ struct tile {
 };
 
 /// The steps along k between two rounds of prefetching. 16 floats of A are one cache line.
-inline constexpr int steps_per_fetch = 16;
+inline constexpr int steps_per_prefetch = 16;
 
 // The tile's size follows from the register count. 6 x 4 accumulators, 4 vectors of B and one
 // broadcast element of A take 29 of 32 registers; 6 x 2 takes 15 of 16.
@@ -89,7 +89,7 @@ TESSEL_HOST_INLINE void write_row(vec<Isa, T> (&sums)[Vectors], const tile<T>& t
     }
     const V floor = V{} + (t.relu ? 0 : -infinity<T>);
     TESSEL_UNROLL
-    for (int v = 0; v < Vectors; ++v) Isa::raise_to(sums[v], floor);
+    for (int v = 0; v < Vectors; ++v) Isa::clamp_below(sums[v], floor);
     // If the tile is one vector wide, the overlapped columns belong to the previous tile, which has
     // already written them. Keep those values, or beta would be applied twice.
     if (Vectors == 1 && t.overlap != 0) {
@@ -119,7 +119,7 @@ struct write_rows_kernel {
 
 /// Computes a tile of `Rows` x `Vectors` vectors. `W` is B's element type: `T` or a 16-bit float.
 template <class T, class W, int Rows, int Vectors>
-struct tile_kernel {
+struct microkernel {
     static constexpr bool is_tallest = Rows == most_tile_rows;
 
     template <class Isa>
@@ -145,9 +145,10 @@ private:
         for (index_t done = 0; done < t.depth;) {
             index_t steps = t.depth - done;
             if constexpr (is_tallest) {
-                if (t.fetches_ahead) {
-                    fetch_ahead<Isa>(t, a, t.c + row * t.c_row_stride, done / steps_per_fetch);
-                    steps = std::min<index_t>(steps, steps_per_fetch);
+                if (t.prefetches) {
+                    prefetch_ahead<Isa>(t, a, t.c + row * t.c_row_stride,
+                                        done / steps_per_prefetch);
+                    steps = std::min<index_t>(steps, steps_per_prefetch);
                 }
             }
             for (done += steps; steps > 0; --steps, a += t.a_step, b += t.b_step)
@@ -157,8 +158,8 @@ private:
 
     /// Prefetches a cache line of each row of the next tile's A, and two rows of this tile's C.
     template <class Isa>
-    TESSEL_HOST_INLINE static void fetch_ahead(const tile<T>& t, const T* a, const T* c,
-                                               index_t round) {
+    TESSEL_HOST_INLINE static void prefetch_ahead(const tile<T>& t, const T* a, const T* c,
+                                                  index_t round) {
         constexpr index_t size = sizeof(T);
         TESSEL_UNROLL
         for (int r = Rows; r < 2 * Rows; ++r) prefetch<cache::l2>(a, r * t.a_row_stride * size);
@@ -201,45 +202,46 @@ private:
             TESSEL_UNROLL
             for (int r = 0; r < Rows; ++r) write_row<Isa>(sums[r], local, row + r);
         } else {
-            alignas(cache_line) T spilt[Rows][Vectors][lanes<Isa, T>];
+            alignas(cache_line) T spilled[Rows][Vectors][lanes<Isa, T>];
             TESSEL_UNROLL
             for (int r = 0; r < Rows; ++r) {
                 TESSEL_UNROLL
-                for (int v = 0; v < Vectors; ++v) store<Isa>(spilt[r][v], sums[r][v]);
+                for (int v = 0; v < Vectors; ++v) store<Isa>(spilled[r][v], sums[r][v]);
             }
-            kernel_for<write_rows_kernel<T, Vectors>, Isa>()(t, &spilt[0][0][0], row, Rows);
+            kernel_for<write_rows_kernel<T, Vectors>, Isa>()(t, &spilled[0][0][0], row, Rows);
         }
     }
 };
 
 template <class T>
-using tile_fn = void (*)(const tile<T>&);
+using microkernel_fn = void (*)(const tile<T>&);
 
 /// The microkernels of each size for the instruction set in use. Sums are `T`, and B is `W`.
 template <class T, class W>
-struct tile_table {
+struct microkernel_table {
     /// A 16-bit B has only full-width kernels of up to 4 rows. With many rows the driver converts
     /// it to float once, while packing, and uses the float kernels.
     static constexpr int most_rows = std::same_as<T, W> ? most_tile_rows : 4;
 
-    tile_fn<T> by_size[most_rows][4] = {}; // [rows - 1][vectors - 1]
-    tile_fn<T> wide_row = nullptr;
+    microkernel_fn<T> by_size[most_rows][4] = {}; // [rows - 1][vectors - 1]
+    microkernel_fn<T> wide_row = nullptr;
 
-    static const tile_table& get() {
-        static const tile_table table = for_active_isa([](auto set) { return tile_table(set); });
+    static const microkernel_table& get() {
+        static const microkernel_table table =
+            for_active_isa([](auto set) { return microkernel_table(set); });
         return table;
     }
 
 private:
     template <class Isa>
-    explicit tile_table(Isa) {
-        wide_row = kernel_for<tile_kernel<T, W, 1, wide_vectors>, Isa>();
+    explicit microkernel_table(Isa) {
+        wide_row = kernel_for<microkernel<T, W, 1, wide_vectors>, Isa>();
         add<Isa, most_rows, panel_vectors<Isa>>();
     }
 
     template <class Isa, int Rows, int Vectors>
     void add() {
-        by_size[Rows - 1][Vectors - 1] = kernel_for<tile_kernel<T, W, Rows, Vectors>, Isa>();
+        by_size[Rows - 1][Vectors - 1] = kernel_for<microkernel<T, W, Rows, Vectors>, Isa>();
         if constexpr (Rows > 1) {
             add<Isa, Rows - 1, Vectors>();
         } else if constexpr (Vectors > 1 && std::same_as<T, W>) {
@@ -255,7 +257,7 @@ inline int tile_height(index_t rows, int most) {
 }
 
 /// How many consecutive tiles `tile_height` makes `most_tile_rows` tall, or 1 if it makes none.
-inline index_t whole_tiles(index_t rows) {
+inline index_t full_height_tiles(index_t rows) {
     return std::max<index_t>(rows / most_tile_rows - (rows % most_tile_rows != 0), 1);
 }
 

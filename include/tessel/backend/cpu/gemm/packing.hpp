@@ -48,7 +48,7 @@ void copy_padded(copy_block_fn<To> copy, To* rows, index_t width, const block_so
 /// the last vector overlaps earlier columns, so the matrix must have a whole vector that ends
 /// there.
 template <class To, class From>
-void fill_panel(copy_block_fn<To> copy, const panel_format& format, To* panel,
+void pack_panel(copy_block_fn<To> copy, const panel_format& format, To* panel,
                 const matrix<const From>& b, index_t rows, index_t columns) {
     const index_t width = format.stored_width(columns);
     const index_t whole = columns & -format.lanes;
@@ -72,7 +72,7 @@ void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
         const index_t grain = ceil_div(task_elements, k * format.width) * format.width;
         parallel_ranges(n, grain, [&](index_t begin, index_t end) {
             for (index_t j = begin; j < end; j += format.width) {
-                fill_panel<T, T>(copy, format, packed + j * k,
+                pack_panel<T, T>(copy, format, packed + j * k,
                                  {b.at(0, 0, j), b.row_stride, b.column_stride}, k,
                                  std::min(format.width, n - j));
             }

@@ -19,10 +19,10 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 
 /// Quantises rows [begin, end) of x to int8. A row's last block is padded with zeros.
 template <class In>
-struct round_rows_kernel {
+struct quantize_rows_kernel {
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(rounded_block* to, const void* x, index_t stride,
-                                       index_t begin, index_t end, const quantized_layout& layout) {
+    TESSEL_HOST_INLINE static void run(int8_block* to, const void* x, index_t stride, index_t begin,
+                                       index_t end, const quantized_layout& layout) {
         const index_t inputs = layout.inputs;
         const int zero_code = layout.zero_code();
         to += begin * layout.blocks();
@@ -35,14 +35,14 @@ struct round_rows_kernel {
                     std::memcpy(padded, from, (inputs - first) * sizeof(In));
                     from = padded;
                 }
-                round_block<Isa>(*to++, from, zero_code);
+                quantize_block<Isa>(*to++, from, zero_code);
             }
         }
     }
 
 private:
     template <class Isa>
-    TESSEL_HOST_INLINE static void round_block(rounded_block& to, const In* from, int zero_code) {
+    TESSEL_HOST_INLINE static void quantize_block(int8_block& to, const In* from, int zero_code) {
         float values[block_depth];
         TESSEL_UNROLL
         for (int i = 0; i < block_depth; i += lanes<Isa, float>) {
@@ -110,28 +110,27 @@ struct quantized_driver {
     index_t rows;
     const void* x;
     index_t x_stride;
-    rounded_block* rounded;
+    int8_block* rounded;
     const quantized_tiles* tiles;
-    void (*round_rows)(rounded_block*, const void*, index_t, index_t, index_t,
-                       const quantized_layout&);
+    void (*quantize_rows)(int8_block*, const void*, index_t, index_t, index_t,
+                          const quantized_layout&);
     void (*finish)(const void*, const float*, index_t, int, index_t);
 
     void run(const void* finish_arguments) const {
         const index_t depth = std::max<index_t>(layout.blocks(), 1);
         parallel_ranges(rows, ceil_div(task_elements, depth * block_depth),
                         [&](index_t begin, index_t end) {
-                            round_rows(rounded, x, x_stride, begin, end, layout);
+                            quantize_rows(rounded, x, x_stride, begin, end, layout);
                         });
 
         // Rows are processed in bands that fill a quarter of L2, so a band stays cached while the
         // panels of weights stream past it. A multiple of 12 rows divides evenly into tiles of any
         // height (1, 2, 4 or 6).
         const index_t band_bytes = l2_cache_bytes() / 4;
-        const index_t bands = ceil_div(rows * depth * index_t{sizeof(rounded_block)}, band_bytes);
+        const index_t bands = ceil_div(rows * depth * index_t{sizeof(int8_block)}, band_bytes);
         const index_t band = round_up(ceil_div(rows, bands), 12);
         const index_t panels = layout.panels();
-        // the least work for a task, in blocks times rows
-        constexpr index_t task_blocks = 32;
+        constexpr index_t task_blocks = 32; // the least work for a task, in blocks times rows
         parallel_ranges(ceil_div(rows, band) * panels, ceil_div(task_blocks, depth * rows),
                         [&](index_t begin, index_t end) {
                             for (index_t i = begin; i < end; ++i) {
@@ -165,16 +164,16 @@ private:
 template <class In, class Out, class Bias, class Activation>
 void gemm(queue& q, const quantized_gemm_problem<In, Out, Bias>& p, const Activation& activation) {
     using finish = finish_panel_kernel<Out, Bias, Activation>;
-    const auto scratch = q.allocate((p.rows * p.layout.blocks() + 1) * sizeof(rounded_block));
+    const auto scratch = q.allocate((p.rows * p.layout.blocks() + 1) * sizeof(int8_block));
     const quantized_driver driver{.weights = p.weights,
                                   .layout = p.layout,
                                   .rows = p.rows,
                                   .x = p.x,
                                   .x_stride = p.x_stride,
-                                  .rounded = static_cast<rounded_block*>(scratch->data),
+                                  .rounded = static_cast<int8_block*>(scratch->data),
                                   .tiles = p.layout.bits == 4 ? &quantized_tiles::get<4, In>()
                                                               : &quantized_tiles::get<8, In>(),
-                                  .round_rows = best_kernel<round_rows_kernel<In>>(),
+                                  .quantize_rows = best_kernel<quantize_rows_kernel<In>>(),
                                   .finish = best_kernel<finish>()};
     const typename finish::arguments arguments{p.y, p.y_stride, p.bias, p.layout.outputs,
                                                activation};

@@ -13,9 +13,8 @@
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
 /// 32 inputs of one row of x, quantised to int8.
-struct alignas(8) rounded_block {
-    // four codes in each
-    std::int32_t steps[block_steps];
+struct alignas(8) int8_block {
+    std::int32_t steps[block_steps]; // four codes in each
     float scale;
     // The initial value of each integer sum: -zero_code times the sum of the codes. It cancels the
     // zero point that was added to the weights.
@@ -24,7 +23,7 @@ struct alignas(8) rounded_block {
 
 struct quantized_tile {
     const std::byte* panel;
-    const rounded_block* x; // `blocks` for each row
+    const int8_block* x; // `blocks` for each row
     index_t blocks;
     index_t group_blocks;
     /// Part of the next panel. A tall tile prefetches two cache lines from here for each block.
@@ -37,7 +36,7 @@ inline constexpr int tall_tile_fetch = 2 * cache_line;
 
 /// Computes `Rows` x `panel_columns` sums for weights of `Bits` bits.
 template <int Bits, int Rows>
-struct quantized_tile_kernel {
+struct quantized_microkernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const quantized_tile& t) {
         constexpr int parts = half_panel / lanes<Isa, float>;
@@ -54,7 +53,7 @@ struct quantized_tile_kernel {
                 scales = w;
                 w += quantized_layout::scale_bytes;
             }
-            fetch_ahead(w, t.wanted, block);
+            prefetch_ahead(w, t.wanted, block);
             for (int part = 0; part < parts; ++part) {
                 const int byte = part * Isa::vector_bytes;
                 add_block<Isa>(sums[part], w + byte, scales + byte, t.x + block, blocks);
@@ -79,8 +78,8 @@ private:
     template <class Isa>
     using words = vec<Isa, std::int32_t>;
 
-    TESSEL_HOST_INLINE static void fetch_ahead(const std::byte* w, const std::byte* wanted,
-                                               index_t block) {
+    TESSEL_HOST_INLINE static void prefetch_ahead(const std::byte* w, const std::byte* wanted,
+                                                  index_t block) {
         // With so few rows the kernel is limited by memory, so it prefetches its own weights.
         if constexpr (Rows <= 2) {
             constexpr int distance = 2048;
@@ -96,7 +95,7 @@ private:
 
     template <class Isa>
     TESSEL_HOST_INLINE static void add_block(vec<Isa, float> (&sums)[Rows][2], const std::byte* w,
-                                             const std::byte* scales, const rounded_block* x,
+                                             const std::byte* scales, const int8_block* x,
                                              index_t x_stride) {
         using floats = vec<Isa, float>;
         words<Isa> exact[Rows][2];
@@ -131,7 +130,7 @@ private:
     /// Sums a block with an instruction that accumulates four byte products in 32 bits.
     template <class Isa>
     TESSEL_HOST_INLINE static void sum_in_quads(words<Isa> (&exact)[Rows][2], const std::byte* w,
-                                                const rounded_block* x, index_t x_stride) {
+                                                const int8_block* x, index_t x_stride) {
         // Arm's instruction takes signed weights. Flipping the top bit of each byte subtracts the
         // zero point of 128, so the sums then need no correction.
         constexpr bool flips = Bits == 8 && byte_dot<Isa>::signed_weights;
@@ -159,7 +158,7 @@ private:
     /// whole block's sum cannot overflow 16 bits, so 8-bit codes take one pass for each nibble.
     template <class Isa>
     TESSEL_HOST_INLINE static void sum_in_pairs(words<Isa> (&exact)[Rows][2], const std::byte* w,
-                                                const rounded_block* x, index_t x_stride) {
+                                                const int8_block* x, index_t x_stride) {
         TESSEL_UNROLL
         for (int pass = 0; pass < Bits / 4; ++pass) {
             words<Isa> pairs[Rows][2];
@@ -212,9 +211,9 @@ struct quantized_tiles {
             // The tallest tile is limited by registers: each row takes 2 integer and 2 float sums.
             constexpr int tall =
                 Isa::registers == 32 ? tallest_quantized_tile : (Isa::vector_bytes > 16 ? 4 : 2);
-            return quantized_tiles{{{1, kernel_for<quantized_tile_kernel<Bits, 1>, Isa>()},
-                                    {2, kernel_for<quantized_tile_kernel<Bits, 2>, Isa>()},
-                                    {tall, kernel_for<quantized_tile_kernel<Bits, tall>, Isa>()}}};
+            return quantized_tiles{{{1, kernel_for<quantized_microkernel<Bits, 1>, Isa>()},
+                                    {2, kernel_for<quantized_microkernel<Bits, 2>, Isa>()},
+                                    {tall, kernel_for<quantized_microkernel<Bits, tall>, Isa>()}}};
         });
         return table;
     }

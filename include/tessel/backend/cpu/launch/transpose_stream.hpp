@@ -22,11 +22,11 @@ struct transpose_stream_kernel {
     static constexpr index_t line = cache_line / sizeof(T);
     static constexpr index_t band = 4096 / sizeof(T); // a page of each source row
     static constexpr index_t step = 2 * line;         // target columns written in one sweep
-    // one more, as target rows differ in alignment
+    // A sweep transposes one line more, as the target rows differ in alignment.
     static constexpr index_t window = step + line;
     static constexpr index_t margin = window;
     static constexpr index_t ring_rows = window + step;
-    // padded to avoid cache set conflicts
+    // The extra line keeps the rows from falling into the same cache sets.
     static constexpr index_t ring_stride = band + line;
 
     /// `rows` is a multiple of `line`, and at most `band`.

@@ -47,18 +47,19 @@ bool try_network(queue& q, const network_pass<T, Out>& pass, const Hidden& hidde
     if (pass.when == fusion::when_faster && !is_faster_fused(pass)) return false;
 
     const rounded_to<T, after_tile_t<Hidden>> between{after_tile(hidden)};
-    layer_ending hidden_ending{std::same_as<Hidden, relu>, nullptr};
+    layer_epilogue hidden_epilogue{std::same_as<Hidden, relu>, nullptr};
     if constexpr (!std::same_as<decltype(between), const rounded_to<float, identity>>) {
-        hidden_ending.finish =
+        hidden_epilogue.finish =
             best_kernel<finish_kernel<float, float, rounded_to<T, after_tile_t<Hidden>>>>();
     }
     const auto last = after_tile(output);
-    layer_ending output_ending{std::same_as<Output, relu>, nullptr};
+    layer_epilogue output_epilogue{std::same_as<Output, relu>, nullptr};
     if (!tiles_can_finish<float, Output>(pass.y)) {
-        output_ending.finish = best_kernel<finish_kernel<float, Out, after_tile_t<Output>>>();
+        output_epilogue.finish = best_kernel<finish_kernel<float, Out, after_tile_t<Output>>>();
     }
 
-    const network_driver<T> driver(pass, in_bytes<std::byte>(pass.y), hidden_ending, output_ending);
+    const network_driver<T> driver(pass, in_bytes<std::byte>(pass.y), hidden_epilogue,
+                                   output_epilogue);
     const auto scratch = q.allocate(driver.scratch_bytes());
     q.submit([=, memory = scratch->data] { driver.run(memory, &between, &last); });
     return true;

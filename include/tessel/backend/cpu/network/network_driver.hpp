@@ -18,7 +18,7 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 inline constexpr index_t panel_depth = 1024;
 
 /// A layer's epilogue: what is applied to its sums after the bias.
-struct layer_ending {
+struct layer_epilogue {
     bool relu;        // applied in registers
     finish_fn finish; // null if nothing else is to be applied
 };
@@ -29,7 +29,7 @@ public:
     /// `y` has its strides in bytes.
     template <class Out>
     network_driver(const network_pass<T, Out>& pass, const matrix<std::byte>& y,
-                   const layer_ending& hidden, const layer_ending& output)
+                   const layer_epilogue& hidden, const layer_epilogue& output)
         : rows_(pass.rows), x_(pass.x), y_(y), hidden_(hidden), output_(output),
           depth_(pass.depth) {
         std::copy_n(pass.layers, depth_, layers_);
@@ -45,7 +45,8 @@ public:
             float* const mine = static_cast<float*>(scratch) + thread * thread_size();
             for (index_t i = groups * task / tasks; i < groups * (task + 1) / tasks; ++i) {
                 const index_t count = std::min(width_, rows_ - i * width_);
-                carry({i * width_, count, format_.in_whole_vectors(count), mine, hidden, output});
+                run_layers(
+                    {i * width_, count, format_.in_whole_vectors(count), mine, hidden, output});
             }
         });
     }
@@ -84,7 +85,7 @@ private:
     index_t thread_size() const { return 3 * panel_size() + (most_tile_rows + 1) * deepest_; }
 
     /// Takes one group of rows through all the layers, swapping two panels between them.
-    void carry(const group& g) const {
+    void run_layers(const group& g) const {
         float* from = g.scratch;
         float* to = from + panel_size();
         for (int i = 0; i + 1 < depth_; ++i) {
@@ -154,11 +155,11 @@ private:
                 read_(copy, deepest_,
                       block_source{strip, weights.column_stride, weights.row_stride, height,
                                    t.depth});
-                t.aim_at(copy, deepest_, 1);
+                t.set_a(copy, deepest_, 1);
                 t.repeats = 1;
             } else {
-                t.aim_at(strip, weights.column_stride, weights.row_stride);
-                t.repeats = index == 0 ? 1 : whole_tiles(left);
+                t.set_a(strip, weights.column_stride, weights.row_stride);
+                t.repeats = index == 0 ? 1 : full_height_tiles(left);
             }
             tiles_->by_size[height - 1][last_vector](t);
             const index_t rows = height * t.repeats;
@@ -208,13 +209,13 @@ private:
     index_t rows_;
     matrix<const T> x_;
     matrix<std::byte> y_;
-    layer_ending hidden_;
-    layer_ending output_;
+    layer_epilogue hidden_;
+    layer_epilogue output_;
     int depth_;
     layer_weights<T> layers_[max_fused_layers];
 
     panel_format format_ = panel_format::of<float>();
-    const tile_table<float, float>* tiles_ = &tile_table<float, float>::get();
+    const microkernel_table<float, float>* tiles_ = &microkernel_table<float, float>::get();
     copy_block_fn<float> read_ = best_kernel<copy_block_kernel<float, T>>();
     copy_block_fn<float> transpose_ = best_kernel<copy_block_kernel<float, float>>();
     int threads_ = 1;

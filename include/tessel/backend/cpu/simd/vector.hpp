@@ -62,7 +62,7 @@ struct baseline {
 
     /// x = max(x, floor), keeping a NaN in x.
     template <class V>
-    static void raise_to(V& x, const V& floor) {
+    static void clamp_below(V& x, const V& floor) {
         x = floor > x ? floor : x;
     }
 
@@ -97,7 +97,7 @@ struct baseline {
             Kernel::template run<name>(args...);                                                   \
         }                                                                                          \
         template <class V>                                                                         \
-        __attribute__((target(features))) static void raise_to(V& x, const V& floor) {             \
+        __attribute__((target(features))) static void clamp_below(V& x, const V& floor) {          \
             x = floor > x ? floor : x;                                                             \
         }                                                                                          \
         __attribute__((target(features))) static void widen(floats& to, const half* from) {        \
@@ -179,7 +179,7 @@ TESSEL_HOST_INLINE void replace_first(index_t count, vec<Isa, T>& x, const vec<I
 }
 
 template <class T, int Lanes>
-TESSEL_HOST_INLINE T sum_of_lanes(const typename vector_of<T, Lanes>::type& v) {
+TESSEL_HOST_INLINE T horizontal_sum(const typename vector_of<T, Lanes>::type& v) {
     if constexpr (Lanes == 2) {
         return v[0] + v[1];
     } else if constexpr (Lanes == 4) {
@@ -187,7 +187,7 @@ TESSEL_HOST_INLINE T sum_of_lanes(const typename vector_of<T, Lanes>::type& v) {
     } else {
         typename vector_of<T, Lanes / 2>::type halves[2];
         std::memcpy(halves, &v, sizeof v);
-        return sum_of_lanes<T, Lanes / 2>(halves[0] + halves[1]);
+        return horizontal_sum<T, Lanes / 2>(halves[0] + halves[1]);
     }
 }
 
@@ -200,8 +200,7 @@ inline void finish_streaming() {
 #endif
 }
 
-// the values are __builtin_prefetch's locality levels
-enum class cache { l2 = 2, l1 = 3 };
+enum class cache { l2 = 2, l1 = 3 }; // the values are __builtin_prefetch's locality levels
 
 /// Prefetches into the given cache. It is only a hint, so the address may lie outside any object.
 template <cache Level>

@@ -21,7 +21,7 @@ void launch_attention(queue& q, Kernel kernel, int tile_rows, std::size_t shared
         grid.partials = static_cast<float*>(scratch->data);
     }
     launch_kernel(q, kernel, grid.blocks(), attention_threads, shared_bytes, grid, args...);
-    if (grid.splits > 1) launch_kernel(q, join_splits_kernel<Q, K>, rows, grid.head_size, 0, grid);
+    if (grid.splits > 1) launch_kernel(q, merge_splits_kernel<Q, K>, rows, grid.head_size, 0, grid);
 }
 
 /// Describes the first head of `x`. The kernel reuses this for every head, so 16-byte copies are

@@ -36,7 +36,7 @@ public:
         index_t visible[warp_rows];
 #pragma unroll
         for (int r = 0; r < warp_rows; ++r) {
-            peak_[r] = no_peak;
+            row_max_[r] = initial_row_max;
             visible[r] = minimum(grid.visible(task.first_row + row(r), task.keys), task.end);
             const Q* const query =
                 grid.query_row(grid.q, task.pair, task.first_row + minimum(row(r), task.rows - 1));
@@ -67,8 +67,8 @@ public:
         for (int r = 0; r < warp_rows; ++r) {
             if (row(r) >= task.rows) break;
             for (int distance = warp_size / 2; distance > 0; distance /= 2)
-                total_[r] += __shfl_xor_sync(~0U, total_[r], distance);
-            const attention_output<Q> output(grid, task, row(r), peak_[r], total_[r]);
+                row_sum_[r] += __shfl_xor_sync(~0U, row_sum_[r], distance);
+            const attention_output<Q> output(grid, task, row(r), row_max_[r], row_sum_[r]);
 #pragma unroll
             for (int j = 0; j < lane_elements; ++j)
                 output.write(j * warp_size + lane(), sums_[r][j]);
@@ -116,15 +116,15 @@ private:
     /// One step of the online softmax for row `r`. Rescales the running sums if the maximum has
     /// risen, and returns the weight of this lane's key.
     __device__ float update_softmax(int r, float score) {
-        float peak = fmaxf(peak_[r], score);
+        float row_max = fmaxf(row_max_[r], score);
         for (int distance = warp_size / 2; distance > 0; distance /= 2)
-            peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, distance));
-        const float kept = power_of_two(peak_[r] - peak);
-        const float weight = power_of_two(score - peak);
-        peak_[r] = peak;
-        total_[r] = total_[r] * kept + weight;
+            row_max = fmaxf(row_max, __shfl_xor_sync(~0U, row_max, distance));
+        const float rescale = fast_exp2(row_max_[r] - row_max);
+        const float weight = fast_exp2(score - row_max);
+        row_max_[r] = row_max;
+        row_sum_[r] = row_sum_[r] * rescale + weight;
 #pragma unroll
-        for (float& sum : sums_[r]) sum *= kept;
+        for (float& sum : sums_[r]) sum *= rescale;
         return weight;
     }
 
@@ -148,8 +148,8 @@ private:
     int size_, pitch_;
     float* queries_;
     float* tile_; // the keys, and then the values
-    float peak_[warp_rows];
-    float total_[warp_rows] = {}; // the sum of weights, over this lane's keys only
+    float row_max_[warp_rows];
+    float row_sum_[warp_rows] = {}; // the sum of weights, over this lane's keys only
     float sums_[warp_rows][lane_elements] = {};
 };
 

@@ -19,7 +19,7 @@ inline constexpr int attention_threads = attention_warps * warp_size;
 /// Scores are multiplied by this, so that exp(score) becomes a single ex2 instruction.
 inline constexpr float log2_e = 1.44269504F;
 
-__device__ inline float power_of_two(float x) {
+__device__ inline float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
@@ -33,8 +33,7 @@ struct attention_task {
 
 template <class Q, class K>
 struct attention_grid : attention_problem<Q, K> {
-    // splits are multiples of this, so that tiles stay whole
-    static constexpr int split_unit = 64;
+    static constexpr int split_unit = 64; // splits are multiples of this, so that tiles stay whole
 
     int tile_rows;
     int splits = 1;
@@ -87,8 +86,9 @@ class attention_output {
 public:
     template <class K>
     __device__ attention_output(const attention_grid<Q, K>& grid, const attention_task& task,
-                                int row, float peak, float total)
-        : size_(static_cast<int>(grid.head_size)), peak_(peak), total_(total), factor_(1 / total) {
+                                int row, float row_max, float row_sum)
+        : size_(static_cast<int>(grid.head_size)), row_max_(row_max), row_sum_(row_sum),
+          factor_(1 / row_sum) {
         if (grid.splits > 1) {
             partial_ = grid.partial(task.pair, task.first_row + row, task.split);
         } else {
@@ -101,40 +101,40 @@ public:
         if (partial_ == nullptr) return put(y_[column], sum * factor_);
         partial_[column] = sum;
         if (column > 0) return;
-        partial_[size_] = peak_;
-        partial_[size_ + 1] = total_;
+        partial_[size_] = row_max_;
+        partial_[size_ + 1] = row_sum_;
     }
 
 private:
     Q* y_ = nullptr;
     float* partial_ = nullptr;
     int size_;
-    float peak_, total_, factor_;
+    float row_max_, row_sum_, factor_;
 };
 
 /// Merges the splits' partial results. There is a block for each row and a thread for each element.
 template <class Q, class K>
 __global__ void __launch_bounds__(max_head_size)
-    join_splits_kernel(const attention_grid<Q, K> grid) {
+    merge_splits_kernel(const attention_grid<Q, K> grid) {
     const index_t keys = grid.keys();
     if (keys == 0) return;
     const index_t pair = blockIdx.x / grid.rows();
     const index_t row = blockIdx.x % grid.rows();
     const auto used = static_cast<int>(ceil_div(keys, grid.split_length(keys)));
     const float* part = grid.partial(pair, row, 0);
-    float peak = no_peak;
-    float total = 0;
+    float row_max = initial_row_max;
+    float row_sum = 0;
     float sum = 0;
 #pragma unroll 8
     for (int split = 0; split < used; ++split, part += grid.partial_floats()) {
-        const float higher = fmaxf(peak, part[grid.head_size]);
-        const float kept = power_of_two(peak - higher);
-        const float share = power_of_two(part[grid.head_size] - higher);
-        total = total * kept + part[grid.head_size + 1] * share;
-        sum = sum * kept + part[threadIdx.x] * share;
-        peak = higher;
+        const float higher = fmaxf(row_max, part[grid.head_size]);
+        const float rescale = fast_exp2(row_max - higher);
+        const float share = fast_exp2(part[grid.head_size] - higher);
+        row_sum = row_sum * rescale + part[grid.head_size + 1] * share;
+        sum = sum * rescale + part[threadIdx.x] * share;
+        row_max = higher;
     }
-    put(grid.query_row(grid.y, pair, row)[threadIdx.x], sum / total);
+    put(grid.query_row(grid.y, pair, row)[threadIdx.x], sum / row_sum);
 }
 
 } // namespace tessel::detail::gpu::inline TESSEL_BUILD

@@ -45,12 +45,12 @@ public:
                                      ? grid.visible(task.first_row + first_row() + 15, task.keys)
                                      : 0;
         for (index_t key = task.begin; key < task.end; key += tile_keys) {
-            fragment_sums scores[key_steps] = {};
-            await_chunks();
+            accumulator scores[key_steps] = {};
+            cp_async_wait();
             __syncthreads();
             fetch(value_tile_, values, key);
             if (key < warp_end) score(scores);
-            await_chunks();
+            cp_async_wait();
             __syncthreads();
             fetch(key_tile_, keys, key + tile_keys);
             if (key >= warp_end) continue;
@@ -90,7 +90,7 @@ private:
             const K* const source = from.data + (key + own_row) * from.row_stride + 8 * first_chunk;
 #pragma unroll
             for (int j = 0; j < Width / 8; j += 4)
-                copy_chunk(tile.chunk(own_row, first_chunk + j), source + 8 * j);
+                cp_async_chunk(tile.chunk(own_row, first_chunk + j), source + 8 * j);
         }
     }
 
@@ -100,7 +100,7 @@ private:
                                tile_keys};
         static_assert(attention_threads == 2 * tile_keys);
 #pragma unroll 1
-        for (int chunk = whole_tiles(size) / 8; chunk < Width / 8; ++chunk)
+        for (int chunk = round_up_to_16(size) / 8; chunk < Width / 8; ++chunk)
             shared_at<uint4>(tile.chunk(threadIdx.x % tile_keys, chunk)) = {};
     }
 
@@ -119,19 +119,18 @@ private:
         }
     }
 
-    __device__ void score(fragment_sums (&scores)[key_steps]) const {
+    __device__ void score(accumulator (&scores)[key_steps]) const {
 #pragma unroll
         for (int j = 0; j < head_steps; ++j) {
 #pragma unroll
             for (int i = 0; i < key_steps; ++i)
-                multiply_add<K>(scores[i], queries_[j],
-                                load_quarters(key_tile_.across(lane(), i, j)));
+                multiply_add<K>(scores[i], queries_[j], ldmatrix(key_tile_.across(lane(), i, j)));
         }
     }
 
     /// One step of the online softmax for one of the lane's rows. The first `seen` scores become
     /// weights, the masked rest become zeros, and the running sums are rescaled to the new maximum.
-    __device__ void update_softmax(fragment_sums (&scores)[key_steps], int side, float scale,
+    __device__ void update_softmax(accumulator (&scores)[key_steps], int side, float scale,
                                    int seen) {
 #pragma unroll
         for (int i = 0; i < tile_keys / 8; ++i) {
@@ -145,37 +144,37 @@ private:
                 if (column(i) + 1 >= seen) pair_at(scores, side, i).y = -infinity<float>;
             }
         }
-        float peak = peak_[side];
+        float row_max = row_max_[side];
 #pragma unroll
         for (int i = 0; i < tile_keys / 8; ++i)
-            peak = fmaxf(peak, fmaxf(pair_at(scores, side, i).x, pair_at(scores, side, i).y));
-        peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, 1));
-        peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, 2));
+            row_max = fmaxf(row_max, fmaxf(pair_at(scores, side, i).x, pair_at(scores, side, i).y));
+        row_max = fmaxf(row_max, __shfl_xor_sync(~0U, row_max, 1));
+        row_max = fmaxf(row_max, __shfl_xor_sync(~0U, row_max, 2));
 
-        const float kept = power_of_two(peak_[side] - peak);
-        peak_[side] = peak;
-        total_[side] *= kept;
+        const float rescale = fast_exp2(row_max_[side] - row_max);
+        row_max_[side] = row_max;
+        row_sum_[side] *= rescale;
 #pragma unroll
         for (int i = 0; i < tile_keys / 8; ++i) {
             float2& pair = pair_at(scores, side, i);
-            pair = {power_of_two(pair.x - peak), power_of_two(pair.y - peak)};
-            total_[side] += pair.x + pair.y;
+            pair = {fast_exp2(pair.x - row_max), fast_exp2(pair.y - row_max)};
+            row_sum_[side] += pair.x + pair.y;
         }
 #pragma unroll
         for (int i = 0; i < Width / 8; ++i) {
             float2& pair = pair_at(sums_, side, i);
-            pair = {pair.x * kept, pair.y * kept};
+            pair = {pair.x * rescale, pair.y * rescale};
         }
     }
 
-    __device__ void add_values(const fragment_sums (&weights)[key_steps]) {
+    __device__ void add_values(const accumulator (&weights)[key_steps]) {
 #pragma unroll
         for (int i = 0; i < key_steps; ++i) {
             const fragment rounded = pack_fragment<K>(weights[i], identity{});
 #pragma unroll
             for (int j = 0; j < head_steps; ++j)
                 multiply_add<K>(sums_[j], rounded,
-                                load_quarters_transposed(value_tile_.down(lane(), i, j)));
+                                ldmatrix_transposed(value_tile_.down(lane(), i, j)));
         }
     }
 
@@ -183,10 +182,10 @@ private:
     __device__ void write(const attention_grid<Q, K>& grid, const attention_task& task) {
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
-            total_[side] += __shfl_xor_sync(~0U, total_[side], 1);
-            total_[side] += __shfl_xor_sync(~0U, total_[side], 2);
+            row_sum_[side] += __shfl_xor_sync(~0U, row_sum_[side], 1);
+            row_sum_[side] += __shfl_xor_sync(~0U, row_sum_[side], 2);
             if (row(side) >= task.rows) continue;
-            const attention_output<Q> output(grid, task, row(side), peak_[side], total_[side]);
+            const attention_output<Q> output(grid, task, row(side), row_max_[side], row_sum_[side]);
 #pragma unroll
             for (int i = 0; i < Width / 8; ++i) {
                 output.write(column(i), pair_at(sums_, side, i).x);
@@ -198,9 +197,9 @@ private:
     shared_tile key_tile_{dynamic_shared(), tile_keys};
     shared_tile value_tile_{dynamic_shared() + tile_bytes, tile_keys};
     fragment queries_[head_steps];
-    fragment_sums sums_[head_steps] = {};
-    float peak_[2] = {no_peak, no_peak};
-    float total_[2] = {}; // the sum of weights, over this lane's columns only
+    accumulator sums_[head_steps] = {};
+    float row_max_[2] = {initial_row_max, initial_row_max};
+    float row_sum_[2] = {}; // the sum of weights, over this lane's columns only
 };
 
 template <class Q, class K, int Width>

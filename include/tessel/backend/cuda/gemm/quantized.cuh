@@ -68,7 +68,7 @@ struct weight_run {
     /// An mma multiplies eight rows, but there is only one. So x's eight blocks act as the eight
     /// rows, and row i is zero except against block i of the weights. Every lane then ends with a
     /// useful sum, and no byte is loaded twice.
-    __device__ void multiply(float (&sums)[4], const rounded_tile& x) const {
+    __device__ void multiply(float (&sums)[4], const int8_tile& x) const {
         const unsigned lane = threadIdx.x % warp_size;
         const uint2 steps = x.steps[lane];
         integer_sums exact;
@@ -92,7 +92,7 @@ template <int Bits, class In, class Output>
 __global__ void __launch_bounds__(row_warps* warp_size)
     quantized_row_kernel(const std::byte* weights, quantized_layout layout, const In* x,
                          warp_split<row_warps> split, Output output) {
-    extern __shared__ rounded_tile rounded_row[];
+    extern __shared__ int8_tile rounded_row[];
     __shared__ float partial[row_warps][panel_columns];
     const unsigned warp = threadIdx.x / warp_size;
     const unsigned lane = threadIdx.x % warp_size;
@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(row_warps* warp_size)
     weight_run<Bits> w;
     w.load(reader, run, blocks);
     for (int i = warp; i < runs; i += row_warps)
-        round_tile(rounded_row[i], x, i * quads + lane / 4, layout.inputs);
+        quantize_tile(rounded_row[i], x, i * quads + lane / 4, layout.inputs);
     __syncthreads();
 
     float sums[4] = {};
@@ -129,14 +129,14 @@ __global__ void __launch_bounds__(row_warps* warp_size)
 
 /// Quantises x into tiles, ordered [bands, blocks, band_tiles]. Rows after the last are zeros.
 template <class In>
-__global__ void round_rows_kernel(rounded_tile* to, index_t count, int band_tiles, const In* x,
-                                  index_t stride, index_t rows, index_t inputs) {
+__global__ void quantize_rows_kernel(int8_tile* to, index_t count, int band_tiles, const In* x,
+                                     index_t stride, index_t rows, index_t inputs) {
     const index_t blocks = ceil_div(inputs, block_depth);
     for (index_t i = global_thread() / warp_size; i < count; i += grid_threads() / warp_size) {
         const index_t band = i / band_tiles / blocks;
         const index_t row =
             (band * band_tiles + i % band_tiles) * quads + threadIdx.x % warp_size / 4;
-        round_tile(to[i], x + row * stride, i / band_tiles % blocks, row < rows ? inputs : 0);
+        quantize_tile(to[i], x + row * stride, i / band_tiles % blocks, row < rows ? inputs : 0);
     }
 }
 
@@ -147,7 +147,7 @@ inline constexpr int band_warps = 8;
 template <int Bits, int Tiles, class Output>
 __global__ void __launch_bounds__(band_warps* warp_size, 2)
     quantized_band_kernel(const std::byte* weights, quantized_layout layout,
-                          const rounded_tile* __restrict__ x, unsigned bands,
+                          const int8_tile* __restrict__ x, unsigned bands,
                           warp_split<band_warps> split, Output output) {
     const unsigned warp = threadIdx.x / warp_size;
     const unsigned lane = threadIdx.x % warp_size;
@@ -208,12 +208,12 @@ void multiply_bands(queue& q, const quantized_gemm_problem<In, Out, Bias>& p,
                     const Output& output) {
     const index_t bands = ceil_div(p.rows, Tiles * quads);
     const index_t tiles = bands * p.layout.blocks() * Tiles;
-    const auto scratch = q.allocate((tiles + 1) * sizeof(rounded_tile));
-    auto* const rounded = static_cast<rounded_tile*>(scratch->data);
+    const auto scratch = q.allocate((tiles + 1) * sizeof(int8_tile));
+    auto* const rounded = static_cast<int8_tile*>(scratch->data);
     constexpr int threads = band_warps * warp_size;
     if (tiles > 0) {
-        launch_kernel(q, round_rows_kernel<In>, grid_size(q, ceil_div(tiles, band_warps)), threads,
-                      0, rounded, tiles, Tiles, p.x, p.x_stride, p.rows, p.layout.inputs);
+        launch_kernel(q, quantize_rows_kernel<In>, grid_size(q, ceil_div(tiles, band_warps)),
+                      threads, 0, rounded, tiles, Tiles, p.x, p.x_stride, p.rows, p.layout.inputs);
     }
     const index_t panels = p.layout.panels();
     const warp_split<band_warps> split(panels, ceil_div(2 * q.context().info.processors, bands));
@@ -233,7 +233,7 @@ void multiply_codes(queue& q, const quantized_gemm_problem<In, Out, Bias>& p,
     const warp_split<row_warps> split(p.layout.panels(), q.context().info.processors * 3 / 4);
     launch_kernel(q, quantized_row_kernel<Bits, In, Output>,
                   static_cast<unsigned>(ceil_div(p.layout.panels(), split.panels())),
-                  row_warps * warp_size, ceil_div(p.layout.blocks(), quads) * sizeof(rounded_tile),
+                  row_warps * warp_size, ceil_div(p.layout.blocks(), quads) * sizeof(int8_tile),
                   p.weights, p.layout, p.x, split, output);
 }
 

@@ -16,7 +16,7 @@ inline constexpr int quads = 8;
 inline constexpr unsigned whole_warp = 0xffffffffU;
 
 /// Eight blocks of 32 values of x, quantised to int8, in the order in which lanes load them.
-struct rounded_tile {
+struct int8_tile {
     uint2 steps[warp_size];
     float scales[quads];
 };
@@ -37,7 +37,7 @@ __device__ void load_step(float* to, const In* from, index_t first, index_t coun
 
 /// Quantises a tile. Each quad passes its own `row` and `block`; a row has `count` values.
 template <class In>
-__device__ void round_tile(rounded_tile& to, const In* row, index_t block, index_t count) {
+__device__ void quantize_tile(int8_tile& to, const In* row, index_t block, index_t count) {
     const unsigned lane = threadIdx.x % warp_size;
     float values[8];
     load_step(values, row, block * block_depth + lane % 4 * 4, count);

@@ -15,7 +15,7 @@ inline constexpr int row_block_threads = 256;
 
 /// A butterfly shuffle for any type: returns `value` from the lane numbered `lane ^ distance`.
 template <class T>
-__device__ T exchange_lanes(unsigned members, T value, int distance) {
+__device__ T shuffle_xor(unsigned members, T value, int distance) {
     unsigned words[(sizeof(T) + 3) / 4] = {};
     memcpy(words, &value, sizeof value);
 #pragma unroll
@@ -61,7 +61,7 @@ public:
         const int lanes = size_ < warp_size ? size_ : warp_size;
         const unsigned members = ~0U >> (warp_size - lanes) << (threadIdx.x % warp_size & -lanes);
         for (int distance = lanes / 2; distance > 0; distance /= 2) {
-            total = op(total, exchange_lanes(members, total, distance));
+            total = op(total, shuffle_xor(members, total, distance));
         }
         return size_ > warp_size ? across_warps(total, op) : total;
     }

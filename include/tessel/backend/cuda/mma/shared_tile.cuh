@@ -13,7 +13,7 @@ namespace tessel::detail::gpu::inline TESSEL_BUILD {
 inline constexpr int chunk_bytes = 16;
 
 /// Rounds up to a multiple of 16, the side of a Tensor Core tile.
-TESSEL_INLINE constexpr int whole_tiles(int extent) { return (extent + 15) & ~15; }
+TESSEL_INLINE constexpr int round_up_to_16(int extent) { return (extent + 15) & ~15; }
 
 /// A matrix in global memory.
 template <class T>
@@ -44,7 +44,7 @@ struct window {
 
 /// The threads that cooperate on a copy, which must be whole warps, and this thread's place in
 /// them.
-struct copiers {
+struct copy_team {
     unsigned index;
     unsigned count;
 };
@@ -58,14 +58,14 @@ struct shared_tile {
     int rows; // a multiple of 16
 
     TESSEL_INLINE static constexpr int bytes(int rows, int columns) {
-        return whole_tiles(columns) / 8 * (rows + 2) * chunk_bytes;
+        return round_up_to_16(columns) / 8 * (rows + 2) * chunk_bytes;
     }
 
     __device__ shared_address chunk(unsigned row, unsigned index) const {
         return start + (index * (rows + 2) + row) * chunk_bytes;
     }
 
-    /// The address that `lane` passes to `load_quarters` to load the 16 x 16 tile (i, j). `down`
+    /// The address that `lane` passes to `ldmatrix` to load the 16 x 16 tile (i, j). `down`
     /// orders the four 8 x 8 quarters column by column, and `across` row by row.
     __device__ shared_address down(unsigned lane, int i, int j) const {
         return chunk(lane % 16, lane / 16) + offset_of(i, j);
@@ -84,20 +84,20 @@ struct shared_tile {
         }
     }
 
-    /// Starts copying `part` of `from` into the tile; `await_chunks` completes it. The remaining
+    /// Starts copying `part` of `from` into the tile; `cp_async_wait` completes it. The remaining
     /// rows are filled with zeros, and so are the columns up to the next multiple of 16.
     template <class T>
-    __device__ void fetch(copiers team, const global_matrix<T>& from, const window& part) const {
+    __device__ void fetch(copy_team team, const global_matrix<T>& from, const window& part) const {
         const T* const corner = from.at(part.first_row, part.first_column);
         const int first_row = team.index / 4;
         const int row_step = team.count / 4;
 #pragma unroll 1
-        for (int column = team.index % 4 * 8; column < whole_tiles(part.columns); column += 32) {
+        for (int column = team.index % 4 * 8; column < round_up_to_16(part.columns); column += 32) {
             const T* source = corner + first_row * from.row_stride + column * from.column_stride;
             if (from.in_chunks && part.rows == rows && column < part.columns) {
                 for (int i = 0; i < rows; i += row_step, source += row_step * from.row_stride) {
                     if (row_step == 8 || first_row + i < rows)
-                        copy_chunk(chunk(first_row + i, column / 8), source);
+                        cp_async_chunk(chunk(first_row + i, column / 8), source);
                 }
                 continue;
             }
@@ -105,7 +105,7 @@ struct shared_tile {
             for (int row = first_row; row < rows; row += row_step) {
                 const int count = row < part.rows ? part.columns - column : 0;
                 if (from.in_chunks && count > 0) {
-                    copy_chunk(chunk(row, column / 8), source);
+                    cp_async_chunk(chunk(row, column / 8), source);
                 } else {
                     shared_at<uint4>(chunk(row, column / 8)) =
                         gather_chunk(source, from.column_stride, count);
@@ -117,7 +117,7 @@ struct shared_tile {
 
     /// Copies the top left corner of the tile to `part` of `to`. A whole warp calls this.
     template <class T>
-    __device__ void deliver(unsigned lane, const global_matrix<T>& to, const window& part) const {
+    __device__ void write_out(unsigned lane, const global_matrix<T>& to, const window& part) const {
         const int width = to.in_chunks ? 8 : 1;
         const int first_row = lane / 4;
         T* const corner = to.at(part.first_row + first_row, part.first_column);

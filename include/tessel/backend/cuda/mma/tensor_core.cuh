@@ -62,7 +62,7 @@ __device__ V& shared_at(shared_address address) {
 
 /// Starts an asynchronous copy of 16 bytes. Before sm_80 there is no cp.async, so it is
 /// synchronous.
-__device__ inline void copy_chunk(shared_address to, const void* from) {
+__device__ inline void cp_async_chunk(shared_address to, const void* from) {
     if constexpr (compiled_architecture >= 80) {
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to),
                      "l"(__cvta_generic_to_global(from))
@@ -73,7 +73,7 @@ __device__ inline void copy_chunk(shared_address to, const void* from) {
 }
 
 /// Waits for this thread's asynchronous copies. Other threads see them only after a barrier.
-__device__ inline void await_chunks() {
+__device__ inline void cp_async_wait() {
     if constexpr (compiled_architecture >= 80) asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
@@ -86,12 +86,12 @@ struct fragment {
 
 /// One lane's part of a 16 x 16 accumulator tile. It has the same positions as a `fragment`, so the
 /// result of one multiplication can become an operand of the next without leaving its registers.
-struct fragment_sums {
+struct accumulator {
     float2 pairs[4];
 };
 
 /// Loads a fragment. Each lane supplies the address of one of the 32 rows of the four quarters.
-__device__ inline fragment load_quarters(shared_address row) {
+__device__ inline fragment ldmatrix(shared_address row) {
     fragment f;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(f.pairs[0]), "=r"(f.pairs[1]), "=r"(f.pairs[2]), "=r"(f.pairs[3])
@@ -100,7 +100,7 @@ __device__ inline fragment load_quarters(shared_address row) {
     return f;
 }
 
-__device__ inline fragment load_quarters_transposed(shared_address row) {
+__device__ inline fragment ldmatrix_transposed(shared_address row) {
     fragment f;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(f.pairs[0]), "=r"(f.pairs[1]), "=r"(f.pairs[2]), "=r"(f.pairs[3])
@@ -139,7 +139,7 @@ __device__ void multiply_add(float2& top, float2& bottom, const fragment& a, std
 
 /// Adds a * transpose(b) to `sums`. The quarters of b must be in row order (`shared_tile::across`).
 template <class T>
-__device__ void multiply_add(fragment_sums& sums, const fragment& a, const fragment& b) {
+__device__ void multiply_add(accumulator& sums, const fragment& a, const fragment& b) {
     multiply_add<T>(sums.pairs[0], sums.pairs[1], a, b.pairs[0], b.pairs[1]);
     multiply_add<T>(sums.pairs[2], sums.pairs[3], a, b.pairs[2], b.pairs[3]);
 }
@@ -174,7 +174,7 @@ __device__ float2 unpack_pair(std::uint32_t packed) {
 }
 
 template <class T, class F>
-__device__ fragment pack_fragment(const fragment_sums& sums, const F& f) {
+__device__ fragment pack_fragment(const accumulator& sums, const F& f) {
     return {pack_pair<T>(sums.pairs[0], f), pack_pair<T>(sums.pairs[1], f),
             pack_pair<T>(sums.pairs[2], f), pack_pair<T>(sums.pairs[3], f)};
 }

@@ -73,7 +73,7 @@ public:
         }
         for (int l = 1; l + 1 < plan.depth && kept.empty(); ++l) {
             auto& layer = plan.layers[l];
-            layer.is_simple = whole_tiles(layer.inputs) == width && layer.outputs == width &&
+            layer.is_simple = round_up_to_16(layer.inputs) == width && layer.outputs == width &&
                               layer.weights_at != layer.not_resident;
         }
     }
@@ -89,21 +89,21 @@ private:
     void describe(const network_pass<T, Out>& pass, kept_values<T> kept, int width, int warp_rows) {
         plan.rows = pass.rows;
         plan.depth = pass.depth;
-        int widest_traffic = 0;
+        int widest_staged = 0;
         for (int l = 0; l < pass.depth; ++l) {
             const placed_layer<T> layer(pass.layers[l], width);
             const auto [argument, result] = kept.empty() ? layer_values<T>{} : kept[l];
             const index_t padded = round_up(layer.outputs, kept_row_multiple);
             plan.layers[l] = {layer, {argument, padded}, {result, padded}};
             if (!kept.empty() || l + 1 == pass.depth)
-                widest_traffic = std::max(widest_traffic, layer.outputs);
+                widest_staged = std::max(widest_staged, layer.outputs);
         }
         plan.x = {pass.x, layers().front().inputs};
         const bool y_is_kept = layers().back().result.data != nullptr;
         plan.y = {pass.y, round_up(layers().back().outputs, y_is_kept ? kept_row_multiple : 1)};
         plan.input_bytes = shared_tile::bytes(warp_rows, std::min(width, layers().front().inputs));
         plan.warp_bytes =
-            plan.input_bytes + shared_tile::bytes(warp_rows, std::min(width, widest_traffic));
+            plan.input_bytes + shared_tile::bytes(warp_rows, std::min(width, widest_staged));
     }
 };
 

@@ -82,7 +82,7 @@ __device__ __forceinline__ void sum_patch(const gradient_plan<T>& plan) {
                            patch::step_rows};
     };
 
-    fragment_sums sums[patch::side / 16] = {};
+    accumulator sums[patch::side / 16] = {};
     float2 bias_top = {};
     float2 bias_bottom = {};
     const std::uint32_t ones = pack_pair<T>({1, 1}, identity{});
@@ -90,10 +90,10 @@ __device__ __forceinline__ void sum_patch(const gradient_plan<T>& plan) {
     int stage = 0;
 #pragma unroll 1
     for (index_t row = begin; row < end + patch::step_rows; row += patch::step_rows, stage ^= 1) {
-        await_chunks();
+        cp_async_wait();
         __syncthreads();
         if (row < end) {
-            const copiers team{threadIdx.x, patch::threads};
+            const copy_team team{threadIdx.x, patch::threads};
             const int rows = static_cast<int>(::min(index_t{patch::step_rows}, end - row));
             tile(stage, 0).fetch(team, layer.dz, {row, rows, p.first_output, outputs});
             tile(stage, 1).fetch(team, layer.x, {row, rows, p.first_input, inputs});
@@ -101,13 +101,13 @@ __device__ __forceinline__ void sum_patch(const gradient_plan<T>& plan) {
         if (row == begin || 16 * warp >= outputs) continue;
 #pragma unroll
         for (int i = 0; i < patch::step_rows / 16; ++i) {
-            const fragment dz = load_quarters_transposed(tile(stage ^ 1, 0).across(lane, i, warp));
+            const fragment dz = ldmatrix_transposed(tile(stage ^ 1, 0).across(lane, i, warp));
             multiply_add<T>(bias_top, bias_bottom, dz, ones, ones);
 #pragma unroll
             for (int j = 0; j < patch::side / 16; ++j) {
                 if (16 * j >= inputs) break;
                 multiply_add<T>(sums[j], dz,
-                                load_quarters_transposed(tile(stage ^ 1, 1).down(lane, i, j)));
+                                ldmatrix_transposed(tile(stage ^ 1, 1).down(lane, i, j)));
             }
         }
     }

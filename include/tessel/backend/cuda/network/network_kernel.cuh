@@ -74,8 +74,8 @@ public:
         // block's first warp does, even if it has no rows left.
         const index_t end = plan_.rows + (plan_.streams_weights ? own_offset : 0);
 #pragma unroll 1
-        for (; first_row < end; first_row += row_step()) carry(first_row);
-        await_chunks();
+        for (; first_row < end; first_row += row_step()) run_layers(first_row);
+        cp_async_wait();
     }
 
 private:
@@ -85,7 +85,7 @@ private:
 
     /// Takes one tile of rows through all the layers. Only the first layer may have more than
     /// `width` inputs, and only the last more than `width` outputs. Those are processed in parts.
-    __device__ __forceinline__ void carry(index_t first_row) {
+    __device__ __forceinline__ void run_layers(index_t first_row) {
         values x;
 #pragma unroll 1
         for (int l = 0; l < plan_.depth; ++l) {
@@ -100,7 +100,7 @@ private:
                 const window part = window_at(first_row, first, layer.outputs);
                 const bool has_argument = layer.argument.data != nullptr;
                 if (Steps::is_backward && has_argument)
-                    traffic_tile().fetch(warp(), layer.argument, part);
+                    staging_tile().fetch(warp(), layer.argument, part);
                 sums z;
                 multiply(z, x, l, part);
                 if constexpr (!Steps::is_backward)
@@ -158,7 +158,7 @@ private:
         const shared_address streamed = dynamic_shared() + plan_.streamed_at;
         __syncthreads();
         layer.fetch_panel(block(), streamed, first_output, first_input, columns);
-        await_chunks();
+        cp_async_wait();
         __syncthreads();
         return streamed;
     }
@@ -170,7 +170,7 @@ private:
         if constexpr (Steps::is_backward) {
             await_warp();
             Shape::each_tile(part.columns, [&](int i, int j) {
-                const fragment kept = load_quarters(traffic_tile().down(lane_, i, j));
+                const fragment kept = ldmatrix(staging_tile().down(lane_, i, j));
 #pragma unroll
                 for (int p = 0; p < 4; ++p) {
                     const float2 at = unpack_pair<T>(kept.pairs[p]);
@@ -205,9 +205,9 @@ private:
     __device__ __forceinline__ void write(const global_matrix<T>& to, const window& part,
                                           const Tiles& tile_at) const {
         Shape::each_tile(part.columns,
-                         [&](int i, int j) { traffic_tile().put(lane_, i, j, tile_at(i, j)); });
+                         [&](int i, int j) { staging_tile().put(lane_, i, j, tile_at(i, j)); });
         __syncwarp();
-        traffic_tile().deliver(lane_, to, part);
+        staging_tile().write_out(lane_, to, part);
         __syncwarp();
     }
 
@@ -223,20 +223,20 @@ private:
     }
 
     __device__ static void await_warp() {
-        await_chunks();
+        cp_async_wait();
         __syncwarp();
     }
 
     __device__ static unsigned row_step() {
         return gridDim.x * (blockDim.x / warp_size) * Shape::rows;
     }
-    __device__ static copiers block() { return {threadIdx.x, blockDim.x}; }
-    __device__ copiers warp() const { return {lane_, warp_size}; }
+    __device__ static copy_team block() { return {threadIdx.x, blockDim.x}; }
+    __device__ copy_team warp() const { return {lane_, warp_size}; }
 
     __device__ shared_tile input_tile() const {
         return {dynamic_shared() + plan_.warps_at + warp_ * plan_.warp_bytes, Shape::rows};
     }
-    __device__ shared_tile traffic_tile() const {
+    __device__ shared_tile staging_tile() const {
         return {input_tile().start + plan_.input_bytes, Shape::rows};
     }
 

@@ -33,12 +33,12 @@ struct placed_layer {
           chunks_of_outputs(global_matrix<const T>(l.weights, l.outputs).in_chunks), bias(l.bias),
           bias_stride(l.bias_stride), inputs(static_cast<int>(l.inputs)),
           outputs(static_cast<int>(l.outputs)),
-          panel_rows(std::min<int>(width, std::bit_ceil<unsigned>(whole_tiles(outputs)))) {}
+          panel_rows(std::min<int>(width, std::bit_ceil<unsigned>(round_up_to_16(outputs)))) {}
 
     index_t weight_bytes() const {
         return ceil_div(outputs, panel_rows) * shared_tile::bytes(panel_rows, inputs);
     }
-    index_t bias_bytes() const { return whole_tiles(outputs) * index_t{sizeof(float)}; }
+    index_t bias_bytes() const { return round_up_to_16(outputs) * index_t{sizeof(float)}; }
 
     /// The address of a panel of weights that stay in shared memory.
     __device__ shared_address panel(shared_address shared, int band, int first_input) const {
@@ -46,8 +46,8 @@ struct placed_layer {
                shared_tile::bytes(panel_rows, first_input);
     }
 
-    __device__ void fetch_panel(copiers team, shared_address to, int first_output, int first_input,
-                                int columns) const {
+    __device__ void fetch_panel(copy_team team, shared_address to, int first_output,
+                                int first_input, int columns) const {
         const int rows = ::min(panel_rows, outputs - first_output);
         const window part{first_output, rows, first_input, columns};
         if (chunks_of_outputs) return fetch_transposing(team, {to, panel_rows}, part);
@@ -55,7 +55,7 @@ struct placed_layer {
     }
 
     /// Starts to copy the weights, if they stay in shared memory.
-    __device__ void fetch_weights(copiers team, shared_address shared) const {
+    __device__ void fetch_weights(copy_team team, shared_address shared) const {
         if (weights_at == not_resident) return;
 #pragma unroll 1
         for (int band = 0, first = 0; first < outputs; ++band, first += panel_rows)
@@ -64,7 +64,7 @@ struct placed_layer {
 
     __device__ void fetch_bias(unsigned lane, shared_address shared) const {
 #pragma unroll 2
-        for (int j = lane; j < whole_tiles(outputs); j += warp_size) {
+        for (int j = lane; j < round_up_to_16(outputs); j += warp_size) {
             shared_at<float>(shared + bias_at + j * sizeof(float)) =
                 bias != nullptr && j < outputs ? static_cast<float>(bias[j * bias_stride]) : 0;
         }
@@ -73,13 +73,13 @@ struct placed_layer {
 private:
     /// Copies weights that are stored as [inputs, outputs]. A lane reads 16 outputs of one input,
     /// which is one 32-byte sector, and scatters them down a column of the tile.
-    __device__ void fetch_transposing(copiers team, shared_tile to, const window& part) const {
+    __device__ void fetch_transposing(copy_team team, shared_tile to, const window& part) const {
         // Round up to whole warps, so that all lanes of a warp write to the same rows.
         const int columns = (part.columns + warp_size - 1) & -warp_size;
 #pragma unroll 1
         for (int i = team.index; i < columns * to.rows / 16; i += team.count) {
             const int column = i % columns;
-            if (column >= whole_tiles(part.columns)) continue;
+            if (column >= round_up_to_16(part.columns)) continue;
 #pragma unroll
             for (int side = 0; side < 2; ++side) {
                 const int row = i / columns * 16 + 8 * side;
@@ -101,14 +101,14 @@ private:
 
 /// Loads all the resident weights and the biases, and waits for them. The whole block calls this.
 template <class Layer>
-__device__ __forceinline__ void load_layers(copiers block, const Layer* layers, int depth,
+__device__ __forceinline__ void load_layers(copy_team block, const Layer* layers, int depth,
                                             shared_address shared) {
 #pragma unroll 1
     for (int l = 0; l < depth; ++l) layers[l].fetch_weights(block, shared);
 #pragma unroll 1
     for (int l = block.index / warp_size; l < depth; l += block.count / warp_size)
         layers[l].fetch_bias(block.index % warp_size, shared);
-    await_chunks();
+    cp_async_wait();
     __syncthreads();
 }
 
@@ -147,7 +147,7 @@ struct warp_values {
 
     __device__ __forceinline__ void read(unsigned lane, shared_tile from, int columns) {
         Shape::each_tile(columns,
-                         [&](int i, int j) { tiles[i][j] = load_quarters(from.down(lane, i, j)); });
+                         [&](int i, int j) { tiles[i][j] = ldmatrix(from.down(lane, i, j)); });
     }
 
     /// Zeroes the columns after `columns`. They meet only zero weights, but an activation may have
@@ -168,7 +168,7 @@ template <class T, class Shape>
 struct warp_sums {
     // Unused tiles are zeroed too. If only some paths write a register, ptxas treats it as live
     // throughout the kernel.
-    fragment_sums tiles[Shape::row_tiles][Shape::column_tiles] = {};
+    accumulator tiles[Shape::row_tiles][Shape::column_tiles] = {};
 
     /// Adds the product of the first `columns` of x with a panel.
     template <int PanelRows = Shape::width>
@@ -183,7 +183,7 @@ struct warp_sums {
             if (k > 0 && 16 * k >= columns) break;
 #pragma unroll
             for (int j = 0; j < PanelRows / 16; ++j) {
-                const fragment w = load_quarters(weights.across(lane, j, k));
+                const fragment w = ldmatrix(weights.across(lane, j, k));
 #pragma unroll
                 for (int i = 0; i < Shape::row_tiles; ++i)
                     multiply_add<T>(tiles[i][j], x.tiles[i][k], w);
