@@ -1,5 +1,7 @@
 #include "support/models.hpp"
 
+#include <map>
+
 namespace {
 
 struct scaled_by {
@@ -36,7 +38,9 @@ private:
     nn::parameter<float> factors_;
 };
 
-/// Compares each trainable parameter's gradient with central differences along a random direction.
+/// Compares what a backward pass adds to each trainable parameter's gradient with central
+/// differences along a random direction. The gradients start from random values, so a layer that
+/// overwrites them fails.
 template <class X>
 void check_by_differences(const nn::sequential<float>& model, dice& d, const X& x) {
     const ts::stream& s = model.stream();
@@ -52,6 +56,12 @@ void check_by_differences(const nn::sequential<float>& model, dice& d, const X& 
     };
     const auto first = forward();
     const auto dy = random_rows(s, d, first.output.extent(0), first.output.extent(1));
+    std::map<std::string, std::vector<double>> earlier_gradients;
+    for (const auto& p : model.parameters()) {
+        if (!p.trainable()) continue;
+        ts::random_uniform(s, p.gradient(), {earlier_gradients.size()}, -1, 1);
+        earlier_gradients[p.name] = fetch(s, p.gradient());
+    }
     first.backward(dy.view());
 
     for (const auto& p : model.parameters()) {
@@ -69,13 +79,15 @@ void check_by_differences(const nn::sequential<float>& model, dice& d, const X& 
         // The loss is good to about 1e-6, so this step leaves errors near 3e-4 from rounding.
         const double measured = (loss_at(2e-3) - loss_at(-2e-3)) / 4e-3;
         loss_at(0);
-        check_close({dot(fetch(s, p.gradient()), direction)}, {measured}, {2e-3, 2e-3});
+        const double added =
+            dot(fetch(s, p.gradient()), direction) - dot(earlier_gradients[p.name], direction);
+        check_close({added}, {measured}, {2e-3, 2e-3});
     }
 }
 
 } // namespace
 
-TEST_CASE("every layer's gradients match finite differences on random shapes") {
+TEST_CASE("every layer adds gradients that match finite differences, on random shapes") {
     const ts::stream s;
     dice d(161);
     for (int round = 0; round < 4; ++round) {
@@ -125,7 +137,11 @@ TEST_CASE("gradients accumulated over parts of a batch are those of the whole") 
             nn::backward(model, optimizer, part(x), nn::mse{}, part(target),
                          1.0 / static_cast<double>(parts));
         }
-        return fetch(s, model.parameters()[0].gradient());
+        std::vector<double> gradients;
+        for (const auto& p : model.parameters()) {
+            for (const double value : fetch(s, p.gradient())) gradients.push_back(value);
+        }
+        return gradients;
     };
     check_close(gradient_over(3), gradient_over(1), {1e-7, 1e-5});
 }

@@ -1,5 +1,43 @@
 #include "support/models.hpp"
 
+namespace {
+
+/// One linear layer from 5 values to 7, with no bias, and a random adapter of rank 4 and alpha 6.
+template <class T>
+nn::sequential<T> adapted_layer(const ts::stream& s) {
+    nn::sequential<T> model(s, 9);
+    nn::add_lora(model.linear(5, 7, {.bias = false}), {.rank = 4, .alpha = 6});
+    model.parameters().back().fill_uniform(model.next_key(), 0.5);
+    return model;
+}
+
+/// x (weight + scale b a)' by plain loops, for the parameters of an `adapted_layer`.
+template <class T>
+std::vector<double> adapted_by_loops(const nn::sequential<T>& model, const std::vector<double>& x,
+                                     double scale) {
+    const auto parameters = model.parameters();
+    const std::vector<double> weight = fetch(model.stream(), parameters[0].master());
+    const std::vector<double> a = fetch(model.stream(), parameters[1].master());
+    const std::vector<double> b = fetch(model.stream(), parameters[2].master());
+    const index_t outputs = parameters[0].shape()[0];
+    const index_t inputs = parameters[0].shape()[1];
+    const index_t rank = parameters[1].shape()[0];
+    const index_t rows = std::ssize(x) / inputs;
+    std::vector<double> y(rows * outputs);
+    for (index_t j = 0; j < outputs; ++j) {
+        for (index_t i = 0; i < inputs; ++i) {
+            double merged = weight[j * inputs + i];
+            for (index_t r = 0; r < rank; ++r)
+                merged += scale * b[j * rank + r] * a[r * inputs + i];
+            for (index_t row = 0; row < rows; ++row)
+                y[row * outputs + j] += x[row * inputs + i] * merged;
+        }
+    }
+    return y;
+}
+
+} // namespace
+
 TEST_CASE("LoRA trains its adapters alone, saves them under PEFT's names, and merges") {
     const ts::stream s;
     const scratch_folder folder;
@@ -40,6 +78,34 @@ TEST_CASE("LoRA trains its adapters alone, saves them under PEFT's names, and me
     nn::merge_lora(loaded);
     CHECK(loaded.parameters().size() == 6);
     check_close(fetch(s, loaded(x)), tuned, {1e-4});
+}
+
+TEST_CASE("a 16-bit model computes with the merged weights after merge_lora") {
+    const ts::stream s;
+    dice d(182);
+    const auto x = random_rows(s, d, 3, 5);
+    auto model = adapted_layer<ts::half>(s);
+    const std::vector<double> want = adapted_by_loops(model, fetch(s, x), 6.0 / 4);
+    nn::merge_lora(model);
+    check_close(fetch(s, model(x)), want, {8 * rounding<ts::half>});
+}
+
+TEST_CASE("a loaded adapter is scaled by alpha / rank, or for rsLoRA by alpha / sqrt(rank)") {
+    const ts::stream s;
+    const scratch_folder folder;
+    dice d(183);
+    const auto x = random_rows(s, d, 3, 5);
+    nn::save_lora(folder.path(), adapted_layer<float>(s));
+    const auto check_scale = [&](const std::string& config, double scale) {
+        INFO(config);
+        folder.write("adapter_config.json", config);
+        nn::sequential<float> model(s);
+        nn::load_lora(folder.path(), model.linear(5, 7, {.bias = false}));
+        check_close(fetch(s, model(x)), adapted_by_loops(model, fetch(s, x), scale), {1e-5});
+    };
+    check_scale(R"({"r": 4, "lora_alpha": 10, "use_rslora": false})", 2.5);
+    check_scale(R"({"r": 4, "lora_alpha": 10, "use_rslora": true})", 5);
+    check_scale(R"({"use_rslora": true, "lora_alpha": 10, "r": 4})", 5);
 }
 
 TEST_CASE("adapters that do not fit leave the model as it was") {

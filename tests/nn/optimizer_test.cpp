@@ -175,3 +175,47 @@ TEST_CASE("training survives one huge gradient, and a long run of overflows") {
     step_with(scaled, 1);
     CHECK(ts::item(s, scaled.steps()) == 1);
 }
+
+TEST_CASE("a parameter that two layers share counts once in the norm, and is updated once") {
+    const ts::stream s;
+    const nn::parameter<float> tied(s, {40});
+    tied.fill_uniform({5}, 1);
+    nn::optimizer optimizer(s, nn::parameter_list<float>{{tied, "embedding"}, {tied, "head"}},
+                            nn::sgd{.learning_rate = 0.5, .weight_decay = 0.1}, {.max_norm = 1});
+    ts::random_uniform(s, tied.gradient(), {6}, -1, 1);
+    const std::vector<double> gradient = fetch(s, tied.gradient());
+    const double norm =
+        std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0));
+    std::vector<double> want = fetch(s, tied.master());
+    for (index_t i = 0; i < tied.size(); ++i) want[i] -= 0.5 * (gradient[i] / norm + 0.1 * want[i]);
+
+    optimizer.step();
+    check_close(fetch(s, optimizer.gradient_norm()), {norm}, {0, 1e-5});
+    check_close(fetch(s, tied.master()), want, {1e-6});
+    for (const ts::state_entry& entry : optimizer.state())
+        CHECK_FALSE(entry.name.starts_with("optimizer.head"));
+}
+
+TEST_CASE("a step that overflows keeps the weights, and zeroes every gradient") {
+    const ts::stream s;
+    // The first is longer than the 1,024 elements that one team updates.
+    const nn::parameter_list<float> parameters{{{s, {1100}}, "w"}, {{s, {3}}, "b"}};
+    nn::optimizer optimizer(s, parameters, nn::sgd{}, {.scaling = nn::loss_scaling{}});
+    for (const mode how : both_modes) {
+        std::vector<std::vector<double>> weights;
+        for (const auto& p : parameters) {
+            p.fill_uniform({7}, 1);
+            weights.push_back(fetch(s, p.master()));
+            ts::random_uniform(s, p.gradient(), {8}, -1, 1);
+        }
+        ts::fill(s, ts::slice(parameters[0].gradient(), 0, 1050, 1051),
+                 how == mode::direct ? inf : not_a_number);
+        run(s, how, [&] { optimizer.step(); });
+        for (std::size_t i = 0; i < parameters.size(); ++i) {
+            INFO(parameters[i].name);
+            check_close(fetch(s, parameters[i].master()), weights[i]);
+            check_close(fetch(s, parameters[i].gradient()), std::vector<double>(weights[i].size()));
+        }
+    }
+    CHECK(ts::item(s, optimizer.steps()) == 0);
+}
