@@ -73,6 +73,25 @@ TEST_CASE("map refuses shapes that do not broadcast, and partial overlap") {
     check_close(fetch(s, x), {1, 2, 3, 4});
 }
 
+TEST_CASE("map refuses a 16-bit output on either half of a float input") {
+    const ts::stream s;
+    auto floats = ts::zeros<float>(s, {3, 1, 1});
+    auto sum = ts::zeros<float>(s, {1, 1, 1});
+    auto b = ts::zeros<ts::half>(s, {1, 1});
+    auto c = ts::zeros<int>(s, {1});
+    const ts::tensor_view<float, 3> middle = ts::slice(floats, 0, 1, 2);
+    const auto write_at = [&](index_t offset) {
+        const ts::tensor_view<ts::bfloat16, 3> product(
+            reinterpret_cast<ts::bfloat16*>(middle.data()) + offset, {1, 1, 1});
+        ts::map(s, ts::outputs(sum.view(), product), sum_and_product{}, middle, b.view(), c.view());
+    };
+    CHECK_NOTHROW(write_at(-1));
+    check_refused([&] { write_at(0); }, {"overlaps"});
+    check_refused([&] { write_at(1); }, {"overlaps"});
+    CHECK_NOTHROW(write_at(2));
+    s.synchronize();
+}
+
 TEST_CASE("fill reaches the last of about 2^31 elements", "[large]") {
     const ts::stream s;
     ts::buffer<std::uint8_t> bytes(s, (index_t{1} << 31) + 4);

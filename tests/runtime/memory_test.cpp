@@ -42,6 +42,20 @@ TEST_CASE("a capped pool throws, makes room from its cache, and recovers") {
     CHECK(ts::item(s, ts::at(larger, 0, 999'999)) == 0);
 }
 
+TEST_CASE("the peak restarts from what is in use, and a lower limit frees the pool's cache") {
+    const ts::stream s;
+    const ts::memory_pool pool(s);
+    const memory_cap cap(s, 1 << 20);
+    const ts::buffer<float> held(s, 1000);
+    const ts::memory_statistics before = pool.statistics();
+    ts::zeros<float>(s, {5000}); // dropped at once, so its memory is cached
+    REQUIRE(pool.statistics().reserved > before.reserved);
+    pool.reset_peak();
+    CHECK(pool.statistics().peak == before.used);
+    pool.set_limit(before.reserved);
+    CHECK(pool.statistics().reserved == before.reserved);
+}
+
 TEST_CASE("a moved tensor keeps its elements, and leaves an empty one") {
     const ts::stream s;
     auto from = ts::upload(s, std::vector<float>{1, 2});

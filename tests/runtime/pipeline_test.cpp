@@ -53,6 +53,17 @@ TEST_CASE("a pipeline works in place, on strided ends, and with no output") {
     check_close(fetch(s, gathered), want);
 }
 
+TEST_CASE("a pipeline in place reports each chunk, and no more rows than the last one has") {
+    const ts::stream s;
+    std::vector<float> data(7, 1);
+    const auto all = ts::host_view(data);
+    std::vector<index_t> reported;
+    ts::pipeline(
+        s, all, all, [&](auto to, auto from, index_t) { ts::map(s, to, doubled{}, from); },
+        {.chunk_rows = 3, .progress = [&](index_t done, index_t) { reported.push_back(done); }});
+    CHECK(reported == std::vector<index_t>{3, 6, 7});
+}
+
 TEST_CASE("a failure in a pipeline reaches the caller, and frees its buffers") {
     const ts::stream s;
     const std::size_t before = ts::memory_pool(s).statistics().used;

@@ -76,6 +76,14 @@ TEST_CASE("random numbers follow their distributions") {
     check_refused([&] { ts::random_normal(s, x, {}, 0, -1); }, {"-1"});
 }
 
+TEST_CASE("16-bit uniform numbers stay below an upper bound of zero") {
+    const ts::stream s;
+    constexpr double low = -0x1p-22; // only four steps of half, so many draws would round to zero
+    ts::buffer<ts::half> x(s, 100);
+    ts::random_uniform(s, x, {4}, low, 0);
+    for (const double value : fetch(s, x)) REQUIRE((value >= low && value < 0));
+}
+
 TEST_CASE("each order of four things is equally likely") {
     std::map<std::vector<index_t>, int> seen;
     for (std::uint64_t sequence = 0; sequence < 4800; ++sequence) {

@@ -19,6 +19,38 @@ TEST_CASE("views slice, index, transpose, reshape and broadcast without copying"
     check_close(fetch(s, own), {1, 3, 5, 7});
 }
 
+TEST_CASE("reshape gives a view exactly when strides can express the new shape") {
+    dice d(32);
+    for (int round = 0; round < 300; ++round) {
+        const ts::dims shape{d.between(1, 4), d.between(1, 4), d.between(1, 4)};
+        const random_layout layout(d, {shape[0], shape[1], shape[2]});
+        std::vector<short> memory(layout.backing_size);
+        const ts::tensor_view<short, 3, ts::cpu> x(
+            memory.data() + layout.start, shape,
+            {layout.strides[0], layout.strides[1], layout.strides[2]});
+        const index_t size = shape.count();
+        index_t columns = d.between(1, size);
+        while (size % columns != 0) --columns;
+        CAPTURE(to_string(shape), layout.strides, columns);
+
+        const auto distance = [&](index_t i) { return layout.offsets[i % size] - layout.start; };
+        bool evenly_spaced = true;
+        for (index_t i = 0; i < size; ++i) {
+            evenly_spaced &=
+                distance(i) == i / columns * distance(columns) + i % columns * distance(1);
+        }
+        if (!evenly_spaced) {
+            check_refused([&] { ts::reshape(x, {-1, columns}); }, {"clone"});
+            continue;
+        }
+        const auto matrix = ts::reshape(x, {-1, columns});
+        std::vector<index_t> offsets(size);
+        for (index_t i = 0; i < size; ++i)
+            offsets[i] = &matrix(i / columns, i % columns) - memory.data();
+        CHECK(offsets == layout.offsets);
+    }
+}
+
 TEST_CASE("impossible views are refused") {
     const ts::stream s;
     ts::tensor<int, 2> x(s, {3, 4});
