@@ -96,6 +96,15 @@ TEST_CASE("a header's length may spell another format's magic number") {
     }
 }
 
+TEST_CASE("every kind of JSON escape in a name is decoded") {
+    const scratch_folder folder;
+    const std::string header = R"({"\"\\\/\b\f\n\r\t\u0041\u07ff\uffff\udbff\udfff":)"
+                               R"({"dtype":"U8","shape":[],"data_offsets":[0,1]}})";
+    const ts::array_file file(folder.write("x", safetensors_with(header, 1)));
+    CHECK(file.names() ==
+          std::vector<std::string>{"\"\\/\b\f\n\r\tA\xdf\xbf\xef\xbf\xbf\xf4\x8f\xbf\xbf"});
+}
+
 TEST_CASE(".npy headers read as other writers spell them") {
     for (const char* dictionary :
          {"{'descr':'|i1','fortran_order':False,'shape':(1,2)}",

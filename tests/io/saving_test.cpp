@@ -87,6 +87,23 @@ TEST_CASE("a save that fails halfway leaves the earlier one, and nothing else") 
                                 {"cannot be written", "No such file"});
 }
 
+#ifndef _WIN32 // where files have no mode bits, and making a link takes a privilege
+TEST_CASE("saving over a file keeps its permissions, and saving through a link keeps the link") {
+    namespace fs = std::filesystem;
+    const scratch_folder folder;
+    const std::string target = folder.write("target.npy", "earlier");
+    constexpr fs::perms unusual = fs::perms::owner_all; // no new file starts as executable
+    fs::permissions(target, unusual);
+    ts::save_array(target, bytes_of_value(1, 1));
+    CHECK(fs::status(target).permissions() == unusual);
+
+    fs::create_symlink(target, folder / "latest.npy");
+    ts::save_array(folder / "latest.npy", bytes_of_value(2, 1));
+    CHECK(fs::is_symlink(folder / "latest.npy"));
+    check_close(ts::array_file(target).read().values<double>(), {2});
+}
+#endif
+
 TEST_CASE("saving shards again replaces the earlier ones, and only those") {
     const scratch_folder folder;
     folder.write("model-mine.safetensors", "");
@@ -128,6 +145,33 @@ TEST_CASE("state loads from any format, in the type that it has here") {
     auto w = ts::zeros<float>(s, {2, 2});
     ts::load_state(ts::array_file(folder / "x.npz"), {ts::state_of(s, "w", w)});
     check_close(fetch(s, w), {0.1F, 1, inf, 0});
+}
+
+TEST_CASE("float state is not loaded from integers, or from FP8 values without their scale") {
+    const ts::stream s;
+    const scratch_folder folder;
+    auto w = ts::zeros<float>(s, {2, 2});
+    for (const ts::dtype type : {ts::dtype::i8, ts::dtype::e4m3, ts::dtype::e5m2}) {
+        const ts::array stored{{type, {2, 2}}, std::vector(4, std::byte{0x40}), {}};
+        ts::save_state(folder / "x", {entry_of("w", stored)});
+        check_refused<ts::io_error>(
+            [&] { ts::load_state(ts::array_file(folder / "x"), {ts::state_of(s, "w", w)}); },
+            {"wrong shape or type", to_string(type).c_str()});
+    }
+    check_close(fetch(s, w), {0, 0, 0, 0});
+}
+
+TEST_CASE("a name is saved only if its characters are Unicode's, in their shortest form") {
+    const scratch_folder folder;
+    const auto save_as = [&](const char* name) {
+        ts::save_state(folder / "x", {entry_of(name, bytes_of_value(1, 1))});
+    };
+    // These are U+0800, U+D7FF, U+E000 and U+10FFFF.
+    for (const char* name : {"\xe0\xa0\x80", "\xed\x9f\xbf", "\xee\x80\x80", "\xf4\x8f\xbf\xbf"})
+        CHECK_NOTHROW(save_as(name));
+    // These are U+07FF in three bytes, the first and last surrogates, and U+110000.
+    for (const char* name : {"\xe0\x9f\xbf", "\xed\xa0\x80", "\xed\xbf\xbf", "\xf4\x90\x80\x80"})
+        check_refused([&] { save_as(name); }, {"not UTF-8"});
 }
 
 TEST_CASE("an archive may pass 4 GiB", "[.][disk]") {
