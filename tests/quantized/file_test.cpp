@@ -42,6 +42,21 @@ TEST_CASE("quantised weights are saved in the documented form, and load to the s
     }
 }
 
+TEST_CASE("quantised weights of another shape are refused, though their arrays would fit") {
+    const ts::stream s;
+    const scratch_folder folder;
+    dice d(651);
+    // With 4 bits, 7 inputs and 8 inputs both take 4 bytes and one scale for each output.
+    auto saved = ts::quantize(s, random_matrix(s, d, {7, 2}), {.bits = 4});
+    auto wider = ts::quantize(s, random_matrix(s, d, {8, 2}), {.bits = 4});
+    const auto before = ts::download(s, wider.storage());
+    ts::save_state(folder / "w.safetensors", ts::state_of(s, "w", saved));
+    const ts::array_file file(folder / "w.safetensors");
+    check_refused<ts::io_error>([&] { ts::load_state(file, ts::state_of(s, "w", wider)); },
+                                {"w.format", "7, 2] in the file", "8, 2] here"});
+    CHECK(ts::download(s, wider.storage()) == before);
+}
+
 TEST_CASE("damaged or later quantised weights are refused") {
     const ts::stream s;
     const scratch_folder folder;

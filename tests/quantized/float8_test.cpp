@@ -109,6 +109,27 @@ TEST_CASE("dense multiplies FP8 and int8 factors with scales", "[product]") {
     }
 }
 
+TEST_CASE("one factor's scale may be on the host while the other's are on the device") {
+    const ts::stream s;
+    dice d(646);
+    constexpr index_t n = 3;
+    const auto x = small_integers(d, n * n);
+    const auto w = small_integers(d, n * n);
+    const auto x8 = ts::upload(s, std::vector<std::int8_t>(x.begin(), x.end()), {n, n});
+    const auto w8 = ts::upload(s, std::vector<std::int8_t>(w.begin(), w.end()), {n, n});
+    const auto table = random_matrix(s, d, {n, 2});
+    const auto scales = ts::at(table, 1, 1); // a column, so they are not contiguous
+    const std::vector<double> scale_values = fetch(s, scales);
+    for (const bool per_row : {true, false}) {
+        const operand<float, 2> y(s, d, {n, n});
+        ts::dense(s, y.view, per_row ? ts::scaled(x8, scales) : ts::scaled(x8, 0.25),
+                  per_row ? ts::scaled(w8, 0.25) : ts::scaled(w8, scales));
+        std::vector<double> want = plain_product(x, w, n, n, n);
+        for (index_t i = 0; i < n * n; ++i) want[i] *= 0.25 * scale_values[per_row ? i / n : i % n];
+        check_close(y.result(), want, {0, 1e-6});
+    }
+}
+
 TEST_CASE("wide weights are widened a slab at a time", "[large]") {
     const ts::stream s;
     dice d(645);
