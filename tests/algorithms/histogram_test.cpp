@@ -47,3 +47,18 @@ TEST_CASE("histogram counts integers and nothing, and refuses bad arguments") {
     ts::histogram(s, counts, ts::slice(x, 0, 0, 0), 0, 6);
     check_close(fetch(s, counts), {0, 0, 0});
 }
+
+TEST_CASE("histogram tells apart integers that are too large for a float") {
+    const ts::stream s;
+    dice d(72);
+    constexpr int low = 1 << 30;
+    std::vector<int> values(40);
+    std::vector<double> want(5);
+    for (int& value : values) {
+        value = low + static_cast<int>(d.between(0, 9));
+        ++want[(value - low) / 2];
+    }
+    ts::buffer<int> counts(s, 5);
+    ts::histogram(s, counts, ts::upload(s, values, {4, 10}), low, low + 10);
+    check_close(fetch(s, counts), want);
+}

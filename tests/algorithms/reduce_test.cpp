@@ -35,8 +35,9 @@ struct product_of {
     TESSEL_HD int operator()(int a, int b) const { return a * b; }
 };
 
-struct exclusive_or {
-    TESSEL_HD int operator()(int a, int b) const { return a ^ b; }
+/// Associative and commutative, and its neutral element is 7.
+struct sum_less_seven {
+    TESSEL_HD int operator()(int a, int b) const { return a + b - 7; }
 };
 
 constexpr tolerance float_sum{0, 1e-6};
@@ -51,7 +52,9 @@ TEST_CASE("reductions match double loops along any axis of any layout") {
     int round = 0;
     for (const auto& shape : shapes) {
         for (int axis = 0; axis < 3; ++axis) {
-            const operand<float, 3> x(s, d, shape, d.uniform(shape.count(), 0, 1));
+            // The values share a sign, so sums do not cancel. In a third of the rounds it is minus.
+            const double low = round / 3 % 3 == axis ? -1 : 0;
+            const operand<float, 3> x(s, d, shape, d.uniform(shape.count(), low, low + 1));
             const auto kept = ts::detail::without_axis(shape, axis);
             const operand<float, 2> sum(s, d, kept);
             const operand<float, 2> top(s, d, kept);
@@ -94,7 +97,7 @@ TEST_CASE("16-bit floats are added in float") {
     }
 }
 
-TEST_CASE("reductions take the user's operator and broadcast inputs") {
+TEST_CASE("reductions take the user's operator and neutral element, and broadcast inputs") {
     const ts::stream s;
     dice d(33);
     const ts::dims shape{3, 200, 37};
@@ -103,22 +106,19 @@ TEST_CASE("reductions take the user's operator and broadcast inputs") {
         const operand<int, 1> weight(s, d, {37}, 100.0);
         const operand<int, 2> along(s, d, ts::detail::without_axis(shape, axis));
         const operand<int, 0> dot(s, d, {});
-        const operand<int, 0> parity(s, d, {});
+        const operand<int, 0> shifted(s, d, {});
         run(s, mode_of(axis), [&] {
             ts::transform_reduce_along(s, along.view, axis, 0, ts::plus{}, product_of{}, x.view,
                                        weight.view);
             ts::transform_reduce(s, dot.view, 0, ts::plus{}, product_of{}, x.view, weight.view);
-            ts::reduce(s, parity.view, x.view, 0, exclusive_or{});
+            ts::reduce(s, shifted.view, x.view, 7, sum_less_seven{});
         });
         std::vector<double> products = x.values;
-        int want_parity = 0;
-        for (std::size_t i = 0; i < products.size(); ++i) {
-            products[i] *= weight.values[i % 37];
-            want_parity ^= static_cast<int>(x.values[i]);
-        }
+        for (std::size_t i = 0; i < products.size(); ++i) products[i] *= weight.values[i % 37];
         check_close(along.result(), fold_axis(products, shape, axis, plain_sum));
         check_close(dot.result(), {plain_sum(products)});
-        CHECK(parity.result()[0] == want_parity);
+        check_close(shifted.result(),
+                    {plain_sum(x.values) - 7 * static_cast<double>(shape.count() - 1)});
     }
 }
 
