@@ -171,6 +171,24 @@ TEST_CASE("attention through a cache equals attention over all the tokens") {
     for (const index_t size : {24, 64, 128}) check_cached_attention<ts::half>(size);
 }
 
+TEST_CASE("a cache fills to its last token, with strided positions and the caller's scale") {
+    const ts::stream s;
+    dice d(7);
+    const attention_sizes n{1, 2, 1, 3, 3, 4};
+    const operand<float, 4> q(s, d, n.of_queries(), 2.0);
+    const operand<float, 4> k(s, d, n.of_keys(), 2.0);
+    const operand<float, 4> v(s, d, n.of_keys(), 1.0);
+    const operand<float, 4> y(s, d, n.of_queries());
+    ts::kv_cache<float> cache(s, {.capacity = n.keys, .head_size = n.size});
+    auto positions = ts::upload(s, std::vector<int>(5, -1));
+    ts::extend_cache(s, cache, ts::slice(positions, 0, 0, 5, 2));
+    ts::write_cache(s, cache, 0, k.view, v.view);
+    ts::causal_attention(s, y.view, q.view, cache, 0, {.scale = 1.5F});
+    check_close(fetch(s, positions), {0, -1, 1, -1, 2});
+    check_close(y.result(), attention_by_loops(n, q.values, k.values, v.values, 1.5),
+                attention_tolerance<float, float>);
+}
+
 TEST_CASE("a full cache is an error that changes nothing") {
     const ts::stream s;
     ts::kv_cache<float> cache(s, {.capacity = 3, .head_size = 1});

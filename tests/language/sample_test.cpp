@@ -2,6 +2,8 @@
 
 #include <tessel/ops/sample.hpp>
 
+#include <set>
+
 namespace {
 
 /// Each token's chance, by sorting. The logits must differ.
@@ -69,6 +71,14 @@ TEST_CASE("tokens are drawn with the chances that the options give") {
     check_draws(many, 24, {.temperature = 0.01F, .top_p = 0.5F});
 }
 
+TEST_CASE("top_k and top_p keep every token that ties with the last one kept") {
+    const ts::sample_options cases[] = {{.top_k = 2}, {.top_p = 0.5F}};
+    for (const auto& options : cases) {
+        const std::vector<int> drawn = draws_from({1, 2, 1, 0, 1}, 100, options);
+        CHECK(std::set(drawn.begin(), drawn.end()) == std::set{0, 1, 2, 4});
+    }
+}
+
 TEST_CASE("greedy sampling, and rows that have no softmax, give the argmax") {
     CHECK(draws_from({1, 3, 3, 2}, 2, {.temperature = 0}) == std::vector{1, 1});
     CHECK(draws_from({1, 3, 2}, 2, {.temperature = 1e-44F}) == std::vector{1, 1});
@@ -90,6 +100,22 @@ TEST_CASE("a graph draws anew when the step changes, and only then") {
     };
     CHECK(draw_at(3) == draw_at(3));
     CHECK(draw_at(3) != draw_at(4));
+}
+
+TEST_CASE("the draws depend on the key's seed, and on its sequence plus the step") {
+    const ts::stream s;
+    const auto logits = ts::zeros<float>(s, {8, 100});
+    auto step = ts::zeros<index_t>(s, ts::dims<0>{});
+    ts::buffer<int> tokens(s, 8);
+    const auto draw = [&](ts::random_key key, index_t at_step) {
+        ts::copy(s, step, ts::tensor_view<index_t, 0, ts::cpu>(&at_step, {}));
+        ts::sample(s, tokens, logits, key, step);
+        return ts::download(s, tokens);
+    };
+    const std::vector<int> drawn = draw({1, 5}, 3);
+    CHECK(draw({1, 0}, 8) == drawn);
+    CHECK(draw({1, 6}, 3) != drawn);
+    CHECK(draw({2, 5}, 3) != drawn);
 }
 
 TEST_CASE("sampling refuses options that mean nothing") {
