@@ -71,6 +71,18 @@ TEST_CASE("each kind of sharding divides its own items") {
     CHECK(split.kv_cache == whole.kv_cache / 4);
 }
 
+TEST_CASE("the optimizer takes a float for each moment of each weight") {
+    const plan::model m = plan::from_parameters(1e9);
+    for (const int moments : {0, 1, 2})
+        CHECK(memory_of(m, {.task = plan::task::training, .moments = moments}).optimizer ==
+              4e9 * moments);
+}
+
+TEST_CASE("a batch that does not divide evenly is planned for the device with the most of it") {
+    const plan::model m = plan::from_decoder(llama3_70b);
+    CHECK(memory_of(m, {.batch = 5, .context = 100, .devices = 2}).kv_cache == 300 * 327'680.0);
+}
+
 TEST_CASE("the roofline names each of its bounds") {
     const plan::device d = round_device(true, 1e12, 1e11, 5e-6);
     const plan::duration square = time_of(plan::dense_work(1000, 1000, 1000), d);
@@ -126,6 +138,26 @@ TEST_CASE("steps, decoding, all-reduces and Amdahl's law have their textbook val
 
     CHECK(plan::amdahl(0.25) == 4);
     CHECK(plan::amdahl(0.25, 3) == 2);
+}
+
+TEST_CASE("LoRA skips the weights' gradients, and causal attention skips half of the keys") {
+    const plan::model m = plan::from_decoder(llama3_70b);
+    const plan::step_work lora = work_of(m, {.task = plan::task::lora, .context = 1000});
+    CHECK(is_near(lora.products.flops, 1000 * (4 * m.multiplied + 6 * m.adapters(8))));
+
+    // A query and a key take two products of 8,192 multiply-adds in each of the 80 layers.
+    constexpr double per_pair = 2.0 * 2 * 8192 * 80;
+    CHECK(is_near(lora.attention.flops, 3 * per_pair * 1000 * 1000 / 2));
+    CHECK(is_near(work_of(m, {.context = 1000}).attention.flops, per_pair * 1000));
+}
+
+TEST_CASE("split layers add up their rows twice in each layer, forward and backward") {
+    const plan::model m = plan::from_decoder(llama3_70b);
+    plan::job job{.batch = 3, .context = 100, .devices = 2, .sharding = plan::sharding::layers};
+    constexpr double per_row = 2 * 80 * (8192 * 2 / 1e10); // each of two devices sends a whole row
+    CHECK(is_near(exchange_seconds(m, job, {1e10}), 3 * per_row));
+    job.task = plan::task::training;
+    CHECK(is_near(exchange_seconds(m, job, {1e10}), 2 * 300 * per_row));
 }
 
 TEST_CASE("a GPU wins from the batch that repays its launch and its transfers") {
