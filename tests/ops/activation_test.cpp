@@ -1,3 +1,4 @@
+#include "ops/host_math.hpp"
 #include "support/reference.hpp"
 
 namespace {
@@ -23,7 +24,38 @@ void check_activation(std::initializer_list<const char*> names) {
     }
 }
 
+template <class Activation>
+void check_activation_case(const char* name, Activation f, double (*formula)(double)) {
+    INFO(name);
+    check_op({
+        .inputs = {variable({3, 37}).within(-4, 4)},
+        .output = tensor_of({3, 37}),
+        .forward = [=](op_call& c) { ts::map(c.s, c.y<2>(), f, c.x<2>(0)); },
+        .reference =
+            [=](const host_inputs& x) {
+                return tabulate(3 * 37, [&](index_t i) { return formula(x[0][i]); });
+            },
+        .backward =
+            [=](op_call& c) { ts::activation_backward(c.s, c.dx<2>(0), c.dy<2>(), c.x<2>(0), f); },
+        .in_place = true,
+    });
+}
+
 } // namespace
+
+TEST_CASE("activations and activation_backward", "[op]") {
+    check_activation_case("identity", ts::identity{}, host_math::identity);
+    check_activation_case("relu", ts::relu{}, host_math::relu);
+    check_activation_case("leaky_relu", ts::leaky_relu{0.2},
+                          [](double v) { return v > 0 ? v : 0.2 * v; });
+    check_activation_case("gelu", ts::gelu{}, host_math::gelu);
+    check_activation_case("gelu_tanh", ts::gelu_tanh{}, host_math::gelu_tanh);
+    check_activation_case("silu", ts::silu{}, host_math::silu);
+    check_activation_case("sigmoid", ts::sigmoid{}, host_math::sigmoid);
+    check_activation_case("tanh", ts::tanh_activation{}, [](double v) { return std::tanh(v); });
+    check_activation_case("softplus", ts::softplus{},
+                          [](double v) { return std::log(1 + std::exp(v)); });
+}
 
 TEST_CASE("activations and their slopes give PyTorch's results") {
     check_activation<ts::relu>({"relu", "relu_nan"});

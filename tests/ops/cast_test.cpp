@@ -1,3 +1,4 @@
+#include "support/op_case.hpp"
 #include "support/reference.hpp"
 
 namespace {
@@ -23,6 +24,16 @@ void check_cast_case(const char* name) {
 }
 
 } // namespace
+
+TEST_CASE("cast", "[op]") {
+    check_op({
+        .inputs = {tensor_of({5, 67})},
+        .output = tensor_of<ts::bfloat16>({5, 67}),
+        .forward = [](op_call& c) { ts::cast(c.s, c.y<2, ts::bfloat16>(), c.x<2>(0)); },
+        .reference = [](const host_inputs& x) { return x[0]; },
+        .allowed = exactly,
+    });
+}
 
 TEST_CASE("casts to 16 bits round as PyTorch's do") {
     check_cast_case<ts::half>("cast_f16");

@@ -1,4 +1,4 @@
-#include "support/operand.hpp"
+#include "ops/host_math.hpp"
 #include "support/reference.hpp"
 
 namespace {
@@ -66,15 +66,74 @@ void check_random_denses(unsigned seed, Activation activation, double (*expected
     }
 }
 
-double plain_relu(double v) { return v < 0 ? 0 : v; }
-double unchanged(double v) { return v; }
-
 struct shifted_clamp {
     float shift;
     TESSEL_HD float operator()(float v) const { return ts::clamp(v + shift, -1, 2); }
 };
 
+/// y = activation(x w + bias), for x [batch, rows, k] and w [k, n].
+op_case dense_case(index_t batch, index_t rows, index_t k, index_t n, double (*activation)(double),
+                   std::function<void(op_call&)> forward, std::function<void(op_call&)> backward) {
+    return {
+        .inputs = {variable({batch, rows, k}), parameter({k, n}), parameter({n})},
+        .output = tensor_of({batch, rows, n}),
+        .forward = std::move(forward),
+        .reference =
+            [=](const host_inputs& x) {
+                const doubles z = host_math::product(x[0], x[1], batch * rows, k, n);
+                return tabulate(std::ssize(z),
+                                [&](index_t i) { return activation(z[i] + x[2][i % n]); });
+            },
+        .backward = std::move(backward),
+    };
+}
+
+// These have no rows, no inputs, ragged tiles, and more rows than a bias's gradient sums at once.
+constexpr ts::dims<4> dense_case_sizes[] = {
+    {2, 0, 5, 3}, {1, 4, 0, 3}, {3, 5, 7, 19}, {2, 260, 1, 3}};
+
 } // namespace
+
+TEST_CASE("dense and its three gradients", "[op][product]") {
+    for (const ts::dims<4>& size : dense_case_sizes) {
+        check_op(dense_case(
+            size[0], size[1], size[2], size[3], host_math::identity,
+            [](op_call& c) { ts::dense(c.s, c.y<3>(), c.x<3>(0), c.x<2>(1), c.x<1>(2)); },
+            [](op_call& c) {
+                ts::dense_input_gradient(c.s, c.dx<3>(0), c.dy<3>(), c.x<2>(1));
+                ts::dense_weight_gradient(c.s, c.dx<2>(1), c.dy<3>(), c.x<3>(0), c.mode);
+                ts::dense_bias_gradient(c.s, c.dx<1>(2), c.dy<3>(), c.mode);
+            }));
+    }
+}
+
+TEST_CASE("dense with ReLU, and activation_backward fused with the bias's gradient",
+          "[op][product]") {
+    for (const ts::dims<4>& size : dense_case_sizes) {
+        check_op(dense_case(
+            size[0], size[1], size[2], size[3], host_math::relu,
+            [](op_call& c) {
+                ts::dense(c.s, c.y<3>(), c.x<3>(0), c.x<2>(1), c.x<1>(2), ts::relu{});
+            },
+            [](op_call& c) {
+                ts::tensor<float, 3> dz(c.s, c.dy<3>().shape());
+                ts::activation_backward(c.s, dz, c.dx<1>(2), c.dy<3>(), c.y<3>(), ts::relu{},
+                                        c.mode);
+                ts::dense_input_gradient(c.s, c.dx<3>(0), dz, c.x<2>(1));
+                ts::dense_weight_gradient(c.s, c.dx<2>(1), dz, c.x<3>(0), c.mode);
+            }));
+    }
+}
+
+TEST_CASE("dense without a bias", "[op][product]") {
+    check_op({
+        .inputs = {tensor_of({3, 5, 2}), tensor_of({2, 4})},
+        .output = tensor_of({3, 5, 4}),
+        .forward = [](op_call& c) { ts::dense(c.s, c.y<3>(), c.x<3>(0), c.x<2>(1)); },
+        .reference = [](const host_inputs& x) { return host_math::product(x[0], x[1], 15, 2, 4); },
+        .allowed = {4 * rounding<float>},
+    });
+}
 
 TEST_CASE("dense gives PyTorch's results", "[product]") {
     const ts::stream s;
@@ -88,16 +147,15 @@ TEST_CASE("dense gives PyTorch's results", "[product]") {
 }
 
 TEST_CASE("dense matches a double loop for any shape, layout and type", "[product]") {
-    check_random_denses<float, float, float>(1, ts::relu{}, plain_relu);
+    check_random_denses<float, float, float>(1, ts::relu{}, host_math::relu);
     check_random_denses<float, float, float>(
         2, shifted_clamp{0.5F}, [](double v) { return std::clamp(v + 0.5, -1.0, 2.0); });
-    check_random_denses<double, double, double>(3, ts::identity{}, unchanged);
-    check_random_denses<ts::half, ts::half, ts::half>(4, ts::relu{}, plain_relu);
-    check_random_denses<ts::half, float, float>(5, ts::identity{}, unchanged);
-    check_random_denses<ts::bfloat16, float, float>(6, ts::identity{}, unchanged);
-    check_random_denses<ts::bfloat16, ts::bfloat16, ts::bfloat16>(7, ts::gelu_tanh{}, [](double v) {
-        return 0.5 * v * (1 + std::tanh(0.7978845608028654 * (v + 0.044715 * v * v * v)));
-    });
+    check_random_denses<double, double, double>(3, ts::identity{}, host_math::identity);
+    check_random_denses<ts::half, ts::half, ts::half>(4, ts::relu{}, host_math::relu);
+    check_random_denses<ts::half, float, float>(5, ts::identity{}, host_math::identity);
+    check_random_denses<ts::bfloat16, float, float>(6, ts::identity{}, host_math::identity);
+    check_random_denses<ts::bfloat16, ts::bfloat16, ts::bfloat16>(7, ts::gelu_tanh{},
+                                                                  host_math::gelu_tanh);
 }
 
 TEST_CASE("dense is right across the edges of its cache blocks") {
@@ -108,28 +166,16 @@ TEST_CASE("dense is right across the edges of its cache blocks") {
     for (const dense_size size : sizes) {
         for (int round = 0; round < (on_gpu ? 1 : 3); ++round) {
             check_random_dense<float, float, float>(s, d, mode::direct, size, ts::relu{},
-                                                    plain_relu);
+                                                    host_math::relu);
         }
         check_random_dense<ts::half, ts::half, ts::half>(s, d, mode::direct, size, ts::relu{},
-                                                         plain_relu);
+                                                         host_math::relu);
     }
 }
 
-TEST_CASE("dense takes leading axes as a batch, or a lone vector, with or without a bias") {
+TEST_CASE("dense takes a lone vector") {
     const ts::stream s;
-    dice d(9);
     const auto w = ts::upload(s, std::vector<float>{1, 2, 3, 4}, {2, 2});
-    for (int round = 0; round < 8; ++round) {
-        const operand<float, 3> x(s, d, {3, 5, 2}, 1.0);
-        const operand<float, 3> y(s, d, {3, 5, 2});
-        run(s, mode_of(round), [&] { ts::dense(s, y.view, x.view, w); });
-        std::vector<double> want;
-        for (std::size_t i = 0; i < x.values.size(); i += 2) {
-            want.push_back(x.values[i] + 3 * x.values[i + 1]);
-            want.push_back(2 * x.values[i] + 4 * x.values[i + 1]);
-        }
-        check_close(y.result(), want, {1e-6});
-    }
     ts::buffer<float> y(s, 2);
     // PyTorch stores [out, in].
     ts::dense(s, y, ts::upload(s, std::vector<float>{1, 0}), ts::transpose(w),

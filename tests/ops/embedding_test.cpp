@@ -1,7 +1,25 @@
-#include "support/operand.hpp"
+#include "ops/host_math.hpp"
 #include "support/reference.hpp"
 
 #include <tessel/ops/embedding.hpp>
+
+TEST_CASE("embedding and embedding_backward", "[op]") {
+    // With 3 ids some rows are never named, and 140 are more than a block takes at once.
+    for (const index_t count : {0, 3, 140}) {
+        check_op({
+            .inputs = {indices_below(7, {1, count}), parameter({7, 9})},
+            .output = tensor_of({1, count, 9}),
+            .forward =
+                [](op_call& c) { ts::embedding(c.s, c.y<3>(), c.x<2, index_t>(0), c.x<2>(1)); },
+            .reference = [](const host_inputs& x) { return host_math::rows_at(x[1], 9, x[0]); },
+            .backward =
+                [](op_call& c) {
+                    ts::embedding_backward(c.s, c.dx<2>(1), c.dy<3>(), c.x<2, index_t>(0), c.mode);
+                },
+            .allowed = exactly,
+        });
+    }
+}
 
 TEST_CASE("embedding and its gradient are PyTorch's") {
     const ts::stream s;

@@ -1,4 +1,4 @@
-#include "support/operand.hpp"
+#include "ops/host_math.hpp"
 #include "support/reference.hpp"
 
 #include <tessel/ops/loss.hpp>
@@ -30,7 +30,84 @@ void check_loss_cases(const ts::stream& s, std::initializer_list<const char*> na
     }
 }
 
+/// A loss that is the mean of `term(x, target)`. `op` takes the outputs, the inputs and the
+/// options.
+template <class Op>
+void check_pointwise_loss(const Op& op, double (*term)(double, double)) {
+    check_op({
+        .inputs = {variable({6, 37}).within(-4, 4), tensor_of({6, 37}).within(0, 1)},
+        .output = tensor_of({}),
+        .forward =
+            [&](op_call& c) {
+                op(c.s, c.y<0>(), c.x<2>(0), c.x<2>(1), ts::loss_options<>{.weight = 0.25});
+            },
+        .reference = [&](const host_inputs& x) -> doubles {
+            const doubles terms =
+                tabulate(6 * 37, [&](index_t i) { return term(x[0][i], x[1][i]); });
+            return {0.25 * host_math::mean(terms)};
+        },
+        .backward =
+            [&](op_call& c) {
+                op(c.s, c.y<0>(), c.dx<2>(0), c.x<2>(0), c.x<2>(1),
+                   ts::loss_options<>{.weight = 0.25, .gradient_scale = c.dy<0>()});
+            },
+    });
+}
+
+double host_cross_entropy(const doubles& logits, const doubles& labels, index_t classes,
+                          const ts::loss_options<>& options) {
+    doubles terms;
+    for (index_t row = 0; row < std::ssize(labels); ++row) {
+        const auto label = static_cast<index_t>(labels[row]);
+        if (label == options.ignore_index) continue;
+        const auto first = logits.begin() + row * classes;
+        const doubles log_p = host_math::log_softmax({first, first + classes});
+        terms.push_back(-std::lerp(log_p[label], host_math::mean(log_p), options.label_smoothing));
+    }
+    return options.weight * host_math::mean(terms);
+}
+
 } // namespace
+
+// A loss writes its own gradient, so these cases pass the upstream gradient as `gradient_scale`.
+TEST_CASE("cross_entropy and its gradient", "[op]") {
+    const ts::loss_options<> all_options{.weight = 0.25, .ignore_index = 2, .label_smoothing = 0.1};
+    for (const ts::loss_options<>& options : {ts::loss_options<>{}, all_options}) {
+        check_op({
+            .inputs = {variable({13, 37}).within(-4, 4),
+                       indices_below(options.ignore_index < 0 ? 37 : 4, {13})},
+            .output = tensor_of({}),
+            .forward =
+                [&](op_call& c) {
+                    ts::cross_entropy(c.s, c.y<0>(), c.x<2>(0), c.x<1, index_t>(1), options);
+                },
+            .reference =
+                [&](const host_inputs& x) {
+                    return doubles{host_cross_entropy(x[0], x[1], 37, options)};
+                },
+            .backward =
+                [&](op_call& c) {
+                    ts::loss_options<> scaled = options;
+                    scaled.gradient_scale = c.dy<0>();
+                    ts::cross_entropy(c.s, c.y<0>(), c.dx<2>(0), c.x<2>(0), c.x<1, index_t>(1),
+                                      scaled);
+                },
+        });
+    }
+}
+
+TEST_CASE("mse and its gradient", "[op]") {
+    check_pointwise_loss([](const auto&... arguments) { ts::mse(arguments...); },
+                         [](double x, double target) { return (x - target) * (x - target); });
+}
+
+TEST_CASE("bce_with_logits and its gradient", "[op]") {
+    check_pointwise_loss([](const auto&... arguments) { ts::bce_with_logits(arguments...); },
+                         [](double x, double target) {
+                             const double p = host_math::sigmoid(x);
+                             return -target * std::log(p) - (1 - target) * std::log(1 - p);
+                         });
+}
 
 TEST_CASE("losses and their gradients are PyTorch's") {
     const ts::stream s;

@@ -1,4 +1,4 @@
-#include "support/operand.hpp"
+#include "ops/host_math.hpp"
 
 namespace {
 
@@ -36,6 +36,16 @@ void check_random_matmuls(unsigned seed) {
 }
 
 } // namespace
+
+TEST_CASE("matmul, with one b for a whole batch", "[op][product]") {
+    check_op({
+        .inputs = {tensor_of({3, 5, 33}), tensor_of({1, 33, 19})},
+        .output = tensor_of({3, 5, 19}),
+        .forward = [](op_call& c) { ts::matmul(c.s, c.y<3>(), c.x<3>(0), c.x<3>(1)); },
+        .reference =
+            [](const host_inputs& x) { return host_math::product(x[0], x[1], 15, 33, 19); },
+    });
+}
 
 TEST_CASE("matmul matches a double loop with batches, alpha and beta", "[product]") {
     check_random_matmuls<float, float>(11);

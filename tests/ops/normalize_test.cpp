@@ -1,3 +1,4 @@
+#include "ops/host_math.hpp"
 #include "support/reference.hpp"
 
 #include <tessel/ops/normalize.hpp>
@@ -37,7 +38,85 @@ void check_norm_cases(std::initializer_list<const char*> names) {
     }
 }
 
+// These have no rows, short rows, long rows, and more rows than a parameter's gradient sums at
+// once.
+const extents norm_case_shapes[] = {{2, 0, 5}, {2, 3, 37}, {1, 2, 300}, {2, 260, 4}};
+
+/// Finite differences over many rows are slow, so there only the parameters' gradients are checked.
+tensor_spec norm_case_input(const extents& shape) {
+    return (shape[1] > 100 ? tensor_of(shape) : variable(shape)).within(-1, 2);
+}
+
+// It is large, so that an op that misplaces it fails.
+constexpr double norm_case_epsilon = 0.01;
+
+doubles host_rms_norm(doubles row, const doubles& gamma) {
+    const double mean_square = host_math::sum_of_squares(row) / static_cast<double>(row.size());
+    const double root = std::sqrt(mean_square + norm_case_epsilon);
+    for (std::size_t j = 0; j < row.size(); ++j) row[j] *= gamma[j] / root;
+    return row;
+}
+
+doubles host_layer_norm(doubles row, const doubles& gamma, const doubles& beta) {
+    const double mean = host_math::mean(row);
+    for (double& value : row) value -= mean;
+    row = host_rms_norm(std::move(row), gamma);
+    for (std::size_t j = 0; j < row.size(); ++j) row[j] += beta[j];
+    return row;
+}
+
 } // namespace
+
+TEST_CASE("layer_norm and layer_norm_backward", "[op]") {
+    for (const extents& shape : norm_case_shapes) {
+        check_op({
+            .inputs = {norm_case_input(shape), parameter({shape[2]}), parameter({shape[2]})},
+            .output = tensor_of(shape),
+            .forward =
+                [](op_call& c) {
+                    ts::layer_norm(c.s, c.y<3>(), c.x<3>(0), c.x<1>(1), c.x<1>(2),
+                                   norm_case_epsilon);
+                },
+            .reference =
+                [&](const host_inputs& x) {
+                    return map_lines(x[0], shape, 2, [&](doubles row) {
+                        return host_layer_norm(std::move(row), x[1], x[2]);
+                    });
+                },
+            .backward =
+                [](op_call& c) {
+                    ts::layer_norm_backward(c.s, c.dx<3>(0), c.dx<1>(1), c.dx<1>(2), c.dy<3>(),
+                                            c.x<3>(0), c.x<1>(1), norm_case_epsilon, c.mode);
+                },
+            .in_place = true,
+        });
+    }
+}
+
+TEST_CASE("rms_norm and rms_norm_backward", "[op]") {
+    for (const extents& shape : norm_case_shapes) {
+        check_op({
+            .inputs = {norm_case_input(shape), parameter({shape[2]})},
+            .output = tensor_of(shape),
+            .forward =
+                [](op_call& c) {
+                    ts::rms_norm(c.s, c.y<3>(), c.x<3>(0), c.x<1>(1), norm_case_epsilon);
+                },
+            .reference =
+                [&](const host_inputs& x) {
+                    return map_lines(x[0], shape, 2, [&](doubles row) {
+                        return host_rms_norm(std::move(row), x[1]);
+                    });
+                },
+            .backward =
+                [](op_call& c) {
+                    ts::rms_norm_backward(c.s, c.dx<3>(0), c.dx<1>(1), c.dy<3>(), c.x<3>(0),
+                                          c.x<1>(1), norm_case_epsilon, c.mode);
+                },
+            .in_place = true,
+        });
+    }
+}
 
 TEST_CASE("layer norm, RMS norm and their gradients are PyTorch's") {
     check_norm_cases<float>({"layer_norm", "layer_norm_wide", "layer_norm_near_eps",

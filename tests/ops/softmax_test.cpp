@@ -1,5 +1,109 @@
-#include "support/operand.hpp"
+#include "ops/host_math.hpp"
 #include "support/reference.hpp"
+
+#include <tessel/ops/softmax_backward.hpp>
+
+namespace {
+
+/// Calls `f(shape, axis)` for each axis of three, with that axis in each of `lengths`.
+void for_each_axis(const extents& lengths, const std::function<void(const extents&, int)>& f) {
+    for (int axis = 0; axis < 3; ++axis) {
+        for (const index_t length : lengths) {
+            extents shape{2, 3, 2};
+            shape[axis] = length;
+            CAPTURE(axis);
+            f(shape, axis);
+        }
+    }
+}
+
+/// The input is bfloat16, which is coarse enough to have ties.
+tensor_spec coarse_logits(const extents& shape) {
+    return tensor_of<ts::bfloat16>(shape).within(-8, 8);
+}
+
+} // namespace
+
+TEST_CASE("softmax and softmax_backward", "[op]") {
+    for_each_axis({0, 1, 37}, [](const extents& shape, int axis) {
+        check_op({
+            .inputs = {variable(shape).within(-4, 4)},
+            .output = tensor_of(shape),
+            .forward = [&](op_call& c) { ts::softmax(c.s, c.y<3>(), c.x<3>(0), axis); },
+            .reference =
+                [&](const host_inputs& x) {
+                    return map_lines(x[0], shape, axis, host_math::softmax);
+                },
+            .backward =
+                [&](op_call& c) {
+                    ts::softmax_backward(c.s, c.dx<3>(0), c.dy<3>(), c.y<3>(), axis);
+                },
+            .in_place = true,
+        });
+    });
+}
+
+TEST_CASE("log_softmax and log_softmax_backward", "[op]") {
+    for_each_axis({0, 2, 37}, [](const extents& shape, int axis) {
+        check_op({
+            .inputs = {variable(shape).within(-4, 4)},
+            .output = tensor_of(shape),
+            .forward = [&](op_call& c) { ts::log_softmax(c.s, c.y<3>(), c.x<3>(0), axis); },
+            .reference =
+                [&](const host_inputs& x) {
+                    return map_lines(x[0], shape, axis, host_math::log_softmax);
+                },
+            .backward =
+                [&](op_call& c) {
+                    ts::log_softmax_backward(c.s, c.dx<3>(0), c.dy<3>(), c.y<3>(), axis);
+                },
+            .in_place = true,
+        });
+    });
+}
+
+TEST_CASE("softmax from bfloat16 to float, accurate in each element", "[op]") {
+    for_each_axis({5, 40, 300, 1200}, [](const extents& shape, int axis) {
+        check_op({
+            .inputs = {coarse_logits(shape)},
+            .output = tensor_of(shape),
+            .forward =
+                [&](op_call& c) { ts::softmax(c.s, c.y<3>(), c.x<3, ts::bfloat16>(0), axis); },
+            .reference =
+                [&](const host_inputs& x) {
+                    return map_lines(x[0], shape, axis, host_math::softmax);
+                },
+            .allowed = {0, 32 * rounding<float>},
+        });
+    });
+}
+
+TEST_CASE("argmax and argmin", "[op]") {
+    for (const bool largest : {true, false}) {
+        const auto first_best = [&](const doubles& line) {
+            const auto best = largest ? std::max_element(line.begin(), line.end())
+                                      : std::min_element(line.begin(), line.end());
+            return doubles{static_cast<double>(best - line.begin())};
+        };
+        for_each_axis({1, 40, 1200}, [&](const extents& shape, int axis) {
+            extents rest = shape;
+            rest.erase(rest.begin() + axis);
+            check_op({
+                .inputs = {coarse_logits(shape)},
+                .output = tensor_of<int>(rest),
+                .forward =
+                    [&](op_call& c) {
+                        if (largest)
+                            return ts::argmax(c.s, c.y<2, int>(), c.x<3, ts::bfloat16>(0), axis);
+                        ts::argmin(c.s, c.y<2, int>(), c.x<3, ts::bfloat16>(0), axis);
+                    },
+                .reference =
+                    [&](const host_inputs& x) { return map_lines(x[0], shape, axis, first_best); },
+                .allowed = exactly,
+            });
+        });
+    }
+}
 
 TEST_CASE("softmax and log_softmax give PyTorch's results") {
     const ts::stream s;
@@ -16,42 +120,6 @@ TEST_CASE("softmax and log_softmax give PyTorch's results") {
             run(s, how, [&] { ts::log_softmax(s, in_place, in_place); });
             logarithm.check("y", in_place);
         }
-    }
-}
-
-TEST_CASE("softmax and argmax match double loops along any axis of any layout") {
-    const ts::stream s;
-    dice d(21);
-    for (int round = 0; round < 24; ++round) {
-        const int axis = static_cast<int>(d.between(0, 2));
-        ts::dims shape{d.between(1, 4), d.between(1, 4), d.between(1, 4)};
-        const index_t length = shape[axis] = d.between(1, d.one_in(4) ? 1200 : 40);
-        const index_t step = ts::detail::row_major_strides(shape)[axis];
-        const operand<ts::bfloat16, 3> x(s, d, shape, 8.0); // coarse enough to have ties
-        const operand<float, 3> y(s, d, shape);
-        const operand<int, 2> best(s, d, ts::detail::without_axis(shape, axis));
-        CAPTURE(round, axis, to_string(shape));
-        run(s, mode_of(round), [&] {
-            ts::softmax(s, y.view, x.view, axis);
-            ts::argmax(s, best.view, x.view, axis);
-        });
-
-        std::vector<double> want(x.values.size());
-        std::vector<double> want_best;
-        for (index_t first = 0; first < shape.count(); ++first) {
-            if (first / step % length != 0) continue;
-            const auto at = [&](index_t j) { return x.values[first + j * step]; };
-            double total = 0;
-            index_t top = 0;
-            for (index_t j = 0; j < length; ++j) {
-                total += std::exp(at(j));
-                if (at(j) > at(top)) top = j;
-            }
-            for (index_t j = 0; j < length; ++j) want[first + j * step] = std::exp(at(j)) / total;
-            want_best.push_back(static_cast<double>(top));
-        }
-        check_close(y.result(), want, {0, 2e-6});
-        check_close(best.result(), want_best);
     }
 }
 
