@@ -74,9 +74,11 @@ struct shifted_clamp {
 /// y = activation(x w + bias), for x [batch, rows, k] and w [k, n].
 op_case dense_case(index_t batch, index_t rows, index_t k, index_t n, double (*activation)(double),
                    std::function<void(op_call&)> forward, std::function<void(op_call&)> backward) {
+    // x and dy are mostly positive. Otherwise all of a few long sums can cancel by chance, and
+    // leave no result to measure their rounding errors against.
     return {
-        .inputs = {variable({batch, rows, k}), parameter({k, n}), parameter({n})},
-        .output = tensor_of({batch, rows, n}),
+        .inputs = {variable({batch, rows, k}).within(-1, 2), parameter({k, n}), parameter({n})},
+        .output = tensor_of({batch, rows, n}).within(-1, 2),
         .forward = std::move(forward),
         .reference =
             [=](const host_inputs& x) {

@@ -40,7 +40,7 @@ void check_norm_cases(std::initializer_list<const char*> names) {
 
 // These have no rows, short rows, long rows, and more rows than a parameter's gradient sums at
 // once.
-const extents norm_case_shapes[] = {{2, 0, 5}, {2, 3, 37}, {1, 2, 300}, {2, 260, 4}};
+const extents norm_case_shapes[] = {{2, 0, 5}, {2, 3, 37}, {1, 2, 300}, {2, 260, 11}};
 
 /// Finite differences over many rows are slow, so there only the parameters' gradients are checked.
 tensor_spec norm_case_input(const extents& shape) {

@@ -180,6 +180,7 @@ using host_inputs = std::vector<doubles>;
 
 struct op_case {
     std::vector<tensor_spec> inputs;
+    /// Its range of values is that of the gradient dy.
     tensor_spec output;
     std::function<void(op_call&)> forward;
     /// Gives the output in row-major order. With a backward call it runs twice for each element of
