@@ -1,4 +1,4 @@
-# Two programs: cpu/bench from *_bench.cpp and the peers that are installed, and cuda/bench from
+# cpu/bench is built from *_bench.cpp and the peers that are installed, and cuda/bench from
 # cuda/*_bench.cu. Peers outside the system's folders are found through CMAKE_PREFIX_PATH.
 
 file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cpp)
@@ -14,6 +14,8 @@ if(cuda IN_LIST TESSEL_BACKENDS)
     file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*_bench.cu)
     tessel_add_program(bench cuda ${cuda_sources})
     target_link_libraries(bench_cuda PRIVATE bench_harness)
+    tessel_add_program(bench_tiles cuda cuda/network_tiles.cu)
+    target_link_libraries(bench_tiles_cuda PRIVATE bench_harness)
 endif()
 
 # The planner's estimates, beside what the model of the example generate does.

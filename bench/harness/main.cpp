@@ -4,6 +4,7 @@
 
 #include <benchmark/benchmark.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -20,6 +21,10 @@ void print_usage() {
               "  --merge=FILE  add peers timed elsewhere: lines of 'group/case/peer seconds'\n"
               "Google Benchmark's other flags work too, such as --benchmark_out=FILE.");
 }
+
+// `timeout` sends SIGTERM. The benchmarks that are left are then skipped, so that the tables of
+// those that have run are still printed.
+volatile std::sig_atomic_t terminated = 0;
 
 struct options {
     int rounds = 5;
@@ -69,6 +74,7 @@ void schedule(const std::string& group_name, const group_entry& group, const opt
             for (const auto& implementation : group.implementations) {
                 const std::string name = benchmark_name(group_name, entry, implementation.first);
                 auto* turn = benchmark::RegisterBenchmark(name.c_str(), [&, name](auto& state) {
+                    if (terminated != 0) return state.SkipWithError("terminated");
                     timer.measure(state, name, entry, implementation.second);
                 });
                 turn->UseRealTime();
@@ -87,6 +93,7 @@ public:
     bool ReportContext(const Context&) override { return true; }
 
     void ReportRuns(const std::vector<Run>& runs) override {
+        if (terminated != 0) return;
         for (const Run& run : runs) {
             const std::string& name = run.run_name.function_name;
             if (run.run_type != Run::RT_Iteration || timer_.failures().contains(name)) continue;
@@ -112,9 +119,13 @@ int run(const options& settings) {
     runner timer(/*steady=*/!settings.small);
     for (const auto& [name, group] : groups) schedule(name, group, settings, timer);
 
+    std::signal(SIGTERM, [](int) { terminated = 1; });
     collector reporter(times, timer, settings.rounds);
     if (benchmark::RunSpecifiedBenchmarks(&reporter) == 0) return EXIT_FAILURE;
 
+    if (times.empty() && timer.failures().empty() && terminated == 0) {
+        return EXIT_SUCCESS; // --benchmark_list_tests runs nothing.
+    }
     std::printf(
         "\nThe speed of tessel as a multiple of each peer's (rounds: %d, CPU threads: %d)\n",
         settings.rounds, threads());
@@ -122,7 +133,8 @@ int run(const options& settings) {
     for (const auto& [name, reason] : timer.failures()) {
         std::printf("FAILED %s: %s\n", name.c_str(), reason.c_str());
     }
-    return timer.failures().empty() ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (terminated != 0) std::puts("TERMINATED before the last benchmark");
+    return timer.failures().empty() && terminated == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 } // namespace

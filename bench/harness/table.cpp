@@ -90,13 +90,14 @@ void print_table(const std::string& name, const group_entry& group, const timing
     row peers(columns.begin(), columns.end());
     if (peers.size() > 1) peers.push_back(best_peer);
 
-    std::vector<row> rows{{name, "tessel", format("G%s/s", cases[0].first->amount.unit)}};
+    std::vector<row> rows{{name, "tessel", "rate"}};
     for (const std::string& peer : peers) rows.back().push_back("vs " + peer);
 
     std::map<std::string, std::vector<double>> ratios;
     for (const auto& [entry, seconds] : cases) {
         const double own = seconds.at(std::string(subject));
-        row cells{entry->name, format_time(own), format("%.1f", entry->amount.amount / own / 1e9)};
+        const auto [amount, unit] = entry->amount;
+        row cells{entry->name, format_time(own), format("%.1f G%s/s", amount / own / 1e9, unit)};
         for (const std::string& peer : peers) {
             const bool timed = seconds.contains(peer);
             if (timed) ratios[peer].push_back(seconds.at(peer) / own);
