@@ -11,6 +11,7 @@ install(DIRECTORY include/tessel TYPE INCLUDE)
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/tessel")
 install(FILES
     cmake/package/TesselBackend.cmake
+    cmake/package/TesselCompiled.cmake
     cmake/package/TesselTargets.cmake
     "${PROJECT_BINARY_DIR}/tesselConfig.cmake"
     "${PROJECT_BINARY_DIR}/tesselConfigVersion.cmake"

@@ -8,13 +8,38 @@ target_compile_options(tessel_warnings INTERFACE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
 
-# tessel_add_program(<name> <backend> <source>...)
+# All that the tests of one back end need, so that the other's programs need not be compiled.
+add_custom_target(cpu_tests)
+add_custom_target(cuda_tests)
+
+# The library is made here, and not at the end as for a consumer, so that it gets our warnings.
+if(TESSEL_USE_COMPILED)
+    foreach(backend IN LISTS TESSEL_BACKENDS)
+        _tessel_add_compiled_library(${backend})
+        target_link_libraries(tessel_compiled_${backend} PRIVATE tessel_warnings)
+    endforeach()
+endif()
+
+function(tessel_link_compiled target backend)
+    if(TESSEL_USE_COMPILED)
+        target_link_libraries(${target} PRIVATE tessel::compiled_${backend})
+    endif()
+endfunction()
+
+# tessel_add_program(<name> <backend> [HEADER_ONLY] <source>...)
 #
 # Adds the target <name>_<backend>, which builds <backend>/<name> in the current binary folder.
 function(tessel_add_program name backend)
+    cmake_parse_arguments(PARSE_ARGV 2 arg HEADER_ONLY "" "")
     set(target ${name}_${backend})
-    add_executable(${target} ${ARGN})
+    add_executable(${target} ${arg_UNPARSED_ARGUMENTS})
+    if(NOT arg_HEADER_ONLY)
+        tessel_link_compiled(${target} ${backend})
+    endif()
     tessel_target_backend(${target} ${backend})
+    if(NOT name MATCHES "^bench")
+        add_dependencies(${backend}_tests ${target})
+    endif()
     target_link_libraries(${target} PRIVATE tessel_warnings)
     set_target_properties(${target} PROPERTIES
         OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${backend}")
@@ -43,4 +68,7 @@ endfunction()
 if(cuda IN_LIST TESSEL_BACKENDS)
     add_executable(gpu_probe "${CMAKE_CURRENT_LIST_DIR}/testing/gpu_probe.cpp")
     target_link_libraries(gpu_probe PRIVATE CUDA::cudart tessel_warnings)
+    add_custom_target(cuda_test_groups)
+    add_dependencies(cuda_test_groups gpu_probe)
+    add_dependencies(cuda_tests gpu_probe)
 endif()

@@ -2,6 +2,7 @@
 
 set(TESSEL_CUDA AUTO CACHE STRING "Also build for CUDA: ON, OFF, or AUTO (where nvcc is found)")
 set(TESSEL_SANITIZE "" CACHE STRING "The value of -fsanitize=, for a CPU build")
+option(TESSEL_USE_COMPILED "Link tessel::compiled into the examples and most tests" ON)
 option(TESSEL_QUICK_BUILD "Optimise less where no kernel is under test" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -9,11 +10,6 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
-
-# The oldest supported architecture: its PTX runs on every newer card.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 75 CACHE STRING "CUDA architectures")
-endif()
 
 set(with_cuda ${TESSEL_CUDA})
 if(TESSEL_CUDA STREQUAL "AUTO")

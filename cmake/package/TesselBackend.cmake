@@ -12,12 +12,16 @@ macro(tessel_target_backend target)
     endif()
     _tessel_link_backend(${target} ${_tessel_backend})
     if(_tessel_backend STREQUAL "cuda")
-        if(NOT CMAKE_CUDA_COMPILER_LOADED)
-            enable_language(CUDA)
-        endif()
+        _tessel_enable_cuda()
         _tessel_compile_as_cuda(${target})
     endif()
     unset(_tessel_backend)
+endmacro()
+
+macro(_tessel_enable_cuda)
+    if(NOT CMAKE_CUDA_COMPILER_LOADED)
+        enable_language(CUDA)
+    endif()
 endmacro()
 
 function(_tessel_link_backend target backend)
@@ -52,12 +56,33 @@ function(_tessel_compile_as_cuda target)
         list(APPEND compiled "${source}")
     endforeach()
 
+    set_property(TARGET ${target} PROPERTY SOURCES "${compiled}")
+    _tessel_configure_cuda_target(${target})
+endfunction()
+
+function(_tessel_configure_cuda_target target)
     # tessel::cuda links the shared runtime; CMake's default would add the static one beside it.
-    set_target_properties(${target} PROPERTIES SOURCES "${compiled}" CUDA_RUNTIME_LIBRARY Shared)
+    set_property(TARGET ${target} PROPERTY CUDA_RUNTIME_LIBRARY Shared)
 
     # CMake fills this in when it creates a target, but only if CUDA was enabled by then.
     get_target_property(architectures ${target} CUDA_ARCHITECTURES)
-    if(architectures MATCHES "NOTFOUND$")
-        set_property(TARGET ${target} PROPERTY CUDA_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
+    if(architectures MATCHES "NOTFOUND$" OR architectures STREQUAL "${CMAKE_CUDA_ARCHITECTURES}")
+        _tessel_cuda_architectures(architectures)
+        set_property(TARGET ${target} PROPERTY CUDA_ARCHITECTURES ${architectures})
+    endif()
+endfunction()
+
+# Sets <result> to the architectures that the user named or, if none, to ones that suit tessel.
+#
+# nvcc's own default has no bfloat16 Tensor Core instructions, which came with sm_80. The default
+# here runs on every supported card, and newer ones compile its sm_80 PTX at their first launch.
+function(_tessel_cuda_architectures result)
+    set(${result} ${CMAKE_CUDA_ARCHITECTURES} PARENT_SCOPE)
+    # CMake keeps nvcc's default, which is 52 or 75, in the cache under this description.
+    get_property(description CACHE CMAKE_CUDA_ARCHITECTURES PROPERTY HELPSTRING)
+    if(description STREQUAL "CUDA architectures" AND NOT DEFINED ENV{CUDAARCHS}
+        AND CMAKE_CUDA_ARCHITECTURES STREQUAL "$CACHE{CMAKE_CUDA_ARCHITECTURES}"
+        AND CMAKE_CUDA_ARCHITECTURES MATCHES "^(52|75)$")
+        set(${result} 75 80 PARENT_SCOPE)
     endif()
 endfunction()

@@ -59,18 +59,4 @@ double accuracy(const tessel::nn::sequential<T>& model, const resident_set& test
     return right / static_cast<double>(want.size());
 }
 
-// The layers' kernels take most of the time to compile, so the examples share classifier.cpp's.
-#ifdef EXAMPLE_LINKS_CLASSIFIER
-extern template tessel::nn::sequential<float>
-make_classifier(const tessel::stream&, tessel::index_t, std::uint64_t, int, int);
-extern template tessel::nn::sequential<tessel::half>
-make_classifier(const tessel::stream&, tessel::index_t, std::uint64_t, int, int);
-extern template tessel::nn::sequential<tessel::bfloat16>
-make_classifier(const tessel::stream&, tessel::index_t, std::uint64_t, int, int);
-extern template double accuracy(const tessel::nn::sequential<float>&, const resident_set&);
-extern template double accuracy(const tessel::nn::sequential<tessel::half>&, const resident_set&);
-extern template double accuracy(const tessel::nn::sequential<tessel::bfloat16>&,
-                                const resident_set&);
-#endif
-
 } // namespace example

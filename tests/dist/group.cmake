@@ -21,7 +21,7 @@ if(TARGET tessel::mpi)
     tessel_add_test(dist/small-device ${job} 2 ${program} "[small-device]")
     tessel_add_test(dist/stalled ${job} 2 ${program} ${stalled})
 else()
-    message(NOTICE "tessel: tests without those of several processes: MPI was not found")
+    message(STATUS "tessel: tests without those of several processes: MPI was not found")
 endif()
 
 if(NOT cuda IN_LIST TESSEL_BACKENDS OR NOT TARGET tessel::nccl)

@@ -1,6 +1,6 @@
 # What an application does to a library. `./dev matrix` builds job.cpp and older_cpu.cpp in more ways.
 
-tessel_add_program(fast_math cpu job.cpp)
+tessel_add_program(fast_math cpu HEADER_ONLY job.cpp)
 target_compile_options(fast_math_cpu PRIVATE -ffast-math -fno-rtti -funsigned-char)
 target_link_options(fast_math_cpu PRIVATE -ffast-math) # which flushes subnormals in the process
 tessel_add_test(guest/fast-math BACKEND cpu COMMAND fast_math_cpu OUTPUT "^0 faults")
@@ -20,7 +20,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     # The standard library's unique symbols would keep it from ever being unloaded.
     target_compile_options(plugin PRIVATE -O0 $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
 
-    tessel_add_program(plugin_host cpu plugin_host.cpp)
+    tessel_add_program(plugin_host cpu HEADER_ONLY plugin_host.cpp)
     target_compile_options(plugin_host_cpu PRIVATE -O0)
     target_link_libraries(plugin_host_cpu PRIVATE ${CMAKE_DL_LIBS})
     add_dependencies(plugin_host_cpu plugin)

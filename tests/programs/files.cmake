@@ -5,7 +5,7 @@ target_link_libraries(file_tool_cpu PRIVATE example_support)
 
 find_program(TESSEL_PYTHON python3)
 if(NOT TESSEL_PYTHON OR CMAKE_CROSSCOMPILING)
-    message(NOTICE "tessel: tests without inspect's and PyTorch's: they need a native python3")
+    message(STATUS "tessel: tests without inspect's and PyTorch's: they need a native python3")
     return()
 endif()
 

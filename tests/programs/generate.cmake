@@ -2,7 +2,7 @@
 
 find_program(TESSEL_PYTHON python3)
 if(NOT TESSEL_PYTHON OR NOT TARGET generate_cpu)
-    message(NOTICE "tessel: tests without generate's: it, or python3, was not found")
+    message(STATUS "tessel: tests without generate's: it, or python3, was not found")
     return()
 endif()
 

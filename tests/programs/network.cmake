@@ -1,7 +1,7 @@
 # Fused networks on each generation of Tensor Cores, and the example that trains one.
 
 # PTX for sm_75 has neither bfloat16 nor cp.async, so these tests get that for sm_80 beside it.
-if(TARGET test_network_cuda AND CMAKE_CUDA_ARCHITECTURES MATCHES "^75(-virtual)?$")
+if(TARGET test_network_cuda AND CMAKE_CUDA_ARCHITECTURES STREQUAL "75-virtual")
     set_property(TARGET test_network_cuda APPEND PROPERTY CUDA_ARCHITECTURES 80-virtual)
 endif()
 

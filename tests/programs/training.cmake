@@ -7,7 +7,7 @@ endforeach()
 
 find_program(TESSEL_PYTHON python3)
 if(NOT TESSEL_PYTHON)
-    message(NOTICE "tessel: tests without train_mlp's: python3 was not found")
+    message(STATUS "tessel: tests without train_mlp's: python3 was not found")
     return()
 endif()
 

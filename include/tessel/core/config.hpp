@@ -1,6 +1,7 @@
 // Build switches and the annotations that let one function serve both back ends.
 #pragma once
 
+#include <tessel/core/compiled.hpp>
 #include <tessel/core/version.hpp>
 
 #include <cstdint>
@@ -46,11 +47,15 @@
 
 // Kernels and ops live in an inline namespace named after the build, so that the linker never
 // swaps in the copy from a file compiled with other flags. Types stay outside, to cross files.
-#ifdef __FAST_MATH__
+// The compiled library has a name of its own, so that a Debug file cannot replace its kernels.
+#if defined(TESSEL_IMPLEMENTATION)
+#define TESSEL_BUILD_FOR(isa) TESSEL_BUILD_BY(isa##_library)
+#elif defined(__FAST_MATH__)
 #define TESSEL_BUILD_FOR(isa) TESSEL_BUILD_BY(isa##_fast)
 #else
 #define TESSEL_BUILD_FOR(isa) TESSEL_BUILD_BY(isa)
 #endif
+
 #if defined(__AVX512F__)
 #define TESSEL_BUILD TESSEL_BUILD_FOR(avx512)
 #elif defined(__AVX2__)

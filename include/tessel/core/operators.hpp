@@ -12,6 +12,8 @@ struct plus {
     TESSEL_INLINE T operator()(const T& a, const T& b) const {
         return a + b;
     }
+
+    bool operator==(const plus&) const = default;
 };
 
 /// Keeps NaN.

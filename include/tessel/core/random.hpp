@@ -71,6 +71,8 @@ struct random_key {
     /// Picks one of a seed's independent lists: for a step, a layer or a rank.
     std::uint64_t sequence = 0;
 
+    bool operator==(const random_key&) const = default;
+
     TESSEL_INLINE std::uint32_t bits(index_t index) const {
         const detail::random_words w = detail::words_of(*this, index >> 2);
         const bool odd = (index & 1) != 0;

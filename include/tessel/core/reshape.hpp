@@ -1,7 +1,7 @@
 // Views of views. None of these copies an element. Negative axes count from the back.
 #pragma once
 
-#include <tessel/core/view.hpp>
+#include <tessel/core/layout.hpp>
 
 #include <optional>
 #include <utility>
@@ -9,45 +9,16 @@
 namespace tessel {
 namespace detail {
 
-/// The same elements in the same order under another shape, if strides can express that.
+/// `x` with the axes of `layout`, which has `Rank` of them.
 template <int Rank, class T, int From, class Backend>
-std::optional<tensor_view<T, Rank, Backend>> try_reshape(const tensor_view<T, From, Backend>& x,
-                                                         const dims<Rank>& shape) {
-    dims<Rank> strides = row_major_strides(shape);
-    if (x.empty()) return derive(x, 0, shape, strides);
-    // From the back, each new axis is cut from a run of evenly spaced elements.
-    int source = From;
-    index_t run = 1;
-    index_t step = 1;
-    for (int axis = Rank - 1; axis >= 0; --axis) {
-        while (run % shape[axis] != 0) {
-            --source;
-            if (x.extent(source) == 1) continue;
-            if (run == 1) step = x.stride(source);
-            if (x.stride(source) != step * run) return std::nullopt;
-            run *= x.extent(source);
-        }
-        strides[axis] = step;
-        step *= shape[axis];
-        run /= shape[axis];
-    }
-    return derive(x, 0, shape, strides);
-}
-
-template <int Rank, class T, int From, class Backend>
-tensor_view<T, Rank, Backend> broadcast_for(const char* op, const tensor_view<T, From, Backend>& x,
-                                            const dims<Rank>& shape) {
-    static_assert(From <= Rank, "broadcasting adds axes; it cannot remove them");
+tensor_view<T, Rank, Backend> with_layout(const tensor_view<T, From, Backend>& x,
+                                          const spec& layout) {
+    dims<Rank> shape;
     dims<Rank> strides;
-    for (int axis = 0; axis < From; ++axis) {
-        const int target = axis + Rank - From;
-        if (x.extent(axis) == shape[target]) {
-            strides[target] = x.stride(axis);
-        } else if (x.extent(axis) != 1) {
-            fail(op, "the shape ", x.shape(), " does not broadcast to ", shape);
-        }
+    for (int axis = 0; axis < Rank; ++axis) {
+        shape[axis] = layout.extent(axis);
+        strides[axis] = layout.stride(axis);
     }
-    if (x.empty() && shape.count() > 0) fail(op, "an input has no memory");
     return derive(x, 0, shape, strides);
 }
 
@@ -109,12 +80,12 @@ auto reshape(X&& source, dims<Rank> shape) {
     if (shape.count() != x.size()) {
         detail::fail("reshape", x.shape(), " and ", asked, " differ in their number of elements");
     }
-    const auto result = detail::try_reshape(x, shape);
-    if (!result) {
+    any_view layout = x;
+    if (!detail::reshape_in_place(layout, shape)) {
         detail::fail("reshape", x.shape(), " with strides ", x.strides(), " cannot be viewed as ",
                      shape, "; clone it first");
     }
-    return *result;
+    return detail::with_layout<Rank>(x, layout);
 }
 
 template <borrowable X, int Rank>
@@ -131,8 +102,12 @@ auto flatten(X&& source) {
 /// A read-only view that repeats `source` to fill `shape`, by NumPy's rules.
 template <borrowable X, int Rank>
 auto broadcast(X&& source, const dims<Rank>& shape) {
-    return detail::broadcast_for("broadcast", detail::read_only(source),
-                                 detail::checked_shape<value_t<X>>("broadcast", shape));
+    static_assert(rank_v<X> <= Rank, "broadcasting adds axes; it cannot remove them");
+    const auto x = detail::read_only(source);
+    const any_view layout = x;
+    detail::check_broadcast("broadcast", layout,
+                            detail::checked_shape<value_t<X>>("broadcast", shape));
+    return detail::with_layout<Rank>(x, detail::broadcast_to(layout, shape));
 }
 
 template <borrowable X, int Rank>

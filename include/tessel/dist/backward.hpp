@@ -43,10 +43,9 @@ void count_rows(const basic_stream<Backend>& s, const tensor_view<index_t, 0, Ba
                 const Loss& loss, const Target& target) {
     if constexpr (std::derived_from<Loss, nn::cross_entropy>) {
         const op_scope scope(s, "count labels", count, target);
-        const auto labels = as_flat(s, target);
-        for_each_row(
-            scope.queue(), 1, target.size(),
-            count_labels<value_t<Target>>{count.data(), labels.view().data(), loss.ignore_index});
+        const auto labels = as_vector(s, typed(target));
+        for_each_row(scope.queue(), 1, target.size(),
+                     count_labels{count.data(), labels, loss.ignore_index});
     } else {
         fill(s, count, target.extent(0));
     }

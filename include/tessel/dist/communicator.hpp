@@ -80,19 +80,22 @@ namespace tessel::detail::inline TESSEL_BUILD {
 template <class To, class From>
 message message_of(message_kind kind, const To& to, const From& from, int peer = 0,
                    dist::reduction op = dist::reduction::sum) {
-    static_assert(std::same_as<value_t<To>, value_t<From>>, "ranks exchange one element type");
+    static_assert(std::same_as<typename To::value_type, typename From::value_type>,
+                  "ranks exchange one element type");
+    const any_view target = to;
+    const any_view source = from;
     const auto shared = [](allocation* block) {
         return block != nullptr ? block->shared_from_this() : nullptr;
     };
     const bool counts_source = kind == message_kind::all_gather || kind == message_kind::send;
     return {kind,
-            const_cast<value_t<To>*>(to.data()),
-            from.data(),
-            counts_source ? from.size() : to.size(),
-            dtype_of<value_t<To>>,
+            target.data,
+            source.data,
+            counts_source ? source.count : target.count,
+            dtype_of<typename To::value_type>,
             op,
             peer,
-            {shared(to.owner()), shared(from.owner())}};
+            {shared(target.owner), shared(source.owner)}};
 }
 
 template <class Backend, class... Views>
@@ -138,12 +141,12 @@ template <class Backend, class Out, class In>
 void run_collective(const dist::basic_communicator<Backend>& ranks, message_kind kind,
                     const Out& out, const In& in, dist::reduction op = dist::reduction::sum) {
     check_backends<Backend, Out, In>();
-    check_output(name_of(kind), out, {}, in_place::allowed);
+    check_output(name_of(kind), out);
     if (has_nothing_to_write(name_of(kind), out)) return;
-    const auto to = as_flat(ranks.stream(), out);
-    const auto from = as_flat(ranks.stream(), in);
-    ranks.run({message_of(kind, to.view(), from.view(), 0, op)});
-    to.commit(ranks.stream());
+    const auto to = as_flat(ranks.stream(), typed(out));
+    const auto from = as_flat(ranks.stream(), typed(in));
+    ranks.run({message_of(kind, to, from, 0, op)});
+    to.commit();
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
@@ -188,12 +191,11 @@ void broadcast(const basic_communicator<Backend>& ranks, X&& x, int root = 0) {
     using namespace detail;
     check_backends<Backend, view_t<X>>();
     check_rank("broadcast", ranks, root);
-    check_output("broadcast", x.view(), {}, in_place::allowed);
+    check_output("broadcast", x.view());
     if (has_nothing_to_write("broadcast", x.view())) return;
-    const folded<1, view_t<X>> flat(ranks.stream(), x.view(), last_axis::contiguous,
-                                    ranks.rank() == root);
-    ranks.run({message_of(message_kind::broadcast, flat.view(), flat.view(), root)});
-    flat.commit(ranks.stream());
+    const auto flat = as_flat(ranks.stream(), typed(x.view()), /*is_read=*/ranks.rank() == root);
+    ranks.run({message_of(message_kind::broadcast, flat, flat, root)});
+    flat.commit();
 }
 
 /// Sends `x` to the matching `receive` of `peer`. The stream may wait until that has been called.
@@ -202,8 +204,8 @@ void send(const basic_communicator<Backend>& ranks, const X& x, int peer) {
     using namespace detail;
     check_backends<Backend, view_t<const X>>();
     check_peer("send", ranks, peer);
-    const auto from = as_flat(ranks.stream(), read_only(x));
-    ranks.run({message_of(message_kind::send, from.view(), from.view(), peer)});
+    const auto from = as_flat(ranks.stream(), typed(read_only(x)));
+    ranks.run({message_of(message_kind::send, from, from, peer)});
 }
 
 template <class Backend, writable X>
@@ -211,10 +213,10 @@ void receive(const basic_communicator<Backend>& ranks, X&& x, int peer) {
     using namespace detail;
     check_backends<Backend, view_t<X>>();
     check_peer("receive", ranks, peer);
-    check_output("receive", x.view(), {}, in_place::allowed);
-    const auto to = as_flat(ranks.stream(), x.view());
-    ranks.run({message_of(message_kind::receive, to.view(), to.view(), peer)});
-    to.commit(ranks.stream());
+    check_output("receive", x.view());
+    const auto to = as_flat(ranks.stream(), typed(x.view()));
+    ranks.run({message_of(message_kind::receive, to, to, peer)});
+    to.commit();
 }
 
 /// Receives from `source` while sending to `target`, so that ranks in a ring do not block each
@@ -226,12 +228,12 @@ void send_receive(const basic_communicator<Backend>& ranks, Received&& received,
     check_backends<Backend, view_t<Received>, view_t<const Sent>>();
     check_rank("send_receive", ranks, source);
     check_rank("send_receive", ranks, target);
-    check_output("send_receive", received.view(), {sent.view()}, in_place::refused);
-    const auto to = as_flat(ranks.stream(), received.view());
-    const auto from = as_flat(ranks.stream(), read_only(sent));
-    ranks.run({message_of(message_kind::receive, to.view(), to.view(), source),
-               message_of(message_kind::send, from.view(), from.view(), target)});
-    to.commit(ranks.stream());
+    check_output("send_receive", received.view(), {sent.view()});
+    const auto to = as_flat(ranks.stream(), typed(received.view()));
+    const auto from = as_flat(ranks.stream(), typed(read_only(sent)));
+    ranks.run({message_of(message_kind::receive, to, to, source),
+               message_of(message_kind::send, from, from, target)});
+    to.commit();
 }
 
 } // namespace tessel::dist::inline TESSEL_BUILD

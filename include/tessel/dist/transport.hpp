@@ -2,7 +2,7 @@
 // NCCL nor MPI.
 #pragma once
 
-#include <tessel/io/dtype.hpp>
+#include <tessel/core/dtype.hpp>
 #include <tessel/runtime/stream.hpp>
 
 #include <atomic>

@@ -1,7 +1,7 @@
 // An array whose element type and rank are known only at run time: what files hold.
 #pragma once
 
-#include <tessel/io/dtype.hpp>
+#include <tessel/core/dtype.hpp>
 #include <tessel/runtime/transfer.hpp>
 
 #include <cstddef>

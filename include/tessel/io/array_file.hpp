@@ -19,21 +19,7 @@ class array_file {
 public:
     /// `path` may also be an index of shards, or a folder with one index or one safetensors file.
     /// Compressed files need `zlib()`.
-    TESSEL_OUTLINE explicit array_file(const std::filesystem::path& path,
-                                       const compression& codec = {})
-        : codec_(codec) {
-        using detail::file_format;
-        std::error_code ignored;
-        const auto chosen = is_directory(path, ignored) ? detail::weights_in(path) : path;
-        const auto file = std::make_shared<const detail::input_file>(chosen);
-        path_ = file->name();
-        switch (const file_format format = detail::identify(*file)) {
-        case file_format::safetensors: found_ = detail::read_safetensors(file); break;
-        case file_format::shard_index: found_ = read_shards(*file, chosen.parent_path()); break;
-        case file_format::npz: found_ = detail::read_npz(file, codec); break;
-        default: found_ = detail::read_lone(file, format, codec);
-        }
-    }
+    explicit array_file(const std::filesystem::path& path, const compression& codec = {});
 
     /// The arrays' names, sorted.
     std::vector<std::string> names() const {
@@ -64,31 +50,54 @@ public:
     }
 
 private:
-    array read_as(const std::string& name, detail::conversion to) const {
-        detail::element_reader in = elements_of(*this, name, to);
-        return detail::read_whole(in);
-    }
+    array read_as(const std::string& name, detail::conversion to) const;
 
-    TESSEL_OUTLINE const detail::stored_array& find(const std::string& name) const {
-        using namespace detail;
-        const auto named = found_.arrays.find(name);
-        if (named == found_.arrays.end()) {
-            std::string some;
-            int listed = 0;
-            for (auto a = found_.arrays.begin(); a != found_.arrays.end() && listed < 4; ++a)
-                some += concat(listed++ == 0 ? ": " : ", ", excerpt(a->first));
-            fail<io_error>(path_, "there is no tensor ", excerpt(name), " among its ",
-                           found_.arrays.size(), some, found_.arrays.size() > 4 ? ", ..." : "");
-        }
-        const stored_array& stored = named->second;
-        if (!stored.problem.empty()) fail<io_error>(source_of(path_, name), stored.problem);
-        return stored;
-    }
+    const detail::stored_array& find(const std::string& name) const;
 
     std::string path_;
     compression codec_;
     detail::catalog found_;
 };
+
+#if TESSEL_DEFINES(FILES)
+
+TESSEL_ONCE array_file::array_file(const std::filesystem::path& path, const compression& codec)
+    : codec_(codec) {
+    using detail::file_format;
+    std::error_code ignored;
+    const auto chosen = is_directory(path, ignored) ? detail::weights_in(path) : path;
+    const auto file = std::make_shared<const detail::input_file>(chosen);
+    path_ = file->name();
+    switch (const file_format format = detail::identify(*file)) {
+    case file_format::safetensors: found_ = detail::read_safetensors(file); break;
+    case file_format::shard_index: found_ = read_shards(*file, chosen.parent_path()); break;
+    case file_format::npz: found_ = detail::read_npz(file, codec); break;
+    default: found_ = detail::read_lone(file, format, codec);
+    }
+}
+
+TESSEL_ONCE array array_file::read_as(const std::string& name, detail::conversion to) const {
+    detail::element_reader in = elements_of(*this, name, to);
+    return detail::read_whole(in);
+}
+
+TESSEL_ONCE const detail::stored_array& array_file::find(const std::string& name) const {
+    using namespace detail;
+    const auto named = found_.arrays.find(name);
+    if (named == found_.arrays.end()) {
+        std::string some;
+        int listed = 0;
+        for (auto a = found_.arrays.begin(); a != found_.arrays.end() && listed < 4; ++a)
+            some += concat(listed++ == 0 ? ": " : ", ", excerpt(a->first));
+        fail<io_error>(path_, "there is no tensor ", excerpt(name), " among its ",
+                       found_.arrays.size(), some, found_.arrays.size() > 4 ? ", ..." : "");
+    }
+    const stored_array& stored = named->second;
+    if (!stored.problem.empty()) fail<io_error>(source_of(path_, name), stored.problem);
+    return stored;
+}
+
+#endif
 
 } // namespace tessel
 
@@ -108,7 +117,7 @@ void load_tensor(const basic_stream<Backend>& s, Out&& out, const array_file& fi
     const std::span<const index_t> shape(target.shape().values, std::size_t{rank});
     if (!std::equal(shape.begin(), shape.end(), in.stored().shape.begin(), in.stored().shape.end()))
         fail(in.source(), "expected ", target.shape(), ", but found ", array_info(in.stored()));
-    check_output("load_tensor", target, {}, in_place::allowed);
+    check_output("load_tensor", target);
     if (has_nothing_to_write("load_tensor", target)) return in.finish();
 
     if constexpr (std::same_as<Backend, cpu> && std::same_as<backend_t<Out>, cpu>) {

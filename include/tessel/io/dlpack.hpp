@@ -5,7 +5,7 @@
 #pragma once
 
 #include <tessel/backend/cpu/system/foreign.hpp>
-#include <tessel/io/dtype.hpp>
+#include <tessel/core/dtype.hpp>
 #include <tessel/runtime/op_scope.hpp>
 #ifdef TESSEL_WITH_CUDA
 #include <tessel/backend/cuda/system/foreign.hpp>

@@ -45,9 +45,11 @@ M to_mdspan(X&& x) {
     constexpr int rank = rank_v<X>;
     static_assert(M::rank() == rank, "the mdspan and the tensor differ in rank");
     const auto view = x.view();
-    const detail::region memory = view;
+    const any_view memory = view;
     if (detail::overlaps_itself(memory)) detail::fail(op, "an mdspan's elements may not overlap");
-    index_t largest = view.empty() ? 0 : memory.span_bytes() / memory.element_size;
+    const detail::address_range range(memory);
+    index_t largest =
+        view.empty() ? 0 : static_cast<index_t>(range.end - range.begin) / memory.element_size;
     for (int axis = 0; axis < rank; ++axis) {
         largest = (std::max)(largest, view.extent(axis));
         const std::size_t fixed = M::static_extent(axis);

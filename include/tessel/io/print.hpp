@@ -47,7 +47,7 @@ public:
     /// Gives the text of a run of elements that starts `offset` elements into the tensor.
     using fetcher = std::function<std::vector<std::string>(index_t offset, axis_layout run)>;
 
-    tensor_printer(array_info info, const region& layout, const print_options& options)
+    tensor_printer(array_info info, const any_view& layout, const print_options& options)
         : info_(std::move(info)), layout_(layout), edge_(options.edge),
           summarises_(layout.count > options.threshold) {
         if (options.digits < 1 || options.digits > 17 || options.edge < 1)
@@ -109,7 +109,7 @@ private:
     }
 
     array_info info_;
-    region layout_;
+    any_view layout_;
     index_t edge_;
     bool summarises_;
     std::vector<std::string> cells_;

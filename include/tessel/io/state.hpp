@@ -46,8 +46,30 @@ TESSEL_RARE inline entry_list checked_entries(const std::string& file, const sta
 
 /// Throws an `io_error` that lists the missing, extra and misshapen keys, if `file` has any. Only
 /// those that start with `prefix` count as extra.
-inline void check_state(const array_file& file, const state_list& entries,
-                        std::string_view prefix = "") {
+void check_state(const array_file& file, const state_list& entries, std::string_view prefix = "");
+
+} // namespace detail
+
+/// Writes one array as a .npy file. If that fails, or the process is killed, a file that was at
+/// `path` stays whole.
+void save_array(const std::filesystem::path& path, const array& contents);
+
+/// Writes named arrays, as safely, holding one in memory at a time. A path that ends in ".npz" gets
+/// NumPy's archive, one in ".safetensors.index.json" an index and shards, any other safetensors.
+void save_state(const std::filesystem::path& path, const state_list& entries,
+                const metadata_map& metadata = {}, const save_options& options = {});
+
+/// Sets each entry from the array of its name. Unless all the keys fit, nothing changes, and an
+/// `io_error` lists the missing, extra and misshapen ones.
+inline void load_state(const array_file& file, const state_list& entries) {
+    detail::check_state(file, entries);
+    for (const state_entry& e : entries) e.set(file.read(e.name));
+}
+
+#if TESSEL_DEFINES(FILES)
+
+TESSEL_ONCE void detail::check_state(const array_file& file, const state_list& entries,
+                                     std::string_view prefix) {
     std::string missing;
     std::string extra;
     std::string misshapen;
@@ -78,11 +100,7 @@ inline void check_state(const array_file& file, const state_list& entries,
                    part("; unexpected: ", extra), part("; wrong shape or type: ", misshapen));
 }
 
-} // namespace detail
-
-/// Writes one array as a .npy file. If that fails, or the process is killed, a file that was at
-/// `path` stays whole.
-inline void save_array(const std::filesystem::path& path, const array& contents) {
+TESSEL_ONCE void save_array(const std::filesystem::path& path, const array& contents) {
     using namespace detail;
     const std::string name = path_text(path);
     if (has_ending(path, ".npz") || has_ending(path, safetensors_ending))
@@ -96,11 +114,8 @@ inline void save_array(const std::filesystem::path& path, const array& contents)
     file.commit();
 }
 
-/// Writes named arrays, as safely, holding one in memory at a time. A path that ends in ".npz" gets
-/// NumPy's archive, one in ".safetensors.index.json" an index and shards, any other safetensors.
-TESSEL_OUTLINE inline void save_state(const std::filesystem::path& path, const state_list& entries,
-                                      const metadata_map& metadata = {},
-                                      const save_options& options = {}) {
+TESSEL_ONCE void save_state(const std::filesystem::path& path, const state_list& entries,
+                            const metadata_map& metadata, const save_options& options) {
     using namespace detail;
     const std::string name = path_text(path);
     const entry_list checked = checked_entries(name, entries, metadata);
@@ -112,12 +127,7 @@ TESSEL_OUTLINE inline void save_state(const std::filesystem::path& path, const s
     write_safetensors(path, checked, metadata);
 }
 
-/// Sets each entry from the array of its name. Unless all the keys fit, nothing changes, and an
-/// `io_error` lists the missing, extra and misshapen ones.
-inline void load_state(const array_file& file, const state_list& entries) {
-    detail::check_state(file, entries);
-    for (const state_entry& e : entries) e.set(file.read(e.name));
-}
+#endif
 
 } // namespace tessel
 

@@ -3,6 +3,7 @@
 // is no list of indices to store, and both classes here give the same order.
 #pragma once
 
+#include <tessel/nn/batch_kernels.hpp>
 #include <tessel/nn/layer.hpp>
 #include <tessel/runtime/for_each.hpp>
 
@@ -29,49 +30,6 @@ struct batch {
 } // namespace tessel::nn
 
 namespace tessel::detail {
-
-/// The whole state of a source of batches: its position in the sequence of samples, and its seed.
-struct batch_cursor {
-    index_t position;
-    std::uint64_t seed;
-};
-
-/// Copies the samples from the cursor on into a batch, a row at a time.
-template <class T, class In, class Target, class Transform>
-struct gather_samples {
-    row_pointers<T> inputs;
-    row_pointers<Target> targets;
-    row_pointers<const In> all_inputs;
-    row_pointers<const Target> all_targets;
-    index_t samples, input_width, target_width;
-    const batch_cursor* cursor;
-    index_t skipped;
-    bool shuffle;
-    Transform transform;
-
-    TESSEL_FORWARDS_CALL
-    template <class Team>
-    TESSEL_INLINE void operator()(const Team& team, index_t row) const {
-        const index_t position = cursor->position + skipped + row;
-        const random_key epoch{cursor->seed, static_cast<std::uint64_t>(position / samples)};
-        const index_t sample =
-            shuffle ? epoch.permuted(position % samples, samples) : position % samples;
-        T* const to = inputs[row];
-        const In* const from = all_inputs[sample];
-        team.first(input_width).each([&](index_t j) {
-            put(to[j], transform(compute_t<In>(from[j])));
-        });
-        team.first(target_width).each([&](index_t j) { targets[row][j] = all_targets[sample][j]; });
-    }
-};
-
-struct advance_cursor {
-    index_t count;
-
-    TESSEL_INLINE batch_cursor operator()(batch_cursor c) const {
-        return {c.position + count, c.seed};
-    }
-};
 
 /// A vector as one column, or a matrix as it is. Its rows must be contiguous.
 template <class T, int Rank, class Backend>
@@ -152,28 +110,25 @@ private:
     void peek(const tensor_view<T, 2, Backend>& inputs,
               const tensor_view<Target, TargetRank, Backend>& targets, const Transform& transform,
               index_t skipped = 0) const {
-        detail::require_kernels<Backend, Transform>();
+
         if (inputs.extent(0) == 0) return;
-        const index_t in = inputs_.extent(1);
-        const index_t out = targets_.extent(1);
         const detail::op_scope scope(stream_, "batch", inputs, targets, cursor_.view());
         keep_alive(stream_, inputs_, targets_);
-        for_each_row(
-            scope.queue(), inputs.extent(0), std::max(in, out),
-            detail::gather_samples<T, In, Target, Transform>{{inputs.data(), in},
-                                                             {targets.data(), out},
-                                                             {inputs_.data(), inputs_.stride(0)},
-                                                             {targets_.data(), targets_.stride(0)},
-                                                             size(),
-                                                             in,
-                                                             out,
-                                                             cursor_.data(),
-                                                             skipped,
-                                                             options_.shuffle,
-                                                             transform});
+        detail::gather_batch(
+            stream_, inputs.extent(0),
+            detail::gather_samples<T, In, Transform>{inputs.data(),
+                                                     inputs_.data(),
+                                                     inputs_.stride(0),
+                                                     inputs_.extent(1),
+                                                     {targets.data(), targets_.view()},
+                                                     size(),
+                                                     cursor_.data(),
+                                                     skipped,
+                                                     options_.shuffle,
+                                                     transform});
     }
 
-    void skip(index_t count) { map(stream_, cursor_, detail::advance_cursor{count}, cursor_); }
+    void skip(index_t count) { detail::skip_samples(stream_, cursor_, count); }
 
     /// Allocates a batch of `count` samples.
     template <class T, class On>

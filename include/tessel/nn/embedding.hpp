@@ -14,7 +14,8 @@ class embedding final : public layer<T, Backend> {
     using result = forward_result<T, Backend>;
 
 public:
-    embedding(const basic_stream<Backend>& s, random_key key, index_t count, index_t width)
+    TESSEL_OUTLINE embedding(const basic_stream<Backend>& s, random_key key, index_t count,
+                             index_t width)
         : table_(s, {count, width}) {
         random_normal(s, table_.master(), key);
         table_.refresh();
@@ -45,5 +46,11 @@ public:
 private:
     parameter<T, Backend> table_;
 };
+
+#if TESSEL_COMPILES(NN)
+TESSEL_EXTERN_NN template class embedding<float>;
+TESSEL_EXTERN_NN template class embedding<half>;
+TESSEL_EXTERN_NN template class embedding<bfloat16>;
+#endif
 
 } // namespace tessel::nn

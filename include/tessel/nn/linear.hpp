@@ -13,7 +13,7 @@ namespace tessel::detail {
 
 /// One of the flat tensors of an [out, in] parameter, as [in, out].
 template <class T, class Backend, class View>
-auto as_factor(const nn::parameter<T, Backend>& w, const View& flat) {
+auto as_in_out_matrix(const nn::parameter<T, Backend>& w, const View& flat) {
     return transpose(reshape(flat, {w.shape()[0], w.shape()[1]}));
 }
 
@@ -76,8 +76,8 @@ public:
         double scale;
     };
 
-    linear(const basic_stream<Backend>& s, random_key key, index_t in, index_t out,
-           const linear_options& options = {})
+    TESSEL_OUTLINE linear(const basic_stream<Backend>& s, random_key key, index_t in, index_t out,
+                          const linear_options& options = {})
         : shape_{out, in},
           parts_{weights(s, {out, in}), nullptr, std::nullopt, std::nullopt, options.product} {
         if (in < 1 || out < 1)
@@ -114,7 +114,7 @@ public:
     std::optional<adapter>& lora() { return parts_.lora; }
     const std::optional<adapter>& lora() const { return parts_.lora; }
 
-    result forward(const pass<Backend>& p, const input& x) const override {
+    TESSEL_OUTLINE result forward(const pass<Backend>& p, const input& x) const override {
         return forward(p, x, identity{});
     }
 
@@ -126,9 +126,10 @@ public:
             detail::fail("linear", "the layer takes ", shape_[1], " values, but its input is ",
                          x.shape());
         }
-        // Backward needs the activation's argument, except where the result tells as much.
-        constexpr bool slope_from_output =
-            std::same_as<Activation, identity> || std::same_as<Activation, relu>;
+        // The backward pass needs the activation's argument, unless the slope follows from its
+        // result.
+        const bool slope_from_output =
+            detail::is_activation<identity>(activation) || detail::is_activation<relu>(activation);
         const rows<T, Backend> y(s, {x.extent(0), shape_[0]});
         rows<T, Backend> z = y;
         rows<T, Backend> low_rank;
@@ -200,12 +201,12 @@ private:
             const auto learn = [&](const weights& w, const input& upstream, const input& from) {
                 w.announce_backward();
                 if (!w.trainable()) return;
-                dense_weight_gradient(s, detail::as_factor(w, w.gradient()), upstream, from,
+                dense_weight_gradient(s, detail::as_in_out_matrix(w, w.gradient()), upstream, from,
                                       gradient::accumulate, product);
             };
             const auto pass_back = [&](const rows<T, Backend>& to, const input& from,
                                        const weights& w, double alpha, double beta) {
-                matmul(s, to, from, transpose(detail::as_factor(w, w.value())),
+                matmul(s, to, from, transpose(detail::as_in_out_matrix(w, w.value())),
                        {alpha, beta, product.tf32});
             };
             if (weight) learn(*weight, dz, x);
@@ -226,7 +227,7 @@ private:
     template <class Activation>
     void affine(const basic_stream<Backend>& s, const rows<T, Backend>& y, const input& x,
                 const Activation& activation) const {
-        const auto w = detail::as_factor(weight(), weight().value());
+        const auto w = detail::as_in_out_matrix(weight(), weight().value());
         if (parts_.bias) return dense(s, y, x, w, parts_.bias->value(), activation, parts_.product);
         dense(s, y, x, w, activation, parts_.product);
     }
@@ -236,9 +237,9 @@ private:
                                  const input& x) const {
         const auto& [a, b, scale] = parts_.lora.value();
         rows<T, Backend> low_rank(s, {x.extent(0), a.shape()[0]});
-        matmul(s, low_rank, x, detail::as_factor(a, a.value()),
+        matmul(s, low_rank, x, detail::as_in_out_matrix(a, a.value()),
                {.alpha = scale, .tf32 = parts_.product.tf32});
-        matmul(s, z, low_rank, detail::as_factor(b, b.value()),
+        matmul(s, z, low_rank, detail::as_in_out_matrix(b, b.value()),
                {.beta = 1, .tf32 = parts_.product.tf32});
         return low_rank;
     }
@@ -274,5 +275,14 @@ public:
 private:
     Activation function_;
 };
+
+#if TESSEL_COMPILES(NN)
+TESSEL_EXTERN_NN template class linear<float>;
+TESSEL_EXTERN_NN template class linear<half>;
+TESSEL_EXTERN_NN template class linear<bfloat16>;
+TESSEL_EXTERN_NN template class activation<any_activation, float>;
+TESSEL_EXTERN_NN template class activation<any_activation, half>;
+TESSEL_EXTERN_NN template class activation<any_activation, bfloat16>;
+#endif
 
 } // namespace tessel::nn

@@ -134,7 +134,7 @@ void add_lora(sequential<T, Backend>& model, const lora_options& options = {}) {
 /// a small change away.
 template <class T, class Backend>
 void merge_lora(sequential<T, Backend>& model) {
-    const auto factor = [](const auto& p) { return detail::as_factor(p, p.master()); };
+    const auto factor = [](const auto& p) { return detail::as_in_out_matrix(p, p.master()); };
     for (const auto& [prefix, layer, adapter] : detail::attached_adapters(model)) {
         layer->decompress();
         matmul(model.stream(), factor(layer->weight()), factor(adapter.a), factor(adapter.b),

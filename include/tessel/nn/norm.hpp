@@ -12,8 +12,8 @@ class basic_norm final : public layer<T, Backend> {
     using input = rows<const T, Backend>;
 
 public:
-    basic_norm(const basic_stream<Backend>& s, index_t width,
-               double epsilon = Centred ? layer_norm_epsilon : rms_norm_epsilon)
+    TESSEL_OUTLINE basic_norm(const basic_stream<Backend>& s, index_t width,
+                              double epsilon = Centred ? layer_norm_epsilon : rms_norm_epsilon)
         : weight_(s, {width}), bias_(s, {Centred ? width : 0}), epsilon_(epsilon) {
         detail::check_epsilon(Centred ? "layer_norm" : "rms_norm", epsilon);
         weight_.fill(1);
@@ -60,5 +60,14 @@ template <class T, class Backend = default_backend>
 using layer_norm = basic_norm<true, T, Backend>;
 template <class T, class Backend = default_backend>
 using rms_norm = basic_norm<false, T, Backend>;
+
+#if TESSEL_COMPILES(NN)
+TESSEL_EXTERN_NN template class basic_norm<true, float, default_backend>;
+TESSEL_EXTERN_NN template class basic_norm<true, half, default_backend>;
+TESSEL_EXTERN_NN template class basic_norm<true, bfloat16, default_backend>;
+TESSEL_EXTERN_NN template class basic_norm<false, float, default_backend>;
+TESSEL_EXTERN_NN template class basic_norm<false, half, default_backend>;
+TESSEL_EXTERN_NN template class basic_norm<false, bfloat16, default_backend>;
+#endif
 
 } // namespace tessel::nn

@@ -50,43 +50,20 @@ class optimizer {
     static constexpr index_t moment_count = std::size(Rule::moments);
 
 public:
-    optimizer(const sequential<T, Backend>& model, const Rule& rule,
-              const optimizer_options& options = {})
+    TESSEL_OUTLINE optimizer(const sequential<T, Backend>& model, const Rule& rule,
+                             const optimizer_options& options = {})
         : optimizer(model.stream(), model.parameters(), rule, options) {}
 
-    optimizer(const basic_stream<Backend>& s, const parameter_list<T, Backend>& parameters,
-              const Rule& rule, const optimizer_options& options = {})
+    TESSEL_OUTLINE optimizer(const basic_stream<Backend>& s,
+                             const parameter_list<T, Backend>& parameters, const Rule& rule,
+                             const optimizer_options& options = {})
         : optimizer(detail::assign_all(parameters), s, rule, options) {}
 
     /// Unscales and clips the gradients, updates the weights, and zeroes the gradients.
-    void step() {
-        using namespace detail;
-        const op_scope scope(stream_, "optimizer", chunks_.view(), squares_.view(), state_.view());
-        for (const tracked& t : tracked_) {
-            if (!t.weights.trainable() || t.weights.gradient().data() != t.gradient.data()) {
-                fail("optimizer", t.weights.name,
-                     " was frozen, or given to a dist::optimizer, after the optimizer was made; "
-                     "make a new one");
-            }
-            keep_alive(stream_, t.weights.master(), t.weights.value(), t.gradient, t.moments);
-        }
-        for (const auto& p : frozen_) {
-            if (p.trainable())
-                fail("optimizer", p.name,
-                     " was unfrozen after the optimizer was made; make a new one");
-        }
-        for_each_row(scope.queue(), 1, squares_.empty() ? 0 : sum_squares(scope.queue()),
-                     plan_step<Rule>{state_.data(), squares_.data(), rule_, options_.schedule,
-                                     static_cast<float>(options_.max_norm),
-                                     options_.scaling.has_value(),
-                                     options_.scaling.value_or(loss_scaling{})});
-        if (chunks_.empty()) return;
-        for_each_row(scope.queue(), chunks_.size(), update_chunk,
-                     update_weights<T, Rule>{chunks_.data(), state_.data()});
-    }
+    void step();
 
     /// Drops what backward passes have added since the last step.
-    void zero_gradients() const {
+    TESSEL_OUTLINE void zero_gradients() const {
         for (const tracked& t : tracked_) zero(stream_, t.gradient);
     }
 
@@ -111,7 +88,7 @@ public:
     }
 
     /// The optimizer's part of a checkpoint. Take it between steps: gradients are not in it.
-    state_list state() const {
+    TESSEL_OUTLINE state_list state() const {
         state_list entries{
             state_of(stream_, "optimizer.step", field(&device_state::steps)),
             state_of(stream_, "optimizer.learning_rate", field(&device_state::learning_rate)),
@@ -132,8 +109,9 @@ public:
 protected:
     using assignment = detail::assignment<T, Backend>;
 
-    optimizer(const std::vector<assignment>& assignments, const basic_stream<Backend>& s,
-              const Rule& rule, const optimizer_options& options)
+    TESSEL_OUTLINE optimizer(const std::vector<assignment>& assignments,
+                             const basic_stream<Backend>& s, const Rule& rule,
+                             const optimizer_options& options)
         : stream_(s), rule_(rule), options_(options) {
         if (std::same_as<T, half> && !options_.scaling) options_.scaling = loss_scaling{};
         check_settings();
@@ -198,19 +176,7 @@ private:
 
     /// Gives how many of `squares_` add up to the square of the norm. They are the same on all
     /// ranks, which therefore clip alike and skip the same steps.
-    index_t sum_squares(detail::queue_t<Backend>& q) {
-        using namespace detail;
-        if (!chunks_.empty()) {
-            for_each_row(
-                q, chunks_.size(), update_chunk,
-                sum_gradient_squares<T>{squares_.data(), chunks_.data(), loss_scale().data()});
-        }
-        if (!ranks_) return whole_chunks_;
-        const auto total = slice(squares_, 0, whole_chunks_, whole_chunks_ + 1);
-        for_each_row(q, 1, chunks_.size() - whole_chunks_, sum_into_first{total.data()});
-        ranks_->sum(total);
-        return whole_chunks_ + 1;
-    }
+    index_t sum_squares(detail::queue_t<Backend>& q);
 
     template <class Field>
     tensor_view<Field, 0, Backend> field(Field device_state::* member) const {
@@ -244,5 +210,58 @@ private:
     buffer<float, Backend> squares_;
     rows<device_state, Backend> state_;
 };
+
+template <class T, class Rule, class Backend>
+void optimizer<T, Rule, Backend>::step() {
+    using namespace detail;
+    require_kernels<Backend>();
+    const op_scope scope(stream_, "optimizer", chunks_.view(), squares_.view(), state_.view());
+    for (const tracked& t : tracked_) {
+        if (!t.weights.trainable() || t.weights.gradient().data() != t.gradient.data()) {
+            fail("optimizer", t.weights.name,
+                 " was frozen, or given to a dist::optimizer, after the optimizer was made; "
+                 "make a new one");
+        }
+        keep_alive(stream_, t.weights.master(), t.weights.value(), t.gradient, t.moments);
+    }
+    for (const auto& p : frozen_) {
+        if (p.trainable())
+            fail("optimizer", p.name, " was unfrozen after the optimizer was made; make a new one");
+    }
+    for_each_row(scope.queue(), 1, squares_.empty() ? 0 : sum_squares(scope.queue()),
+                 plan_step<Rule>{state_.data(), squares_.data(), rule_, options_.schedule,
+                                 static_cast<float>(options_.max_norm),
+                                 options_.scaling.has_value(),
+                                 options_.scaling.value_or(loss_scaling{})});
+    if (chunks_.empty()) return;
+    for_each_row(scope.queue(), chunks_.size(), update_chunk,
+                 update_weights<T, Rule>{chunks_.data(), state_.data()});
+}
+
+template <class T, class Rule, class Backend>
+index_t optimizer<T, Rule, Backend>::sum_squares(detail::queue_t<Backend>& q) {
+    using namespace detail;
+    if (!chunks_.empty()) {
+        for_each_row(q, chunks_.size(), update_chunk,
+                     sum_gradient_squares<T>{squares_.data(), chunks_.data(), loss_scale().data()});
+    }
+    if (!ranks_) return whole_chunks_;
+    const auto total = slice(squares_, 0, whole_chunks_, whole_chunks_ + 1);
+    for_each_row(q, 1, chunks_.size() - whole_chunks_, sum_into_first{total.data()});
+    ranks_->sum(total);
+    return whole_chunks_ + 1;
+}
+
+#if TESSEL_COMPILES(NN)
+TESSEL_EXTERN_NN template class optimizer<float, sgd>;
+TESSEL_EXTERN_NN template class optimizer<half, sgd>;
+TESSEL_EXTERN_NN template class optimizer<bfloat16, sgd>;
+TESSEL_EXTERN_NN template class optimizer<float, adam>;
+TESSEL_EXTERN_NN template class optimizer<half, adam>;
+TESSEL_EXTERN_NN template class optimizer<bfloat16, adam>;
+TESSEL_EXTERN_NN template class optimizer<float, adamw>;
+TESSEL_EXTERN_NN template class optimizer<half, adamw>;
+TESSEL_EXTERN_NN template class optimizer<bfloat16, adamw>;
+#endif
 
 } // namespace tessel::nn

@@ -24,8 +24,8 @@ public:
     using partition = std::shared_ptr<const detail::partition<Backend>>;
 
     /// All zeros. With `piece_of`, it is this rank's piece of a larger parameter.
-    parameter(const basic_stream<Backend>& s, std::vector<index_t> shape,
-              partition piece_of = nullptr) {
+    TESSEL_OUTLINE parameter(const basic_stream<Backend>& s, std::vector<index_t> shape,
+                             partition piece_of = nullptr) {
         detail::check_shape("parameter", shape, sizeof(float));
         const index_t count = array_info{dtype::f32, shape}.size();
         data_ = std::make_shared<data>(data{s, std::move(shape), zeros<float>(s, {count}),
@@ -100,7 +100,7 @@ public:
         if (!trains) keep_gradient_in({});
     }
 
-    state_entry state(std::string name) const {
+    TESSEL_OUTLINE state_entry state(std::string name) const {
         state_entry entry = piece_of()
                                 ? piece_of()->state(std::move(name), master())
                                 : state_of(data_->stream, std::move(name), master(), shape());
@@ -134,5 +134,11 @@ struct named_parameter : parameter<T, Backend> {
 
 template <class T, class Backend = default_backend>
 using parameter_list = std::vector<named_parameter<T, Backend>>;
+
+#if TESSEL_COMPILES(NN)
+TESSEL_EXTERN_NN template class parameter<float>;
+TESSEL_EXTERN_NN template class parameter<half>;
+TESSEL_EXTERN_NN template class parameter<bfloat16>;
+#endif
 
 } // namespace tessel::nn

@@ -41,7 +41,7 @@ public:
             constexpr bool by_columns = std::same_as<Backend, cpu>;
             tensor<T, 2, Backend> memory(s, by_columns ? dims{outputs, rows} : dims{rows, outputs});
             const output slab = by_columns ? transpose(memory) : memory.view();
-            expand_from(s, slab, w_, first);
+            call(op::dequantize{w_.format(), first}, s, slab, w_.storage());
             matmul(s, slice(dx, 1, first, first + rows), dy, transpose(slab),
                    {.tf32 = options.tf32});
         }
@@ -49,7 +49,7 @@ public:
 
     nn::parameter<T, Backend> expand() const override {
         nn::parameter<T, Backend> weight(stream_, {w_.shape()[1], w_.shape()[0]});
-        dequantize(stream_, as_factor(weight, weight.master()), w_);
+        dequantize(stream_, as_in_out_matrix(weight, weight.master()), w_);
         weight.refresh();
         return weight;
     }
@@ -77,7 +77,7 @@ void quantize(sequential<T, Backend>& model, const std::vector<std::string>& lay
         try {
             const auto& w = layer->weight();
             auto codes =
-                tessel::quantize(model.stream(), detail::as_factor(w, w.master()), options);
+                tessel::quantize(model.stream(), detail::as_in_out_matrix(w, w.master()), options);
             made.emplace_back(layer, std::make_shared<weight>(model.stream(), std::move(codes)));
         } catch (const invalid_argument& refusal) {
             detail::fail(prefix + "weight", refusal.what());

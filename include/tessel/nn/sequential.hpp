@@ -28,7 +28,7 @@ class sequential {
 
 public:
     /// `seed` decides the initial weights and the dropout masks.
-    explicit sequential(const basic_stream<Backend>& s, std::uint64_t seed = 0)
+    TESSEL_OUTLINE explicit sequential(const basic_stream<Backend>& s, std::uint64_t seed = 0)
         : stream_(s), shared_(std::make_shared<with_branches>(with_branches{{seed, 0}})) {}
 
     const basic_stream<Backend>& stream() const { return stream_; }
@@ -49,38 +49,41 @@ public:
     /// Appends any layer, made from `arguments`.
     template <class Layer, class... Arguments>
     sequential& add(Arguments&&... arguments) {
-        layers_.push_back(std::make_unique<Layer>(std::forward<Arguments>(arguments)...));
-        return *this;
+        return append(std::make_unique<Layer>(std::forward<Arguments>(arguments)...));
     }
 
-    sequential& linear(index_t in, index_t out, const linear_options& options = {}) {
+    TESSEL_OUTLINE sequential& linear(index_t in, index_t out, const linear_options& options = {}) {
         return add<nn::linear<T, Backend>>(stream_, next_key(), in, out, options);
     }
 
     template <class Activation>
     sequential& activation(const Activation& function) {
-        add<nn::activation<Activation, T, Backend>>(function);
-        if constexpr (widest.inference > 0) {
-            activations_.resize(layers_.size());
-            activations_.back() =
-                std::make_unique<detail::fusible_activation_of<Activation, T, Backend>>(function);
-        }
+        // The compiled library has one layer for all the built-in activations.
+        constexpr bool is_compiled = TESSEL_COMPILES(NN) && std::same_as<Backend, default_backend>;
+        using plain = std::conditional_t<is_compiled && detail::built_in_activation<Activation>,
+                                         any_activation, Activation>;
+        using fused = std::conditional_t<is_compiled && detail::erases_well<T, Backend, Activation>,
+                                         any_activation, Activation>;
+        add<nn::activation<plain, T, Backend>>(function);
+        if constexpr (widest.inference > 0)
+            mark_fusible(
+                std::make_unique<detail::fusible_activation_of<fused, T, Backend>>(function));
         return *this;
     }
 
-    sequential& layer_norm(index_t width, double epsilon = layer_norm_epsilon) {
+    TESSEL_OUTLINE sequential& layer_norm(index_t width, double epsilon = layer_norm_epsilon) {
         return add<nn::layer_norm<T, Backend>>(stream_, width, epsilon);
     }
 
-    sequential& rms_norm(index_t width, double epsilon = rms_norm_epsilon) {
+    TESSEL_OUTLINE sequential& rms_norm(index_t width, double epsilon = rms_norm_epsilon) {
         return add<nn::rms_norm<T, Backend>>(stream_, width, epsilon);
     }
 
-    sequential& dropout(double probability = 0.5) {
+    TESSEL_OUTLINE sequential& dropout(double probability = 0.5) {
         return add<nn::dropout<T, Backend>>(stream_, next_key(), probability);
     }
 
-    sequential& embedding(index_t count, index_t width) {
+    TESSEL_OUTLINE sequential& embedding(index_t count, index_t width) {
         return add<nn::embedding<T, Backend>>(stream_, next_key(), count, width);
     }
 
@@ -123,29 +126,29 @@ public:
             layers_[i]->describe(all, detail::concat(prefix, i, "."));
     }
 
-    inventory<T, Backend> contents() const {
+    TESSEL_OUTLINE inventory<T, Backend> contents() const {
         inventory<T, Backend> all;
         describe(all);
         return all;
     }
 
-    parameter_list<T, Backend> parameters() const { return contents().parameters; }
+    TESSEL_OUTLINE parameter_list<T, Backend> parameters() const { return contents().parameters; }
 
     /// The float weights, under PyTorch's names and in its layouts.
-    state_list state_dict() const {
+    TESSEL_OUTLINE state_list state_dict() const {
         state_list entries = contents().constants;
         for (const auto& p : parameters()) entries.push_back(p.state(p.name));
         return entries;
     }
 
     /// Writes a safetensors file for PyTorch's `load_state_dict`, atomically.
-    void save(const std::filesystem::path& path) const {
+    TESSEL_OUTLINE void save(const std::filesystem::path& path) const {
         save_state(path, state_dict(), {{"format", "pt"}});
     }
 
     /// Reads one, of any floating-point type, or the model's weights from a checkpoint. Nothing
     /// changes unless all their keys fit. A compressed file needs `zlib()`.
-    void load(const std::filesystem::path& path, const compression& codec = {}) {
+    TESSEL_OUTLINE void load(const std::filesystem::path& path, const compression& codec = {}) {
         const array_file file(path, codec);
         if (!detail::is_checkpoint(file)) return load_state(file, state_dict());
         detail::check_state(file, state(), checkpoint_prefix);
@@ -153,7 +156,7 @@ public:
     }
 
     /// The model's part of a checkpoint.
-    state_list state() const {
+    TESSEL_OUTLINE state_list state() const {
         state_list entries;
         append_state(entries, checkpoint_prefix, state_dict());
         append_state(entries, checkpoint_prefix, contents().counters);
@@ -168,6 +171,16 @@ private:
         random_key key;
         fusion fuse = fusion::when_faster;
     };
+
+    TESSEL_OUTLINE sequential& append(std::unique_ptr<layer<T, Backend>> last) {
+        layers_.push_back(std::move(last));
+        return *this;
+    }
+
+    TESSEL_OUTLINE void mark_fusible(std::unique_ptr<detail::fusible_activation<T, Backend>> last) {
+        activations_.resize(layers_.size());
+        activations_.back() = std::move(last);
+    }
 
     template <class E, class X>
     static rows<const E, Backend> as_rows_of(const pass<Backend>& p, const X& x) {
@@ -228,7 +241,7 @@ private:
     }
 
     /// Runs the layers from `index` on. `step` is the result of the one before, if there is one.
-    result continue_from(std::size_t index, pass<Backend> p, result step) const {
+    TESSEL_OUTLINE result continue_from(std::size_t index, pass<Backend> p, result step) const {
         std::vector<decltype(step.backward)> tape;
         // Layers before the first that trains need no backward pass, and keep nothing for one.
         const auto keep = [&](std::size_t first) {
@@ -304,5 +317,14 @@ private:
 
     sequential<T, Backend> branch_;
 };
+
+#if TESSEL_COMPILES(NN)
+TESSEL_EXTERN_NN template class sequential<float>;
+TESSEL_EXTERN_NN template class sequential<half>;
+TESSEL_EXTERN_NN template class sequential<bfloat16>;
+TESSEL_EXTERN_NN template class residual<float>;
+TESSEL_EXTERN_NN template class residual<half>;
+TESSEL_EXTERN_NN template class residual<bfloat16>;
+#endif
 
 } // namespace tessel::nn

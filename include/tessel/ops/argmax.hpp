@@ -4,7 +4,62 @@
 #include <tessel/core/operators.hpp>
 #include <tessel/runtime/rows.hpp>
 
-#include <utility>
+#include <optional>
+
+namespace tessel::detail {
+
+/// What is left of the shape of `x` once `axis` is reduced or, with none, all of its axes.
+inline any_dims reduced_shape(const char* op, const spec& x, std::optional<int> axis) {
+    return axis ? x.shape().without(checked_axis(op, *axis, x.rank)) : any_dims{};
+}
+
+/// Checks the output of a reduction, and gives how many terms each of its elements has.
+inline index_t check_reduced(const char* op, const spec& out, const spec& x,
+                             std::optional<int> axis) {
+    const any_dims left = reduced_shape(op, x, axis);
+    if (out.shape() == left) return axis ? x.extent(*axis) : x.count;
+    if (!axis) fail(op, "the output of a whole reduction has rank 0, but is ", out.shape());
+    fail(op, "axis ", checked_axis(op, *axis, x.rank), " of ", x.shape(), " leaves ", left,
+         ", but the output is ", out.shape());
+}
+
+inline void check_arg_best(const char* op, const spec& out, const spec& x,
+                           std::optional<int> axis) {
+    const index_t length = check_reduced(op, out, x, axis);
+    if (out.count == 0) return;
+    if (length == 0 && axis)
+        fail(op, "axis ", checked_axis(op, *axis, x.rank), " of ", x.shape(), " is empty");
+    if (length == 0) fail(op, "there is nothing to choose from, as ", x.shape(), " is empty");
+    check_holds_index(op, out, length - 1);
+}
+
+} // namespace tessel::detail
+
+namespace tessel::op {
+
+/// Use the aliases below.
+template <class Best>
+struct arg_best {
+    static constexpr const char* name = std::same_as<Best, larger> ? "argmax" : "argmin";
+    static constexpr std::array outputs{operand("the output")};
+    static constexpr std::array inputs{operand("x")};
+    using types = type_list<float, half, bfloat16, double, std::int64_t, std::int32_t>;
+    template <class T>
+    using signatures = signature<any_integer, T>;
+
+    std::optional<int> axis = -1; ///< with none, all of x is searched in row-major order
+
+    spec infer(const spec& x) const { return {dtype::i64, detail::reduced_shape(name, x, axis)}; }
+
+    void check(const spec& out, const spec& x) const { detail::check_arg_best(name, out, x, axis); }
+
+    bool operator==(const arg_best&) const = default;
+};
+
+using argmax = arg_best<larger>;
+using argmin = arg_best<smaller>;
+
+} // namespace tessel::op
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
@@ -24,9 +79,9 @@ TESSEL_INLINE index_t first_best(const Team& team, const ValueAt& value_at) {
 inline constexpr index_t arg_piece_length = 8192;
 
 /// Searches a row, or one of its pieces. The last piece overlaps its neighbour, to be full.
-template <class Best, class Index, class In>
+template <class Best, class In>
 struct arg_best_piece {
-    Index* index;
+    integer_vector index;
     row_pointers<const In> x;
     index_t pieces;
     index_t last_start;
@@ -37,82 +92,67 @@ struct arg_best_piece {
         const index_t start = minimum((piece - row * pieces) * arg_piece_length, last_start);
         const In* const from = x[row] + start;
         const index_t j = first_best<Best>(team, [=](index_t i) { return compute_t<In>(from[i]); });
-        team.once([&] { index[piece] = static_cast<Index>(start + j); });
+        team.once([&] { index.set(piece, start + j); });
     }
 };
 
-template <class Best, class Index, class In>
+template <class Best, class In>
 struct arg_best_of_pieces {
-    Index* index;
+    integer_vector index;
     row_pointers<const In> x;
-    row_pointers<const Index> winners;
+    row_pointers<const index_t> winners;
 
     template <class Team>
     TESSEL_INLINE void operator()(const Team& team, index_t row) const {
         const In* const from = x[row];
-        const Index* const at = winners[row];
+        const index_t* const at = winners[row];
         const index_t j =
             first_best<Best>(team, [=](index_t i) { return compute_t<In>(from[at[i]]); });
-        team.once([&] { index[row] = at[j]; });
+        team.once([&] { index.set(row, at[j]); });
     }
 };
 
-template <class Best, class Backend, class Index, class In>
-void arg_best_of_rows(const basic_stream<Backend>& s, Index* out, row_pointers<const In> x,
-                      index_t rows, index_t length) {
-    using search = arg_best_piece<Best, Index, In>;
-    if (length <= 2 * arg_piece_length)
-        return for_each_row(queue_of(s), rows, length, search{out, x, 1, 0});
-    const index_t pieces = ceil_div(length, arg_piece_length);
-    tensor<Index, 2, Backend> winners(s, {rows, pieces});
-    for_each_row(queue_of(s), rows * pieces, arg_piece_length,
-                 search{winners.data(), x, pieces, length - arg_piece_length});
-    for_each_row(queue_of(s), rows, pieces,
-                 arg_best_of_pieces<Best, Index, In>{out, x, {winners.data(), pieces}});
-}
-
-template <class Index>
-void check_index_type(const char* op, index_t length) {
-    static_assert(std::integral<Index>, "the output holds integers");
-    if (std::cmp_greater(length - 1, +highest<Index>)) {
-        fail(op, "the output's type cannot hold the index ", length - 1);
-    }
-}
-
-template <class Best, class Backend, class Out, class X>
-void checked_arg_best(const basic_stream<Backend>& s, const char* op, const Out& out, const X& x,
-                      int axis) {
-    require_kernels<Backend>();
-    static_assert(Out::rank + 1 == X::rank, "the output has one axis fewer than the input");
-    axis = checked_axis(op, axis, X::rank);
-    if (out.shape() != without_axis(x.shape(), axis)) {
-        fail(op, "axis ", axis, " of ", x.shape(), " leaves ", without_axis(x.shape(), axis),
-             ", but the output is ", out.shape());
-    }
-    check_output(op, out, {x}, in_place::refused);
-    if (has_nothing_to_write(op, out)) return;
-    const index_t length = x.extent(axis);
-    if (length == 0) fail(op, "axis ", axis, " of ", x.shape(), " is empty");
-    check_index_type<value_t<Out>>(op, length);
-    const op_scope scope(s, op, out, x);
-    const auto from = as_rows(s, axis_last(op, x, axis));
-    const auto to = as_flat(s, out);
-    arg_best_of_rows<Best>(s, to.view().data(), from.rows(), out.size(), length);
-    to.commit(s);
-}
-
-template <class Best, class Backend, class Out, class X>
-void checked_arg_best(const basic_stream<Backend>& s, const char* op, const Out& out, const X& x) {
-    if constexpr (Out::rank > 0) {
-        checked_arg_best<Best>(s, op, out, x, -1);
+template <class Best, class Backend, class In>
+void run(const op::arg_best<Best>& op, const basic_stream<Backend>& s,
+         const typed_view<any_integer>& out, const typed_view<const In>& x) {
+    using search = arg_best_piece<Best, In>;
+    const auto from = op.axis ? as_rows(s, with_axis_last(x, *op.axis)) : as_flat(s, x);
+    const auto to = as_vector(s, out);
+    const index_t rows = out.count;
+    const index_t length = from.extent(-1);
+    if (length <= 2 * arg_piece_length) {
+        for_each_row(queue_of(s), rows, length, search{to, from.rows(), 1, 0});
     } else {
-        require_kernels<Backend>();
-        check_output(op, out, {x}, in_place::refused);
-        if (has_nothing_to_write(op, out)) return;
-        if (x.empty()) fail(op, "there is nothing to choose from, as ", x.shape(), " is empty");
-        check_index_type<value_t<Out>>(op, x.size());
-        const op_scope scope(s, op, out, x);
-        arg_best_of_rows<Best>(s, out.data(), as_flat(s, x).rows(), 1, x.size());
+        const index_t pieces = ceil_div(length, arg_piece_length);
+        buffer<index_t, Backend> winners(s, rows * pieces);
+        for_each_row(queue_of(s), rows * pieces, arg_piece_length,
+                     search{any_view(winners), from.rows(), pieces, length - arg_piece_length});
+        for_each_row(queue_of(s), rows, pieces,
+                     arg_best_of_pieces<Best, In>{to, from.rows(), {winners.data(), pieces}});
+    }
+    to.commit();
+}
+
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(SOFTMAX, argmax);
+TESSEL_COMPILED_OP(SOFTMAX, argmin);
+
+namespace tessel::detail::inline TESSEL_BUILD {
+
+template <class Op, class Backend, class Out, class X>
+void call_arg_best(const basic_stream<Backend>& s, Out& out, const X& x, int axis) {
+    static_assert(rank_v<Out> + 1 == rank_v<const X>,
+                  "the output has one axis fewer than the input");
+    call(Op{axis}, s, integers(s, out), x);
+}
+
+template <class Op, class Backend, class Out, class X>
+void call_arg_best(const basic_stream<Backend>& s, Out& out, const X& x) {
+    if constexpr (rank_v<Out> > 0) {
+        call_arg_best<Op>(s, out, x, -1);
+    } else {
+        call(Op{std::nullopt}, s, integers(s, out), x);
     }
 }
 
@@ -124,24 +164,27 @@ namespace tessel::inline TESSEL_BUILD {
 /// holds any integer type, and has the shape of x without that axis.
 template <class Backend, writable Out, viewable X>
 void argmax(const basic_stream<Backend>& s, Out&& out, const X& x, int axis) {
-    detail::checked_arg_best<larger>(s, "argmax", out.view(), detail::read_only(x), axis);
+    detail::call_arg_best<op::argmax>(s, out, x, axis);
 }
 
 /// Along the last axis or, if `out` has rank 0, over all of x in row-major order.
 template <class Backend, writable Out, viewable X>
 void argmax(const basic_stream<Backend>& s, Out&& out, const X& x) {
-    detail::checked_arg_best<larger>(s, "argmax", out.view(), detail::read_only(x));
+    detail::call_arg_best<op::argmax>(s, out, x);
 }
 
 /// As `argmax`, for the smallest.
 template <class Backend, writable Out, viewable X>
 void argmin(const basic_stream<Backend>& s, Out&& out, const X& x, int axis) {
-    detail::checked_arg_best<smaller>(s, "argmin", out.view(), detail::read_only(x), axis);
+    detail::call_arg_best<op::argmin>(s, out, x, axis);
 }
 
 template <class Backend, writable Out, viewable X>
 void argmin(const basic_stream<Backend>& s, Out&& out, const X& x) {
-    detail::checked_arg_best<smaller>(s, "argmin", out.view(), detail::read_only(x));
+    detail::call_arg_best<op::argmin>(s, out, x);
 }
+
+TESSEL_EXPLAIN_MISUSE(argmax, 1, 2);
+TESSEL_EXPLAIN_MISUSE(argmin, 1, 2);
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -15,63 +15,85 @@ namespace tessel {
 struct attention_options {
     /// Multiplies the scores. By default 1 / sqrt(head size).
     std::optional<float> scale;
+
+    bool operator==(const attention_options&) const = default;
 };
 
 } // namespace tessel
 
+namespace tessel::op {
+
+/// The length, on the device, is how many of the keys count. Without it, all do.
+struct causal_attention {
+    static constexpr const char* name = "causal_attention";
+    static constexpr std::array outputs{operand("y").of_rank(4)};
+    static constexpr std::array inputs{operand("q").of_rank(4), operand("k").of_rank(4),
+                                       operand("v").of_rank(4),
+                                       operand("the length").of_rank(0).optional()};
+    using types = float_types;
+    template <class T>
+    using signatures =
+        type_list<signature<T, T, T, T, index_t>, signature<float, float, T, T, index_t>>;
+
+    attention_options options = {};
+
+    static spec infer(const spec& q, const spec&, const spec&, const spec&) {
+        return q.with_shape(q.shape());
+    }
+
+    void check(const spec& y, const spec& q, const spec& k, const spec& v, const spec&) const {
+        if (y.shape() != q.shape()) fail(name, "y is ", y.shape(), " but q is ", q.shape());
+        if (k.shape() != v.shape()) fail(name, "k is ", k.shape(), " but v is ", v.shape());
+        const auto refuse = [&](const auto&... rule) {
+            fail(name, rule..., ", but q is ", q.shape(), " and k is ", k.shape());
+        };
+        const index_t heads = q.extent(1);
+        const index_t key_heads = k.extent(1);
+        if (k.extent(0) != q.extent(0) || k.extent(3) != q.extent(3))
+            refuse("the batch and the head size must agree");
+        if (key_heads == 0 ? heads != 0 : heads % key_heads != 0)
+            refuse("the key heads must divide the query heads");
+        if (q.extent(2) > k.extent(2)) refuse("each query needs its own key");
+        if (q.extent(3) > detail::max_head_size)
+            refuse("the head size must be at most ", detail::max_head_size);
+        if (options.scale && !is_finite(*options.scale))
+            fail(name, "the scale must be finite, not ", *options.scale);
+    }
+
+    bool operator==(const causal_attention&) const = default;
+};
+
+} // namespace tessel::op
+
 namespace tessel::detail::inline TESSEL_BUILD {
 
-/// `length` is how many of the keys count, or empty for all.
-template <class Backend, class Q, class K>
-void checked_attention(const basic_stream<Backend>& s, const tensor_view<Q, 4, Backend>& y,
-                       const tensor_view<const Q, 4, Backend>& q,
-                       const tensor_view<const K, 4, Backend>& k,
-                       const tensor_view<const K, 4, Backend>& v,
-                       const tensor_view<const index_t, 0, Backend>& length,
-                       const attention_options& options) {
-    constexpr const char* op = "causal_attention";
-    require_kernels<Backend>();
+template <class Backend, head_element Q, head_element K>
+void run(const op::causal_attention& op, const basic_stream<Backend>& s, const typed_view<Q>& y,
+         const typed_view<const Q>& q, const typed_view<const K>& k, const typed_view<const K>& v,
+         const typed_view<const index_t>& length) {
     static_assert(std::same_as<Q, K> || std::same_as<Q, float>,
                   "y and q have the keys' type, or are float");
-    const auto [batch, heads, queries, size] = q.shape().values;
-    const index_t key_heads = k.extent(1);
-    if (y.shape() != q.shape()) fail(op, "y is ", y.shape(), " but q is ", q.shape());
-    if (k.shape() != v.shape()) fail(op, "k is ", k.shape(), " but v is ", v.shape());
-    const auto refuse = [&](const auto&... rule) {
-        fail(op, rule..., ", but q is ", q.shape(), " and k is ", k.shape());
-    };
-    if (k.extent(0) != batch || k.extent(3) != size)
-        refuse("the batch and the head size must agree");
-    if (key_heads == 0 ? heads != 0 : heads % key_heads != 0)
-        refuse("the key heads must divide the query heads");
-    if (queries > k.extent(2)) refuse("each query needs its own key");
-    if (size > max_head_size) refuse("the head size must be at most ", max_head_size);
-    if (options.scale && !is_finite(*options.scale))
-        fail(op, "the scale must be finite, not ", *options.scale);
-    check_output(op, y, {q, k, v}, in_place::refused);
-    if (y.empty()) return;
-
-    const op_scope scope(s, op, y, q, k, v, length);
-    const staged_heads out(s, y);
-    const staged_heads asked(s, q);
-    const staged_heads keys(s, k);
-    const staged_heads values(s, v);
-    const index_guard positions(scope.queue().fault(),
+    const auto out = as_heads(s, y);
+    const auto queries = as_heads(s, q);
+    const auto keys = as_heads(s, k);
+    const auto values = as_heads(s, v);
+    const index_t size = q.extent(3);
+    const index_guard positions(queue_of(s).fault(),
                                 "causal_attention: call extend_cache first: the position",
                                 k.extent(2));
     const float scale =
-        options.scale.value_or(static_cast<float>(1 / std::sqrt(static_cast<double>(size))));
-    attend(scope.queue(),
-           attention_problem<Q, K>{{batch, key_heads, heads / key_heads, queries, size, k.extent(2),
-                                    length.data(), positions, scale},
-                                   out.heads(),
-                                   asked.heads(),
-                                   keys.heads(),
-                                   values.heads()});
-    out.commit(s);
+        op.options.scale.value_or(static_cast<float>(1 / std::sqrt(static_cast<double>(size))));
+    const attention_shape shape{q.extent(0),       k.extent(1), q.extent(1) / k.extent(1),
+                                q.extent(2),       size,        k.extent(2),
+                                length.elements(), positions,   scale};
+    attend(queue_of(s), attention_problem<Q, K>{shape, heads_of(out), heads_of(queries),
+                                                heads_of(keys), heads_of(values)});
+    out.commit();
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(LANGUAGE, causal_attention);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -84,8 +106,7 @@ namespace tessel::inline TESSEL_BUILD {
 template <class Backend, writable Y, viewable Q, viewable K, viewable V>
 void causal_attention(const basic_stream<Backend>& s, Y&& y, const Q& q, const K& k, const V& v,
                       const attention_options& options = {}) {
-    using detail::read_only;
-    detail::checked_attention(s, y.view(), read_only(q), read_only(k), read_only(v), {}, options);
+    detail::call(op::causal_attention{options}, s, y, q, k, v, detail::typed_view<index_t>{});
 }
 
 /// The same over what a layer of `cache` holds, after `write_cache` has added the queries' tokens.
@@ -93,8 +114,10 @@ template <class Backend, writable Y, viewable Q, class T>
 void causal_attention(const basic_stream<Backend>& s, Y&& y, const Q& q,
                       const kv_cache<T, Backend>& cache, index_t layer,
                       const attention_options& options = {}) {
-    detail::checked_attention(s, y.view(), detail::read_only(q), cache.keys(layer),
-                              cache.values(layer), step_end_of(cache), options);
+    detail::call(op::causal_attention{options}, s, y, q, cache.keys(layer), cache.values(layer),
+                 step_end_of(cache));
 }
+
+TESSEL_EXPLAIN_MISUSE(causal_attention, 1, 3);
 
 } // namespace tessel::inline TESSEL_BUILD

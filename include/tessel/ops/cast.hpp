@@ -5,17 +5,55 @@
 #include <tessel/runtime/map.hpp>
 #include <tessel/runtime/tensor.hpp>
 
+namespace tessel::op {
+
+struct cast {
+    static constexpr const char* name = "cast";
+    static constexpr std::array outputs{operand("the output").in_place()};
+    static constexpr std::array inputs{operand("the input").in_place()};
+    using types = all_types;
+    /// Any type goes to and from float. The types that models compute and count in have more
+    /// sources.
+    template <class T>
+    using signatures = type_list<
+        signature<float, T>, signature<T, float>,
+        std::conditional_t<(sizeof(T) == 1 || real<T>),
+                           type_list<signature<half, T>, signature<bfloat16, T>>, type_list<>>,
+        std::conditional_t<std::integral<T>, signature<index_t, T>, type_list<>>>;
+
+    static void check(const spec& out, const spec& in) {
+        if (out.shape() != in.shape())
+            fail(name, "the output is ", out.shape(), " but the input is ", in.shape());
+        detail::check_broadcast(name, in, out.shape());
+    }
+
+    bool operator==(const cast&) const = default;
+};
+
+} // namespace tessel::op
+
+namespace tessel::detail::inline TESSEL_BUILD {
+
+template <class Backend, class Out, class In>
+void run(const op::cast&, const basic_stream<Backend>& s, const typed_view<Out>& out,
+         const typed_view<const In>& in) {
+    map_views(s, identity{}, out, in);
+}
+
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(ELEMENTWISE, cast);
+
 namespace tessel::inline TESSEL_BUILD {
 
 /// Converts each element as `convert` does: floats round to nearest even, and a float that an
 /// integer type cannot hold saturates.
 template <class Backend, writable Out, viewable In>
 void cast(const basic_stream<Backend>& s, Out&& out, const In& in) {
-    if (out.shape() != in.shape()) {
-        detail::fail("cast", "the output is ", out.shape(), " but the input is ", in.shape());
-    }
-    detail::map_as(s, "cast", out, identity{}, in);
+    detail::call(op::cast{}, s, out, in);
 }
+
+TESSEL_EXPLAIN_MISUSE(cast, 1, 2);
 
 /// The same, into a new tensor of `To`.
 template <class To, class Backend, viewable In>

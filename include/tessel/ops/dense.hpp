@@ -4,81 +4,136 @@
 #include <tessel/core/activation.hpp>
 #include <tessel/ops/pack.hpp>
 
-#include <tuple>
+#include <optional>
+
+namespace tessel::detail {
+
+/// The shapes of y = x w + bias, which every form of `dense` checks. The bias may be absent.
+TESSEL_OUTLINE inline void check_dense(const spec& y, const spec& x, const dims<2>& w,
+                                       const spec& bias) {
+    if (x.extent(-1) != w[0]) {
+        fail("dense", "x's last extent must equal the rows of w, which is [in, out], but x is ",
+             x.shape(), " and w is ", w);
+    }
+    if (const any_dims expected = x.shape().with(-1, w[1]); y.shape() != expected)
+        fail("dense", "x ", x.shape(), " and w ", w, " give ", expected, ", but y is ", y.shape());
+    if (bias.present() && bias.extent(0) != w[1])
+        fail("dense", "w ", w, " needs a bias of [", w[1], "], not ", bias.shape());
+}
+
+} // namespace tessel::detail
+
+namespace tessel::op {
+
+template <class Activation = any_activation>
+struct dense {
+    static constexpr const char* name = "dense";
+    static constexpr std::array outputs{operand("y").of_ranks(1)};
+    static constexpr std::array inputs{operand("x").of_ranks(1), operand("w").of_ranks(1, 2),
+                                       operand("the bias").of_rank(1).optional()};
+    using types = real_types;
+    template <class Y, class T>
+    using with_each_bias = type_list<signature<Y, T, T, void>, signature<Y, T, T, T>,
+                                     signature<Y, T, T, compute_t<T>>>;
+    template <class T>
+    using signatures = type_list<with_each_bias<T, T>, with_each_bias<compute_t<T>, T>>;
+
+    Activation activation = {};
+    product_options options = {};
+    /// If this is given, w is the storage of `packed` weights of this shape.
+    std::optional<dims<2>> packed_shape = std::nullopt;
+
+    spec infer(const spec& x, const spec& w, const spec&) const {
+        return x.with_shape(x.shape().with(-1, shape_of(w)[1]));
+    }
+
+    void check(const spec& y, const spec& x, const spec& w, const spec& bias) const {
+        detail::check_dense(y, x, shape_of(w), bias);
+    }
+
+    dims<2> shape_of(const spec& w) const {
+        if (packed_shape) return *packed_shape;
+        if (w.rank != 2) fail(name, "w must be [in, out], but is ", w.shape());
+        return {w.extent(0), w.extent(1)};
+    }
+
+    dense<> erased() const { return {activation, options, packed_shape}; }
+    bool operator==(const dense&) const = default;
+};
+
+} // namespace tessel::op
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
 template <class T>
 concept single_or_narrow = narrow_float<T> || std::same_as<T, float>;
 
-template <class T, class Backend>
-auto memory_of(const packed<T, Backend>& w) {
-    return w.storage();
-}
-template <viewable W>
-auto memory_of(const W& w) {
-    return read_only(w);
+/// A bias as one row, which is null if the bias is absent.
+template <class T>
+matrix<T> bias_row(const typed_view<T>& bias) {
+    return {bias.elements(), 0, bias.stride(0), 0};
 }
 
-/// `weights` is the memory of a matrix of `w_shape`. `bias` is one view, or none.
-template <class Y, class X, class... BiasView>
-void check_dense(const Y& y, const X& x, const dims<2>& w_shape, const region& weights,
-                 const BiasView&... bias) {
-    static_assert(X::rank >= 1 && X::rank == Y::rank && ((BiasView::rank == 1) && ...),
-                  "x and y have one rank, and the bias is a vector");
-    const index_t inputs = w_shape[0];
-    const index_t outputs = w_shape[1];
-    if (x.extent(-1) != inputs) {
-        fail("dense", "x's last extent must equal the rows of w, which is [in, out], but x is ",
-             x.shape(), " and w is ", w_shape);
-    }
-    auto expected = x.shape();
-    expected[X::rank - 1] = outputs;
-    if (y.shape() != expected) {
-        fail("dense", "x ", x.shape(), " and w ", w_shape, " give ", expected, ", but y is ",
-             y.shape());
-    }
-    if (((bias.extent(0) != outputs) || ...)) {
-        fail("dense", "w ", w_shape, " needs a bias of [", outputs, "], not ", bias.shape()...);
-    }
-    check_output("dense", y, {x, weights, bias...}, in_place::refused);
-}
-
-template <class Backend, class Y, class X, class W, class Activation, class... BiasView>
-void checked_dense(const basic_stream<Backend>& s, const Y& y, const X& x, const W& w,
-                   const Activation& activation, const product_options& options,
-                   const BiasView&... bias) {
-    using In = typename X::value_type;
-    using Bias = std::tuple_element_t<0, std::tuple<typename BiasView::value_type..., void>>;
-    require_kernels<Backend, Activation>();
-    check_product_types<typename Y::value_type, In, typename W::value_type>();
-    static_assert(std::is_void_v<Bias> || std::same_as<Bias, In> ||
-                      std::same_as<Bias, compute_t<In>>,
-                  "the bias has the weights' type, or is float for 16-bit weights");
-
-    const auto weights = memory_of(w);
-    check_dense(y, x, w.shape(), weights, bias...);
-    if (y.empty()) return;
-
-    const op_scope scope(s, "dense", y, x, weights, bias...);
+template <class Activation, class Backend, class Out, class In, class Bias>
+void run(const op::dense<Activation>& op, const basic_stream<Backend>& s, const typed_view<Out>& y,
+         const typed_view<const In>& x, const typed_view<const In>& w,
+         const typed_view<const Bias>& bias) {
     const auto input = as_matrix(s, x);
+    const auto weights = as_matrix(s, w);
     const auto output = as_matrix(s, y);
-    gemm_problem<In, typename Y::value_type, Bias> p;
-    p.m = output.view().extent(0);
+    gemm_problem<In, Out, Bias> p;
+    p.m = output.extent(0);
     p.n = y.extent(-1);
     p.k = x.extent(-1);
-    p.a = matrix_of(input.view());
-    if constexpr (viewable<W>) {
-        p.b = matrix_of(weights);
-    } else {
-        p.b.data = weights.data();
+    p.a = matrix_of(input);
+    if (op.packed_shape) {
+        check_packed_size<In>(op.name, s, w, *op.packed_shape);
+        p.b.data = w.elements();
         p.b_is_packed = true;
+    } else {
+        p.b = matrix_of(weights);
     }
-    p.c = matrix_of(output.view());
-    ((p.bias = {bias.data(), 0, bias.stride(0), 0}), ...);
-    p.options = options;
-    gemm(scope.queue(), p, activation);
-    output.commit(s);
+    p.c = matrix_of(output);
+    p.bias = bias_row(bias);
+    p.options = op.options;
+    gemm(queue_of(s), p, op.activation);
+    output.commit();
+}
+
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(DENSE, dense<>);
+
+namespace tessel::detail::inline TESSEL_BUILD {
+
+template <class Y, class X, class Bias>
+constexpr void check_dense_ranks() {
+    static_assert(rank_v<const X> >= 1 && rank_v<const X> == rank_v<Y>, "x and y have one rank");
+    if constexpr (viewable<const Bias>)
+        static_assert(rank_v<const Bias> == 1, "the bias is a vector");
+}
+
+/// `w` is a matrix or `packed`, and `bias` a vector or `no_operand`.
+template <class Backend, class Y, class X, class W, class Bias, class Activation>
+void call_dense(const basic_stream<Backend>& s, Y& y, const X& x, const W& w, const Bias& bias,
+                const Activation& activation, const product_options& options) {
+    using In = value_t<const X>;
+    using Addend = typename Bias::value_type;
+    constexpr bool bias_fits =
+        std::is_void_v<Addend> || std::same_as<Addend, In> || std::same_as<Addend, compute_t<In>>;
+    check_dense_ranks<Y, X, Bias>();
+    if constexpr (!product_types<value_t<Y>, In, typename W::value_type>) {
+        check_product_types<value_t<Y>, In, typename W::value_type>();
+    } else if constexpr (!bias_fits) {
+        static_assert(bias_fits, "the bias must have the weights' type, or be float for 16-bit "
+                                 "weights: convert it with ts::cast");
+    } else if constexpr (viewable<const W>) {
+        static_assert(rank_v<const W> == 2, "w is a matrix, [in, out]");
+        call_activated(op::dense<Activation>{activation, options}, s, y, x, w, bias);
+    } else {
+        call_activated(op::dense<Activation>{activation, options, w.shape()}, s, y, x, w.storage(),
+                       bias);
+    }
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
@@ -89,20 +144,22 @@ namespace tessel::inline TESSEL_BUILD {
 ///
 /// 16-bit x and w are summed in float and rounded once; y and the bias are each of their type or
 /// float. `activation` is any functor from and to that sum's type. y must not overlap an input.
-template <class Backend, writable Y, viewable X, class W, viewable Bias,
+template <class Backend, writable Y, viewable X, detail::not_host_data W, viewable Bias,
           class Activation = identity>
 void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const W& w, const Bias& bias,
            const Activation& activation = {}, const product_options& options = {}) {
-    detail::checked_dense(s, y.view(), detail::read_only(x), w, activation, options,
-                          detail::read_only(bias));
+    detail::call_dense(s, y, x, w, bias, activation, options);
 }
 
 /// y = activation(x w)
-template <class Backend, writable Y, viewable X, class W, class Activation = identity>
-    requires(!viewable<Activation>)
+template <class Backend, writable Y, viewable X, detail::not_host_data W,
+          class Activation = identity>
+    requires(!viewable<Activation> && detail::not_host_data<Activation>)
 void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const W& w,
            const Activation& activation = {}, const product_options& options = {}) {
-    detail::checked_dense(s, y.view(), detail::read_only(x), w, activation, options);
+    detail::call_dense(s, y, x, w, detail::no_operand, activation, options);
 }
+
+TESSEL_EXPLAIN_MISUSE(dense, 1, 4);
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -4,6 +4,42 @@
 #include <tessel/ops/detail/parameter_gradient.hpp>
 #include <tessel/ops/random.hpp>
 
+namespace tessel::detail {
+
+inline void check_probability(double probability) {
+    if (!(probability >= 0 && probability <= 1))
+        fail("dropout", "the probability ", probability, " is not in [0, 1]");
+}
+
+} // namespace tessel::detail
+
+namespace tessel::op {
+
+struct dropout {
+    static constexpr const char* name = "dropout";
+    static constexpr std::array outputs{operand("y").in_place()};
+    static constexpr std::array inputs{operand("x").in_place(),
+                                       operand("the key").of_rank(0).optional()};
+    using types = real_types;
+    template <class T>
+    using signatures = signature<T, T, random_key>;
+
+    double probability = 0.5;
+    random_key key = {}; ///< counts only if there is no key on the device
+
+    static spec infer(const spec& x, const spec&) { return x.with_shape(x.shape()); }
+
+    void check(const spec& y, const spec& x, const spec& device_key) const {
+        if (device_key.present() && device_key.count == 0) fail(name, "the key has no memory");
+        detail::check_same_shape(name, "y and x", y, x);
+        detail::check_probability(probability);
+    }
+
+    bool operator==(const dropout&) const = default;
+};
+
+} // namespace tessel::op
+
 namespace tessel::detail::inline TESSEL_BUILD {
 
 /// Handles the four elements of each group, or with `Ragged` those of the last that exist.
@@ -29,38 +65,25 @@ struct dropout_groups {
     }
 };
 
-inline void check_probability(double probability) {
-    if (!(probability >= 0 && probability <= 1))
-        fail("dropout", "the probability ", probability, " is not in [0, 1]");
-}
-
-template <class Backend>
-using key_view = tensor_view<const random_key, 0, Backend>;
-
-template <class Backend, class Y, class X>
-void checked_dropout(const basic_stream<Backend>& s, const Y& y, const X& x, double probability,
-                     random_key key, const key_view<Backend>& device_key) {
-    using E = value_t<Y>;
-    check_same_shape("dropout", "y and x", y, x);
-    check_probability(probability);
-    check_output("dropout", y, {x}, in_place::allowed);
-    const op_scope scope(s, "dropout", y, x, device_key);
+template <class Backend, class E>
+void run(const op::dropout& op, const basic_stream<Backend>& s, const typed_view<E>& y,
+         const typed_view<const E>& x, const typed_view<const random_key>& device_key) {
     const auto to = as_flat(s, y);
     const auto from = as_flat(s, x);
-    const auto scale = static_cast<compute_t<E>>(probability < 1 ? 1 / (1 - probability) : 0);
-    const auto launch = [&]<bool Ragged>(index_t groups, std::bool_constant<Ragged>) {
-        for_each(s, groups,
-                 dropout_groups<Ragged, E>{to.view().data(), from.view().data(), x.size(),
-                                           static_cast<float>(probability), scale, key,
-                                           device_key.data()},
-                 {.cost = 16});
+    const auto scale = static_cast<compute_t<E>>(op.probability < 1 ? 1 / (1 - op.probability) : 0);
+    const auto groups = [&]<bool Ragged>(std::bool_constant<Ragged>) {
+        return dropout_groups<Ragged, E>{
+            to.elements(), from.elements(),      x.count, static_cast<float>(op.probability), scale,
+            op.key,        device_key.elements()};
     };
-    launch(x.size() / 4, std::false_type{});
-    launch(x.size() % 4 != 0 ? 1 : 0, std::true_type{});
-    to.commit(s);
+    for_each(s, x.count / 4, groups(std::false_type{}), {.cost = 16});
+    if (x.count % 4 != 0) run_once(s, groups(std::true_type{}));
+    to.commit();
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(TRAINING, dropout);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -69,16 +92,16 @@ namespace tessel::inline TESSEL_BUILD {
 template <class Backend, writable Y, viewable X>
 void dropout(const basic_stream<Backend>& s, Y&& y, const X& x, double probability,
              random_key key) {
-    detail::checked_dropout(s, y.view(), detail::read_only(x), probability, key, {});
+    detail::call(op::dropout{probability, key}, s, y, x, detail::typed_view<random_key>{});
 }
 
 /// The same with a key on the device, so that a graph's replays can draw new masks.
 template <class Backend, writable Y, viewable X, viewable Key>
 void dropout(const basic_stream<Backend>& s, Y&& y, const X& x, double probability,
              const Key& key) {
-    if (key.empty()) detail::fail("dropout", "the key has no memory");
-    detail::checked_dropout(s, y.view(), detail::read_only(x), probability, {},
-                            detail::read_only(key));
+    detail::call(op::dropout{probability}, s, y, x, key);
 }
+
+TESSEL_EXPLAIN_MISUSE(dropout, 1, 2);
 
 } // namespace tessel::inline TESSEL_BUILD

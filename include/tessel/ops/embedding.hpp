@@ -6,30 +6,90 @@
 #include <tessel/ops/gather.hpp>
 #include <tessel/runtime/blocks.hpp>
 
+namespace tessel::detail {
+
+inline void check_embedding_shapes(const char* op, const spec& rows, const spec& ids,
+                                   const spec& table) {
+    if (rows.shape().without(-1) != ids.shape() || rows.extent(-1) != table.extent(1))
+        fail(op, "the ids ", ids.shape(), " and the table ", table.shape(), " do not give ",
+             rows.shape());
+}
+
+} // namespace tessel::detail
+
+namespace tessel::op {
+
+struct embedding {
+    static constexpr const char* name = "embedding";
+    static constexpr std::array outputs{operand("y").of_ranks(1)};
+    static constexpr std::array inputs{operand("the ids"), operand("the table").of_rank(2)};
+    using types = real_types;
+    template <class T>
+    using signatures =
+        type_list<signature<T, any_integer, T>, signature<compute_t<T>, any_integer, T>>;
+
+    static spec infer(const spec& ids, const spec& table) {
+        return table.with_shape(ids.shape().followed_by(table.extent(1)));
+    }
+
+    static void check(const spec& y, const spec& ids, const spec& table) {
+        detail::check_embedding_shapes(name, y, ids, table);
+    }
+
+    static index_t bytes_moved(const spec& y, const spec& ids, const spec&) {
+        return y.bytes() + ids.bytes();
+    }
+
+    bool operator==(const embedding&) const = default;
+};
+
+struct embedding_backward {
+    static constexpr const char* name = "embedding_backward";
+    static constexpr std::array outputs{operand("dtable").of_rank(2)};
+    static constexpr std::array inputs{operand("dy").of_ranks(1), operand("the ids")};
+    using types = real_types;
+    template <class T>
+    using signatures = signature<compute_t<T>, T, any_integer>;
+
+    gradient mode = gradient::overwrite;
+
+    static void check(const spec& dtable, const spec& dy, const spec& ids) {
+        detail::check_embedding_shapes(name, dy, ids, dtable);
+    }
+
+    /// Even a table with no rows has ids to refuse.
+    static bool has_work(const spec& dtable, const spec& dy, const spec&) {
+        return dtable.count > 0 || dy.count > 0;
+    }
+
+    bool operator==(const embedding_backward&) const = default;
+};
+
+} // namespace tessel::op
+
 namespace tessel::detail::inline TESSEL_BUILD {
 
 /// Adds rows to a table in the order in which they come, where atomics would give other bits each
 /// run. A block owns some of the table's rows and columns, and picks its own from all the ids.
-template <class Dtable, class Dy, class Ids>
+template <class T, class Dy>
 struct ordered_scatter {
     static constexpr int threads = 128;
 
-    Dtable dtable;
-    Dy dy;
-    Ids ids;
+    strided_rows<T> dtable;
+    row_pointers<const Dy> dy;
+    integer_vector ids;
+    index_t id_count, width;
     index_guard rows;
 
     template <class Positions>
     TESSEL_INLINE void operator()(block& b, Positions mine) const {
         const index_t first_column = b.index(1) * threads;
-        for (index_t first = 0; first < ids.extent(0); first += threads) {
+        for (index_t first = 0; first < id_count; first += threads) {
             per_thread<int> owned;
             per_thread<int> place;
             b.each_thread([&](int t) {
-                const bool valid =
-                    first + t < ids.extent(0) && rows.admits(static_cast<index_t>(ids(first + t)));
-                place[t] = owned[t] =
-                    valid && static_cast<index_t>(ids(first + t)) % b.count(0) == b.index(0);
+                const bool valid = first + t < id_count && rows.admits(ids[first + t]);
+                place[t] = owned[t] = valid && ids[first + t] % b.count(0) == b.index(0);
             });
             const int count = b.exclusive_scan(place, plus{}, 0);
             if (count == 0) continue;
@@ -38,26 +98,53 @@ struct ordered_scatter {
             });
             b.each_thread([&](int t) {
                 const index_t column = first_column + t;
-                for (int k = 0; k < count && column < dy.extent(1); ++k) {
-                    dtable(ids(first + mine(k)), column) += dy(first + mine(k), column);
+                for (int k = 0; k < count && column < width; ++k) {
+                    const index_t i = first + mine(k);
+                    dtable[ids[i]][column * dtable.column_stride] += dy[i][column];
                 }
             });
         }
     }
 };
 
-template <class Rows, class Ids, class Table>
-void check_embedding_shapes(const char* op, const Rows& rows, const Ids& ids, const Table& table) {
-    static_assert(std::integral<value_t<Ids>> && Rows::rank == Ids::rank + 1 && Table::rank == 2,
-                  "the ids are integers, the table is a matrix, and each id has a row");
-    if (without_axis(rows.shape(), Ids::rank) != ids.shape() ||
-        rows.extent(-1) != table.extent(1)) {
-        fail(op, "the ids ", ids.shape(), " and the table ", table.shape(), " do not give ",
-             rows.shape());
+template <class Backend, class Y, class T>
+void run(const op::embedding&, const basic_stream<Backend>& s, const typed_view<Y>& y,
+         const typed_view<const any_integer>& ids, const typed_view<const T>& table) {
+    const auto to = as_rows(s, y);
+    call(op::gather{}, s, to, table, as_vector(s, ids));
+    to.commit();
+}
+
+template <class Backend, class T, class Dy>
+void run(const op::embedding_backward& op, const basic_stream<Backend>& s,
+         const typed_view<T>& dtable, const typed_view<const Dy>& dy,
+         const typed_view<const any_integer>& ids) {
+    const auto upstream = as_rows(s, dy);
+    const auto flat = as_vector(s, ids);
+    if (op.mode == gradient::overwrite) zero_view<T>(s, dtable);
+    if constexpr (std::same_as<Backend, cpu>) {
+        call(op::scatter_add{}, s, dtable, flat, upstream);
+    } else {
+        using kernel = ordered_scatter<T, Dy>;
+        const index_t width = dtable.extent(1);
+        const index_t owners = std::clamp<index_t>(std::min(dtable.extent(0), ids.count), 1, 512);
+        const index_guard guard(queue_of(s).fault(), "embedding_backward: the index",
+                                dtable.extent(0));
+        for_each_block(s, {owners, ceil_div(width, kernel::threads)}, {.threads = kernel::threads},
+                       kernel{{dtable.elements(), dtable.stride(0), dtable.stride(1)},
+                              upstream.rows(),
+                              flat,
+                              ids.count,
+                              width,
+                              guard},
+                       shared<int>(kernel::threads));
     }
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(TRAINING, embedding);
+TESSEL_COMPILED_OP(TRAINING, embedding_backward);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -65,40 +152,21 @@ namespace tessel::inline TESSEL_BUILD {
 /// the stream's next wait throw.
 template <class Backend, writable Y, viewable Ids, viewable Table>
 void embedding(const basic_stream<Backend>& s, Y&& y, const Ids& ids, const Table& table) {
-    using namespace detail;
-    check_embedding_shapes("embedding", y.view(), ids.view(), table.view());
-    check_output("embedding", y.view(), {ids.view(), table.view()}, in_place::refused);
-    const op_scope scope(s, "embedding", y.view(), ids.view());
-    const auto to = as_rows(s, y.view());
-    gather(s, to.view(), table, as_flat(s, read_only(ids)).view());
-    to.commit(s);
+    static_assert(rank_v<Y> == rank_v<const Ids> + 1 && rank_v<const Table> == 2,
+                  "the table is a matrix, and each id has a row");
+    detail::call(op::embedding{}, s, y, detail::integers(s, ids), table);
 }
 
 /// Sums the rows of dy into the rows of dtable that their ids name, in order on every back end.
 template <class Backend, writable Dtable, viewable Dy, viewable Ids>
 void embedding_backward(const basic_stream<Backend>& s, Dtable&& dtable, const Dy& dy,
                         const Ids& ids, gradient mode = gradient::overwrite) {
-    using namespace detail;
-    constexpr const char* op = "embedding_backward";
-    check_embedding_shapes(op, dy.view(), ids.view(), dtable.view());
-    check_output(op, dtable.view(), {dy.view(), ids.view()}, in_place::refused);
-    const op_scope scope(s, op, dtable.view(), dy.view(), ids.view());
-    const auto upstream = as_rows(s, read_only(dy));
-    const auto flat = as_flat(s, read_only(ids));
-    if (mode == gradient::overwrite) zero(s, dtable);
-    if constexpr (std::same_as<Backend, cpu>) {
-        scatter_add(s, dtable, flat.view(), upstream.view());
-    } else {
-        using kernel = ordered_scatter<view_t<Dtable>, view_t<decltype(upstream.view())>,
-                                       view_t<decltype(flat.view())>>;
-        const index_t owners = std::clamp<index_t>(std::min(dtable.extent(0), ids.size()), 1, 512);
-        const index_guard guard(scope.queue().fault(), "embedding_backward: the index",
-                                dtable.extent(0));
-        for_each_block(s, {owners, ceil_div(dtable.extent(1), kernel::threads)},
-                       {.threads = kernel::threads},
-                       kernel{dtable.view(), upstream.view(), flat.view(), guard},
-                       shared<int>(kernel::threads));
-    }
+    static_assert(rank_v<const Dy> == rank_v<const Ids> + 1 && rank_v<Dtable> == 2,
+                  "the table is a matrix, and each id has a row");
+    detail::call(op::embedding_backward{mode}, s, dtable, dy, detail::integers(s, ids));
 }
+
+TESSEL_EXPLAIN_MISUSE(embedding, 1, 3);
+TESSEL_EXPLAIN_MISUSE(embedding_backward, 1, 3);
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -4,7 +4,35 @@
 #include <tessel/core/activation.hpp>
 #include <tessel/runtime/map.hpp>
 
-namespace tessel::detail {
+namespace tessel::op {
+
+template <class Activation = any_activation>
+struct gated {
+    static constexpr const char* name = "gated";
+    static constexpr std::array outputs{operand("y").in_place()};
+    static constexpr std::array inputs{operand("the gate").in_place(), operand("x").in_place()};
+    using types = float_types;
+    template <class T>
+    using signatures = signature<T, T, T>;
+
+    Activation activation = silu{};
+
+    static spec infer(const spec&, const spec& x) { return x.with_shape(x.shape()); }
+
+    static void check(const spec& y, const spec& gate, const spec& x) {
+        if (y.shape() != gate.shape() || y.shape() != x.shape())
+            fail(name, "y ", y.shape(), ", the gate ", gate.shape(), " and x ", x.shape(),
+                 " differ in shape");
+        if (y.count > 0 && (gate.count == 0 || x.count == 0)) fail(name, "an input has no memory");
+    }
+
+    gated<> erased() const { return {activation}; }
+    bool operator==(const gated&) const = default;
+};
+
+} // namespace tessel::op
+
+namespace tessel::detail::inline TESSEL_BUILD {
 
 template <class Activation>
 struct gate_by {
@@ -17,7 +45,17 @@ struct gate_by {
     }
 };
 
-} // namespace tessel::detail
+template <class Activation, class Backend, class Y, class Gate, class X>
+    requires std::same_as<compute_t<Gate>, compute_t<X>>
+void run(const op::gated<Activation>& op, const basic_stream<Backend>& s, const typed_view<Y>& y,
+         const typed_view<const Gate>& gate, const typed_view<const X>& x) {
+    specialize_activation<Backend>(
+        op.activation, [&]<class F>(const F& f) { map_views(s, gate_by<F>{f}, y, gate, x); });
+}
+
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(LANGUAGE, gated<>);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -26,11 +64,9 @@ namespace tessel::inline TESSEL_BUILD {
 template <class Backend, writable Y, viewable Gate, viewable X, class Activation = silu>
 void gated(const basic_stream<Backend>& s, Y&& y, const Gate& gate, const X& x,
            const Activation& activation = {}) {
-    if (y.shape() != gate.shape() || y.shape() != x.shape()) {
-        detail::fail("gated", "y ", y.shape(), ", the gate ", gate.shape(), " and x ", x.shape(),
-                     " differ in shape");
-    }
-    detail::map_as(s, "gated", y, detail::gate_by<Activation>{activation}, gate, x);
+    detail::call_activated(op::gated<Activation>{activation}, s, y, gate, x);
 }
+
+TESSEL_EXPLAIN_MISUSE(gated, 1, 3);
 
 } // namespace tessel::inline TESSEL_BUILD

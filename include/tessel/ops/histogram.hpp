@@ -9,7 +9,42 @@
 #include <tessel/backend/cuda/algorithms/histogram.cuh>
 #endif
 
-#include <utility>
+namespace tessel::op {
+
+/// The length of the counts is the number of bins.
+struct histogram {
+    static constexpr const char* name = "histogram";
+    static constexpr std::array outputs{operand("the counts").of_rank(1)};
+    static constexpr std::array inputs{operand("x")};
+    using types =
+        type_list<float, half, bfloat16, double, std::int64_t, std::int32_t, std::uint8_t>;
+    template <class T>
+    using signatures = type_list<signature<std::int64_t, T>, signature<std::int32_t, T>>;
+
+    double low = 0;
+    double high = 1;
+
+    void check(const spec& counts, const spec& x) const {
+        if (counts.count == 0)
+            fail(name, "the counts are ", counts.shape(), ", but there must be a bin");
+        if (!(detail::compute_type(x.type) == dtype::f32 ? is_range_of<float>()
+                                                         : is_range_of<double>()))
+            fail(name, "[", low, ", ", high, "] is not a finite, non-empty range");
+        if (!detail::can_hold(counts, x.count))
+            fail(name, "the counts' type cannot hold ", x.count);
+    }
+
+    template <class Edge>
+    bool is_range_of() const {
+        const auto first = static_cast<Edge>(low);
+        const auto last = static_cast<Edge>(high);
+        return first < last && is_finite(last - first);
+    }
+
+    bool operator==(const histogram&) const = default;
+};
+
+} // namespace tessel::op
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
@@ -48,7 +83,25 @@ struct bin_finder {
     }
 };
 
+template <class Backend, class Count, class T>
+void run(const op::histogram& op, const basic_stream<Backend>& s, const typed_view<Count>& counts,
+         const typed_view<const T>& x) {
+    using Edge = std::conditional_t<std::same_as<compute_t<T>, float>, float, double>;
+    const index_t bins = counts.count;
+    const double width = (op.high - op.low) / static_cast<double>(bins);
+    buffer<Edge, Backend> edges(s, bins);
+    for_each_index(queue_of(s), dims{bins}, 1, lower_edge<Edge>{edges.data(), op.low, width});
+    const auto from = as_flat(s, x);
+    const auto to = as_flat(s, counts);
+    count_in_bins(queue_of(s), to.elements(), bins, from.elements(), x.count,
+                  bin_finder<Edge>{edges.data(), bins - 1, static_cast<Edge>(op.low),
+                                   static_cast<Edge>(op.high), static_cast<Edge>(1 / width)});
+    to.commit();
+}
+
 } // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(ALGORITHMS, histogram);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -60,34 +113,11 @@ template <class Backend, writable Counts, viewable X>
 void histogram(const basic_stream<Backend>& s, Counts&& counts, const X& x, double low,
                double high) {
     using Count = value_t<Counts>;
-    using Edge =
-        std::conditional_t<std::same_as<compute_t<value_t<const X>>, float>, float, double>;
     static_assert(rank_v<Counts> == 1 && std::integral<Count> && atomic_element<Count>,
                   "the counts are a vector of 32- or 64-bit integers");
-    constexpr const char* op = "histogram";
-    detail::require_kernels<Backend>();
-    const index_t bins = counts.size();
-    const auto first = static_cast<Edge>(low);
-    const auto last = static_cast<Edge>(high);
-    if (bins == 0) detail::fail(op, "the counts are ", counts.shape(), ", but there must be a bin");
-    if (!(first < last) || !is_finite(last - first)) {
-        detail::fail(op, "[", low, ", ", high, "] is not a finite, non-empty range");
-    }
-    if (std::cmp_greater(x.size(), +detail::highest<Count>))
-        detail::fail(op, "the counts' type cannot hold ", x.size());
-    detail::check_output(op, counts.view(), {x.view()}, detail::in_place::refused);
-
-    const detail::op_scope scope(s, op, counts.view(), x.view());
-    const double width = (high - low) / static_cast<double>(bins);
-    buffer<Edge, Backend> edges(s, bins);
-    for_each_index(scope.queue(), dims{bins}, 1,
-                   detail::lower_edge<Edge>{edges.data(), low, width});
-    const auto from = detail::as_flat(s, detail::read_only(x));
-    const auto to = detail::as_flat(s, counts.view());
-    count_in_bins(scope.queue(), to.view().data(), bins, from.view().data(), x.size(),
-                  detail::bin_finder<Edge>{edges.data(), bins - 1, first, last,
-                                           static_cast<Edge>(1 / width)});
-    to.commit(s);
+    detail::call(op::histogram{low, high}, s, counts, x);
 }
+
+TESSEL_EXPLAIN_MISUSE(histogram, 1, 2);
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -58,21 +58,80 @@ private:
 
 } // namespace tessel
 
+namespace tessel::op {
+
+/// The counts are the cache's length and the end of its present step. Both are updated.
+struct extend_cache {
+    static constexpr const char* name = "extend_cache";
+    static constexpr std::array outputs{operand("the counts").of_rank(1),
+                                        operand("the positions").of_rank(1)};
+    using types = type_list<index_t>;
+    template <class T>
+    using signatures = signature<T, any_integer>;
+
+    index_t capacity = 0;
+
+    void check(const spec& counts, const spec& positions) const {
+        if (counts.count != 2 || !counts.is_contiguous())
+            fail(name, "the counts are two contiguous integers, not ", counts.shape());
+        if (positions.count > capacity)
+            fail(name, "the cache is full: it has room for ", capacity, " tokens, not ",
+                 positions.count);
+    }
+
+    static bool has_work(const spec&, const spec& positions) { return positions.count > 0; }
+
+    bool operator==(const extend_cache&) const = default;
+};
+
+/// Writes k and v into a layer's keys and values, so that they end where the step does.
+struct write_cache {
+    static constexpr const char* name = "write_cache";
+    static constexpr std::array outputs{operand("the keys").of_rank(4),
+                                        operand("the values").of_rank(4)};
+    static constexpr std::array inputs{operand("k").of_rank(4), operand("v").of_rank(4),
+                                       operand("the step's end").of_rank(0)};
+    using types = float_types;
+    template <class T>
+    using signatures =
+        type_list<signature<T, T, T, T, index_t>, signature<T, T, float, float, index_t>>;
+
+    static void check(const spec& keys, const spec& values, const spec& k, const spec& v,
+                      const spec&) {
+        detail::check_same_shape(name, "the keys and the values", keys, values);
+        if (k.shape() != v.shape() || k.shape().without(2) != keys.shape().without(2) ||
+            k.extent(2) > keys.extent(2))
+            fail(name, "k ", k.shape(), " and v ", v.shape(), " do not fit a cache of ",
+                 keys.shape());
+    }
+
+    static bool has_work(const spec&, const spec&, const spec& k, const spec&, const spec&) {
+        return k.count > 0;
+    }
+
+    static index_t bytes_moved(const spec& keys, const spec&, const spec& k, const spec&,
+                               const spec& end) {
+        return 2 * k.count * (keys.element_size + k.element_size) + end.bytes();
+    }
+
+    bool operator==(const write_cache&) const = default;
+};
+
+} // namespace tessel::op
+
 namespace tessel::detail::inline TESSEL_BUILD {
 
-template <class Position>
 struct take_positions {
     index_t* counts;
-    Position* positions;
-    index_t stride, tokens;
+    integer_vector positions;
+    index_t tokens;
     index_guard room;
 
     template <class Team>
     TESSEL_INLINE void operator()(const Team& team, index_t) const {
         team.once([&] {
             const index_t first = counts[0];
-            for (index_t i = 0; i < tokens; ++i)
-                positions[i * stride] = static_cast<Position>(first + i);
+            for (index_t i = 0; i < tokens; ++i) positions.set(i, first + i);
             const bool fits = room.admits(first + tokens - 1);
             counts[0] = fits ? first + tokens : first;
             counts[1] = fits ? first + tokens : 0;
@@ -91,7 +150,7 @@ struct write_cache_row {
     template <class Team>
     TESSEL_INLINE void operator()(const Team& team, index_t row) const {
         const index_t first = *step_end - tokens;
-        if (!positions.admits(first)) return;
+        if (!positions.admits(first) || !positions.admits(first + tokens - 1)) return;
         const head_position at(row, heads, tokens);
         T* const key = at.in(keys) + first * keys.token_stride;
         T* const value = at.in(values) + first * values.token_stride;
@@ -104,7 +163,37 @@ struct write_cache_row {
     }
 };
 
+template <class Backend>
+void run(const op::extend_cache& op, const basic_stream<Backend>& s,
+         const typed_view<index_t>& counts, const typed_view<any_integer>& positions) {
+    const index_guard room(queue_of(s).fault(), "extend_cache: the cache is full: the position",
+                           op.capacity);
+    for_each_row(queue_of(s), 1, 1,
+                 take_positions{counts.elements(), positions, positions.count, room});
+}
+
+template <class Backend, head_element T, head_element In>
+void run(const op::write_cache&, const basic_stream<Backend>& s, const typed_view<T>& keys,
+         const typed_view<T>& values, const typed_view<const In>& k, const typed_view<const In>& v,
+         const typed_view<const index_t>& step_end) {
+    const index_guard positions(
+        queue_of(s).fault(), "write_cache: call extend_cache first: the position", keys.extent(2));
+    const staged all_keys(s, keys, keys.shape(), with_contiguous_rows, /*is_read=*/true);
+    const staged all_values(s, values, values.shape(), with_contiguous_rows, /*is_read=*/true);
+    const auto new_keys = as_heads(s, k);
+    const auto new_values = as_heads(s, v);
+    for_each_row(queue_of(s), k.count / k.extent(3), k.extent(3),
+                 write_cache_row<T, In>{heads_of(all_keys), heads_of(all_values),
+                                        heads_of(new_keys), heads_of(new_values),
+                                        step_end.elements(), k.extent(1), k.extent(2), positions});
+    all_keys.commit();
+    all_values.commit();
+}
+
 } // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(LANGUAGE, extend_cache);
+TESSEL_COMPILED_OP(LANGUAGE, write_cache);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -114,24 +203,11 @@ namespace tessel::inline TESSEL_BUILD {
 template <class Backend, class T, writable Positions>
 void extend_cache(const basic_stream<Backend>& s, kv_cache<T, Backend>& cache,
                   Positions&& positions) {
-    using namespace detail;
-    require_kernels<Backend>();
     static_assert(std::integral<value_t<Positions>> && sizeof(value_t<Positions>) >= 4 &&
                       rank_v<Positions> == 1,
                   "the positions are a vector of 32- or 64-bit integers");
-    const auto to = positions.view();
-    if (to.size() > cache.capacity()) {
-        fail("extend_cache", "the cache is full: it has room for ", cache.capacity(),
-             " tokens, not ", to.size());
-    }
-    check_output("extend_cache", to, {}, in_place::refused);
-    if (to.empty()) return;
-    const op_scope scope(s, "extend_cache", counts_of(cache), to);
-    const index_guard room(scope.queue().fault(), "extend_cache: the cache is full: the position",
-                           cache.capacity());
-    for_each_row(scope.queue(), 1, 1,
-                 take_positions<value_t<Positions>>{counts_of(cache).data(), to.data(),
-                                                    to.stride(0), to.size(), room});
+    detail::call(op::extend_cache{cache.capacity()}, s, counts_of(cache),
+                 detail::integers(s, positions));
 }
 
 /// Stores k and v [batch, heads, tokens, head size] as a layer's last tokens, converted to the
@@ -139,33 +215,10 @@ void extend_cache(const basic_stream<Backend>& s, kv_cache<T, Backend>& cache,
 template <class Backend, class T, viewable K, viewable V>
 void write_cache(const basic_stream<Backend>& s, kv_cache<T, Backend>& cache, index_t layer,
                  const K& k, const V& v) {
-    using namespace detail;
-    require_kernels<Backend>();
     static_assert(rank_v<const K> == 4 && std::same_as<value_t<const K>, value_t<const V>>,
                   "k and v are [batch, heads, tokens, head size], of one type");
-    const auto keys = cache.keys(layer);
-    const auto values = cache.values(layer);
-    const auto [batch, heads, tokens, size] = k.shape().values;
-    if (k.shape() != v.shape() || without_axis(k.shape(), 2) != without_axis(keys.shape(), 2) ||
-        tokens > cache.capacity()) {
-        fail("write_cache", "k ", k.shape(), " and v ", v.shape(), " do not fit a cache of ",
-             keys.shape());
-    }
-    for (const auto& part : {keys, values})
-        check_output("write_cache", part, {k.view(), v.view()}, in_place::refused);
-    if (k.empty()) return;
-    const op_scope scope(s, "write_cache", slice(keys, 2, 0, tokens), slice(values, 2, 0, tokens),
-                         k.view(), v.view(), step_end_of(cache));
-    const index_guard positions(scope.queue().fault(),
-                                "write_cache: call extend_cache first: the position",
-                                cache.capacity());
-    const staged_heads new_keys(s, read_only(k));
-    const staged_heads new_values(s, read_only(v));
-    for_each_row(scope.queue(), batch * heads * tokens, size,
-                 write_cache_row<T, value_t<const K>>{
-                     staged_heads(s, keys).heads(), staged_heads(s, values).heads(),
-                     new_keys.heads(), new_values.heads(), step_end_of(cache).data(), heads, tokens,
-                     positions});
+    detail::call(op::write_cache{}, s, cache.keys(layer), cache.values(layer), k, v,
+                 step_end_of(cache));
 }
 
 } // namespace tessel::inline TESSEL_BUILD

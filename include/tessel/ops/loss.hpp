@@ -20,7 +20,105 @@ struct loss_options {
     double label_smoothing = 0;
 };
 
+namespace detail {
+
+struct squared_error {
+    static constexpr const char* name = "mse";
+
+    template <class T>
+    TESSEL_INLINE static T value(T x, T target) {
+        return (x - target) * (x - target);
+    }
+    template <class T>
+    TESSEL_INLINE static T slope(T x, T target) {
+        return 2 * (x - target);
+    }
+};
+
+struct logistic_error {
+    static constexpr const char* name = "bce_with_logits";
+
+    template <class T>
+    TESSEL_INLINE static T value(T x, T target) {
+        return (relu{}(x)-x * target) + log1p(exp(-abs(x)));
+    }
+    template <class T>
+    TESSEL_INLINE static T slope(T x, T target) {
+        return sigmoid{}(x)-target;
+    }
+};
+
+inline std::array<spec, 2> loss_and_gradient_of(const spec& x) {
+    return {spec(compute_type(x.type), {}), x.with_shape(x.shape())};
+}
+
+} // namespace detail
 } // namespace tessel
+
+namespace tessel::op {
+
+struct cross_entropy {
+    static constexpr const char* name = "cross_entropy";
+    static constexpr std::array outputs{operand("the loss").of_rank(0),
+                                        operand("dx").in_place().optional()};
+    static constexpr std::array inputs{operand("the logits").of_ranks(1).in_place(),
+                                       operand("the labels"),
+                                       operand("the gradient's scale").of_rank(0).optional()};
+    using types = real_types;
+    template <class T>
+    using signatures = signature<compute_t<T>, T, T, any_integer, float>;
+
+    // As in `loss_options`.
+    double weight = 1;
+    index_t ignore_index = -100;
+    double label_smoothing = 0;
+
+    static std::array<spec, 2> infer(const spec& x, const spec&, const spec&) {
+        return detail::loss_and_gradient_of(x);
+    }
+
+    void check(const spec&, const spec& dx, const spec& x, const spec& labels, const spec&) const {
+        if (labels.shape() != x.shape().without(-1) || x.extent(-1) == 0)
+            fail(name, "the labels ", labels.shape(), " do not fit the logits ", x.shape());
+        if (!(label_smoothing >= 0 && label_smoothing <= 1))
+            fail(name, "the label smoothing ", label_smoothing, " is not in [0, 1]");
+        if (dx.present()) detail::check_same_shape(name, "dx and x", dx, x);
+    }
+
+    bool operator==(const cross_entropy&) const = default;
+};
+
+/// The mean of an error that is taken element by element. Use the aliases below.
+template <class Error>
+struct pointwise_loss {
+    static constexpr const char* name = Error::name;
+    static constexpr std::array outputs{operand("the loss").of_rank(0),
+                                        operand("dx").in_place().optional()};
+    static constexpr std::array inputs{operand("x").in_place(), operand("the target"),
+                                       operand("the gradient's scale").of_rank(0).optional()};
+    using types = real_types;
+    template <class T>
+    using signatures = type_list<signature<compute_t<T>, T, T, T, float>,
+                                 signature<compute_t<T>, T, T, compute_t<T>, float>>;
+
+    double weight = 1; ///< as in `loss_options`
+
+    static std::array<spec, 2> infer(const spec& x, const spec&, const spec&) {
+        return detail::loss_and_gradient_of(x);
+    }
+
+    static void check(const spec&, const spec& dx, const spec& x, const spec& target, const spec&) {
+        detail::check_same_shape(name, "x and the target", x, target);
+        if (dx.present()) detail::check_same_shape(name, "dx and x", dx, x);
+    }
+
+    bool operator==(const pointwise_loss&) const = default;
+};
+
+using mse = pointwise_loss<detail::squared_error>;
+using bce_with_logits = pointwise_loss<detail::logistic_error>;
+
+} // namespace tessel::op
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
@@ -53,28 +151,27 @@ struct mean_of_parts {
     }
 };
 
-template <class Label>
 struct count_labels {
     index_t* count;
-    const Label* labels;
+    integer_vector labels;
     index_t ignored;
 
     template <class Team>
     TESSEL_INLINE void operator()(const Team& team, index_t) const {
         const index_t total = team.reduce(index_t{0}, plus{}, [this](index_t j) {
-            return static_cast<index_t>(static_cast<index_t>(labels[j]) != ignored);
+            return static_cast<index_t>(labels[j] != ignored);
         });
         team.once([&] { *count = total; });
     }
 };
 
-template <class E, class Label>
+template <class E>
 struct cross_entropy_row {
     using T = compute_t<E>;
     T* losses;
     row_pointers<E> dx; // may be null
     row_pointers<const E> x;
-    const Label* labels;
+    integer_vector labels;
     index_guard classes;
     index_t ignored;
     T on_label, on_each; // the target's shares
@@ -82,7 +179,7 @@ struct cross_entropy_row {
 
     template <class Team>
     TESSEL_INLINE void operator()(const Team& team, index_t row) const {
-        const auto label = static_cast<index_t>(labels[row]);
+        const index_t label = labels[row];
         const E* const from = x[row];
         E* const to = dx[row];
         if (label == ignored || !classes.admits(label)) {
@@ -91,44 +188,22 @@ struct cross_entropy_row {
             return;
         }
         const T chosen = from[label]; // read before any member of the team may overwrite it
-        const normaliser<T> n(team, from);
-        const T peak = n.peak;
-        const T offset = log(n.total);
-        T loss = on_label * (offset - (chosen - peak));
+        const log_sum_exp<T> n(team, from);
+        const T row_max = n.row_max;
+        const T offset = log(n.row_sum);
+        T loss = on_label * (offset - (chosen - row_max));
         // Without smoothing this is left out, so that a masked class does not give 0 * inf.
         if (on_each != 0)
-            loss += on_each *
-                    team.reduce(T(0), plus{}, [=](index_t j) { return offset - (from[j] - peak); });
+            loss += on_each * team.reduce(T(0), plus{},
+                                          [=](index_t j) { return offset - (from[j] - row_max); });
         team.once([&] { losses[row] = loss; });
         if (dx.data == nullptr) return;
         const T factor = scaling.of_gradient();
-        const T inverse = 1 / n.total;
+        const T inverse = 1 / n.row_sum;
         team.each([&](index_t j) {
             const T target = on_each + select(j == label, on_label, 0);
-            put(to[j], (exp(from[j] - peak) * inverse - target) * factor);
+            put(to[j], (exp(from[j] - row_max) * inverse - target) * factor);
         });
-    }
-};
-
-struct squared_error {
-    template <class T>
-    TESSEL_INLINE static T value(T x, T target) {
-        return (x - target) * (x - target);
-    }
-    template <class T>
-    TESSEL_INLINE static T slope(T x, T target) {
-        return 2 * (x - target);
-    }
-};
-
-struct logistic_error {
-    template <class T>
-    TESSEL_INLINE static T value(T x, T target) {
-        return (relu{}(x)-x * target) + log1p(exp(-abs(x)));
-    }
-    template <class T>
-    TESSEL_INLINE static T slope(T x, T target) {
-        return sigmoid{}(x)-target;
     }
 };
 
@@ -159,106 +234,91 @@ struct pointwise_loss_chunk {
     }
 };
 
-/// `dx` is null when no gradient is wanted.
-template <class Loss, class Dx, class X, class Target>
-void check_loss_outputs(const char* op, const Loss& loss, const Dx* dx, const X& x,
-                        const Target& target) {
-    static_assert(Loss::rank == 0 && std::same_as<value_t<Loss>, compute_t<value_t<X>>>,
-                  "the loss is a tensor of rank 0 in the compute type");
-    has_nothing_to_write(op, loss);
-    check_output(op, loss, {x, target}, in_place::refused);
-    if (dx == nullptr) return;
-    check_same_shape(op, "dx and x", *dx, x);
-    check_output(op, *dx, {x}, in_place::allowed);
-    check_output(op, *dx, {loss, target}, in_place::refused);
-}
-
-// Hidden from deduction, so that a null pointer converts to a pointer to it.
-template <class X>
-using gradient_view = std::type_identity_t<tensor_view<value_t<X>, rank_v<X>, backend_t<X>>>;
-
-template <class Backend, class Loss, class X, class Labels>
-void checked_cross_entropy(const basic_stream<Backend>& s, const Loss& loss,
-                           const gradient_view<X>* dx, const X& x, const Labels& labels,
-                           const loss_options<Backend>& options) {
-    using T = value_t<Loss>;
-    using Label = value_t<Labels>;
-    constexpr const char* op = "cross_entropy";
-    require_kernels<Backend>();
-    static_assert(std::integral<Label> && Labels::rank + 1 == X::rank,
-                  "there is one integer label for each row of logits");
-    if (labels.shape() != without_axis(x.shape(), X::rank - 1) || x.extent(-1) == 0) {
-        fail(op, "the labels ", labels.shape(), " do not fit the logits ", x.shape());
-    }
-    if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
-        fail(op, "the label smoothing ", options.label_smoothing, " is not in [0, 1]");
-    }
-    check_loss_outputs(op, loss, dx, x, labels);
-
-    const gradient_view<X> gradient = dx != nullptr ? *dx : gradient_view<X>{};
-    const op_scope scope(s, op, loss, gradient, x, labels, options.gradient_scale);
-    const auto out = as_rows(s, gradient);
+template <class Backend, class E>
+void run(const op::cross_entropy& op, const basic_stream<Backend>& s,
+         const typed_view<compute_t<E>>& loss, const typed_view<E>& dx,
+         const typed_view<const E>& x, const typed_view<const any_integer>& labels,
+         const typed_view<const float>& gradient_scale) {
+    using T = compute_t<E>;
+    auto& q = queue_of(s);
+    const auto out = as_rows(s, dx);
     const auto logits = as_rows(s, x);
-    const auto flat = as_flat(s, labels);
-    const index_t rows = labels.size();
+    const auto flat = as_vector(s, labels);
+    const index_t rows = labels.count;
     const index_t classes = x.extent(-1);
-    const index_guard guard(scope.queue().fault(), "cross_entropy: the label", classes);
+    const index_guard guard(q.fault(), "cross_entropy: the label", classes);
     buffer<T, Backend> losses(s, rows);
-    const bool may_ignore = std::is_signed_v<Label> || options.ignore_index >= 0;
+
+    const bool may_ignore = is_signed(labels.type) || op.ignore_index >= 0;
     buffer<index_t, Backend> counted(s, may_ignore ? 1 : 0);
-    if (may_ignore) {
-        for_each_row(scope.queue(), 1, rows,
-                     count_labels<Label>{counted.data(), flat.view().data(), options.ignore_index});
-    }
-    const loss_factors<T> scaling{static_cast<T>(options.weight), rows, counted.data(),
-                                  options.gradient_scale.data()};
+    if (may_ignore) for_each_row(q, 1, rows, count_labels{counted.data(), flat, op.ignore_index});
+    const loss_factors<T> scaling{static_cast<T>(op.weight), rows, counted.data(),
+                                  gradient_scale.elements()};
     if (rows > 0) {
-        for_each_row(scope.queue(), rows, classes,
-                     cross_entropy_row<value_t<X>, Label>{
-                         losses.data(),
-                         {out.view().data(), dx != nullptr ? out.view().stride(0) : 0},
-                         logits.rows(),
-                         flat.view().data(),
-                         guard,
-                         options.ignore_index,
-                         static_cast<T>(1 - options.label_smoothing),
-                         static_cast<T>(options.label_smoothing / static_cast<double>(classes)),
-                         scaling});
+        const auto on_label = static_cast<T>(1 - op.label_smoothing);
+        const auto on_each = static_cast<T>(op.label_smoothing / static_cast<double>(classes));
+        for_each_row(q, rows, classes,
+                     cross_entropy_row<E>{losses.data(), out.rows(), logits.rows(), flat, guard,
+                                          op.ignore_index, on_label, on_each, scaling});
     }
-    for_each_row(scope.queue(), 1, rows, mean_of_parts<T>{loss.data(), losses.data(), scaling});
-    out.commit(s);
+    for_each_row(q, 1, rows, mean_of_parts<T>{loss.elements(), losses.data(), scaling});
+    out.commit();
 }
 
-template <class Error, class Backend, class Loss, class X, class Target>
-void checked_pointwise_loss(const basic_stream<Backend>& s, const char* op, const Loss& loss,
-                            const gradient_view<X>* dx, const X& x, const Target& target,
-                            const loss_options<Backend>& options) {
-    using T = value_t<Loss>;
-    require_kernels<Backend>();
-    check_same_shape(op, "x and the target", x, target);
-    check_loss_outputs(op, loss, dx, x, target);
-
-    const gradient_view<X> gradient = dx != nullptr ? *dx : gradient_view<X>{};
-    const op_scope scope(s, op, loss, gradient, x, target, options.gradient_scale);
-    const auto out = as_flat(s, gradient);
+template <class Error, class Backend, class E, class Target>
+void run(const op::pointwise_loss<Error>& op, const basic_stream<Backend>& s,
+         const typed_view<compute_t<E>>& loss, const typed_view<E>& dx,
+         const typed_view<const E>& x, const typed_view<const Target>& target,
+         const typed_view<const float>& gradient_scale) {
+    using T = compute_t<E>;
+    const auto out = as_flat(s, dx);
     const auto given = as_flat(s, x);
     const auto wanted = as_flat(s, target);
-    buffer<T, Backend> losses(s, ceil_div(x.size(), loss_chunk));
-    const loss_factors<T> scaling{static_cast<T>(options.weight), x.size(), nullptr,
-                                  options.gradient_scale.data()};
-    if (!x.empty()) {
-        for_each_row(scope.queue(), losses.size(), loss_chunk,
-                     pointwise_loss_chunk<Error, value_t<X>, value_t<Target>>{
-                         losses.data(), out.view().data(), given.view().data(),
-                         wanted.view().data(), scaling});
+    buffer<T, Backend> losses(s, ceil_div(x.count, loss_chunk));
+    const loss_factors<T> scaling{static_cast<T>(op.weight), x.count, nullptr,
+                                  gradient_scale.elements()};
+    if (x.count > 0) {
+        for_each_row(queue_of(s), losses.size(), loss_chunk,
+                     pointwise_loss_chunk<Error, E, Target>{losses.data(), out.elements(),
+                                                            given.elements(), wanted.elements(),
+                                                            scaling});
     }
-    for_each_row(scope.queue(), 1, losses.size(),
-                 mean_of_parts<T>{loss.data(), losses.data(), scaling});
-    out.commit(s);
+    for_each_row(queue_of(s), 1, losses.size(),
+                 mean_of_parts<T>{loss.elements(), losses.data(), scaling});
+    out.commit();
 }
 
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(TRAINING, cross_entropy);
+TESSEL_COMPILED_OP(TRAINING, mse);
+TESSEL_COMPILED_OP(TRAINING, bce_with_logits);
+
+namespace tessel::detail::inline TESSEL_BUILD {
+
+/// Hidden from deduction, so that braces can make it.
 template <class Backend>
 using options_of = std::type_identity_t<loss_options<Backend>>;
+
+/// Stands for the gradient of `X` where none is wanted.
+template <class X>
+using no_gradient = typed_view<value_t<const X>>;
+
+template <class Op, class Backend, class Loss, class Dx, class X, class Target>
+void call_loss(const basic_stream<Backend>& s, Loss& loss, Dx&& dx, const X& x,
+               const Target& target, const loss_options<Backend>& options) {
+    static_assert(rank_v<Loss> == 0 && std::same_as<value_t<Loss>, compute_t<value_t<const X>>>,
+                  "the loss is a tensor of rank 0 in the compute type");
+    const auto scale = unless_null(options.gradient_scale);
+    if constexpr (std::same_as<Op, op::cross_entropy>) {
+        static_assert(rank_v<const Target> + 1 == rank_v<const X>,
+                      "there is one integer label for each row of logits");
+        call(Op{options.weight, options.ignore_index, options.label_smoothing}, s, loss, dx, x,
+             integers(s, target), scale);
+    } else {
+        call(Op{options.weight}, s, loss, dx, x, target, scale);
+    }
+}
 
 } // namespace tessel::detail::inline TESSEL_BUILD
 
@@ -269,53 +329,48 @@ namespace tessel::inline TESSEL_BUILD {
 template <class Backend, writable Loss, viewable X, viewable Labels>
 void cross_entropy(const basic_stream<Backend>& s, Loss&& loss, const X& logits,
                    const Labels& labels, const detail::options_of<Backend>& options = {}) {
-    detail::checked_cross_entropy(s, loss.view(), nullptr, detail::read_only(logits),
-                                  detail::read_only(labels), options);
+    detail::call_loss<op::cross_entropy>(s, loss, detail::no_gradient<X>{}, logits, labels,
+                                         options);
 }
 
 /// The same with its gradient, which may overwrite the logits.
 template <class Backend, writable Loss, writable Dx, viewable X, viewable Labels>
 void cross_entropy(const basic_stream<Backend>& s, Loss&& loss, Dx&& dx, const X& logits,
                    const Labels& labels, const detail::options_of<Backend>& options = {}) {
-    const auto out = dx.view();
-    detail::checked_cross_entropy(s, loss.view(), &out, detail::read_only(logits),
-                                  detail::read_only(labels), options);
+    detail::call_loss<op::cross_entropy>(s, loss, dx, logits, labels, options);
 }
 
 /// The mean of (x - target)^2 over all elements.
 template <class Backend, writable Loss, viewable X, viewable Target>
 void mse(const basic_stream<Backend>& s, Loss&& loss, const X& x, const Target& target,
          const detail::options_of<Backend>& options = {}) {
-    detail::checked_pointwise_loss<detail::squared_error>(
-        s, "mse", loss.view(), nullptr, detail::read_only(x), detail::read_only(target), options);
+    detail::call_loss<op::mse>(s, loss, detail::no_gradient<X>{}, x, target, options);
 }
 
 /// The same with its gradient, which may overwrite x.
 template <class Backend, writable Loss, writable Dx, viewable X, viewable Target>
 void mse(const basic_stream<Backend>& s, Loss&& loss, Dx&& dx, const X& x, const Target& target,
          const detail::options_of<Backend>& options = {}) {
-    const auto out = dx.view();
-    detail::checked_pointwise_loss<detail::squared_error>(
-        s, "mse", loss.view(), &out, detail::read_only(x), detail::read_only(target), options);
+    detail::call_loss<op::mse>(s, loss, dx, x, target, options);
 }
 
 /// The mean binary cross-entropy of sigmoid(logits) against targets in [0, 1], without overflow.
 template <class Backend, writable Loss, viewable X, viewable Target>
 void bce_with_logits(const basic_stream<Backend>& s, Loss&& loss, const X& logits,
                      const Target& target, const detail::options_of<Backend>& options = {}) {
-    detail::checked_pointwise_loss<detail::logistic_error>(s, "bce_with_logits", loss.view(),
-                                                           nullptr, detail::read_only(logits),
-                                                           detail::read_only(target), options);
+    detail::call_loss<op::bce_with_logits>(s, loss, detail::no_gradient<X>{}, logits, target,
+                                           options);
 }
 
 /// The same with its gradient, which may overwrite the logits.
 template <class Backend, writable Loss, writable Dx, viewable X, viewable Target>
 void bce_with_logits(const basic_stream<Backend>& s, Loss&& loss, Dx&& dx, const X& logits,
                      const Target& target, const detail::options_of<Backend>& options = {}) {
-    const auto out = dx.view();
-    detail::checked_pointwise_loss<detail::logistic_error>(s, "bce_with_logits", loss.view(), &out,
-                                                           detail::read_only(logits),
-                                                           detail::read_only(target), options);
+    detail::call_loss<op::bce_with_logits>(s, loss, dx, logits, target, options);
 }
+
+TESSEL_EXPLAIN_MISUSE(cross_entropy, 1, 4);
+TESSEL_EXPLAIN_MISUSE(mse, 1, 4);
+TESSEL_EXPLAIN_MISUSE(bce_with_logits, 1, 4);
 
 } // namespace tessel::inline TESSEL_BUILD

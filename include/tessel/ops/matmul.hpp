@@ -13,15 +13,55 @@ struct matmul_options {
     double alpha = 1;
     double beta = 0;   ///< with 0, the output's old contents are not read
     bool tf32 = false; ///< as in `product_options`
+
+    bool operator==(const matmul_options&) const = default;
 };
 
 } // namespace tessel
 
+namespace tessel::op {
+
+struct matmul {
+    static constexpr const char* name = "matmul";
+    static constexpr std::array outputs{operand("c").of_ranks(2)};
+    static constexpr std::array inputs{operand("a").of_ranks(2), operand("b").of_ranks(2)};
+    using types = real_types;
+    template <class T>
+    using signatures = type_list<signature<T, T, T>, signature<compute_t<T>, T, T>>;
+
+    matmul_options options = {};
+
+    static spec infer(const spec& a, const spec& b) {
+        const any_dims batch = detail::broadcast_shapes(a.shape(), b.shape());
+        return a.with_shape(batch.with(-2, a.extent(-2)).with(-1, b.extent(-1)));
+    }
+
+    static void check(const spec& c, const spec& a, const spec& b) {
+        if (a.extent(-1) != b.extent(-2))
+            fail(name, "a's columns must equal b's rows, but a is ", a.shape(), " and b is ",
+                 b.shape());
+        if (c.extent(-2) != a.extent(-2) || c.extent(-1) != b.extent(-1))
+            fail(name, a.shape(), " times ", b.shape(), " does not give the output's ", c.shape());
+        detail::check_broadcast(name, a, batched_shape(a, c));
+        detail::check_broadcast(name, b, batched_shape(b, c));
+    }
+
+    /// The shape of `factor` with the batch axes of `c`.
+    static any_dims batched_shape(const spec& factor, const spec& c) {
+        return c.shape().with(-2, factor.extent(-2)).with(-1, factor.extent(-1));
+    }
+
+    bool operator==(const matmul&) const = default;
+};
+
+} // namespace tessel::op
+
 namespace tessel::detail::inline TESSEL_BUILD {
 
-template <class T, class Backend>
-matrix<T> matrix_of(const tensor_view<T, 3, Backend>& v) {
-    return {v.data(), v.stride(1), v.stride(2), v.stride(0)};
+/// A view of rank 2, or of rank 3 with the batch first.
+template <class T>
+matrix<T> matrix_of(const typed_view<T>& v) {
+    return {v.elements(), v.stride(-2), v.stride(-1), v.rank == 3 ? v.stride(0) : 0};
 }
 
 template <class T, class Backend>
@@ -29,23 +69,57 @@ matrix<T> matrix_of(const tensor_view<T, 2, Backend>& v) {
     return {v.data(), v.stride(0), v.stride(1), 0};
 }
 
+/// Says what is wrong with a product's element types, in one message.
 template <class Out, class A, class B>
 constexpr void check_product_types() {
-    static_assert(real<A> && std::same_as<A, B>,
-                  "the factors must be both double, float, half or bfloat16; see ts::cast");
-    static_assert(std::same_as<Out, A> || std::same_as<Out, compute_t<A>>,
-                  "the output has the factors' type, or is float for 16-bit factors");
+    constexpr bool are_real = real<A> && real<B>;
+    constexpr bool agree = std::same_as<A, B>;
+    constexpr bool output_fits = std::same_as<Out, A> || std::same_as<Out, compute_t<A>>;
+    static_assert(are_real,
+                  "a matrix product takes double, float, half or bfloat16: convert the "
+                  "factors with ts::cast, or pass FP8 and int8 to ts::dense through ts::scaled");
+    static_assert(!are_real || agree, "the factors of a matrix product must have one element type: "
+                                      "convert one of them with ts::cast");
+    static_assert(!are_real || !agree || output_fits,
+                  "the output of a matrix product must have the factors' type, or be float for "
+                  "16-bit factors");
 }
 
-/// `factor` with the batch axes of `result`.
-template <class View, int Rank>
-auto with_batch_of(const View& factor, dims<Rank> result) {
-    result[Rank - 2] = factor.extent(-2);
-    result[Rank - 1] = factor.extent(-1);
-    return broadcast_for("matmul", factor, result);
+template <class Out, class A, class B>
+concept product_types =
+    real<A> && std::same_as<A, B> && (std::same_as<Out, A> || std::same_as<Out, compute_t<A>>);
+
+/// The compiled library shares the kernels of `dense` with the products that have no activation.
+#ifdef TESSEL_IMPLEMENTATION
+using no_activation = any_activation;
+#else
+using no_activation = identity;
+#endif
+
+template <class Backend, class Out, class In>
+void run(const op::matmul& op, const basic_stream<Backend>& s, const typed_view<Out>& c,
+         const typed_view<const In>& a, const typed_view<const In>& b) {
+    const auto left = as_matrices(s, broadcast_to(a, op::matmul::batched_shape(a, c)), 3);
+    const auto right = as_matrices(s, broadcast_to(b, op::matmul::batched_shape(b, c)), 3);
+    const auto result = as_matrices(s, c, 3, /*is_read=*/op.options.beta != 0);
+    gemm_problem<In, Out, void> p;
+    p.batches = result.extent(0);
+    p.m = c.extent(-2);
+    p.n = c.extent(-1);
+    p.k = a.extent(-1);
+    p.a = matrix_of(left);
+    p.b = matrix_of(right);
+    p.c = matrix_of(result);
+    p.alpha = op.options.alpha;
+    p.beta = op.options.beta;
+    p.options.tf32 = op.options.tf32;
+    gemm(queue_of(s), p, no_activation{});
+    result.commit();
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(DENSE, matmul);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -55,40 +129,15 @@ namespace tessel::inline TESSEL_BUILD {
 template <class Backend, writable C, viewable A, viewable B>
 void matmul(const basic_stream<Backend>& s, C&& c, const A& a, const B& b,
             const matmul_options& options = {}) {
-    using namespace detail;
-    require_kernels<Backend>();
-    check_product_types<value_t<C>, value_t<const A>, value_t<const B>>();
     static_assert(rank_v<C> >= 2 && rank_v<const A> >= 2 && rank_v<const B> >= 2,
                   "matmul takes matrices; reshape a vector, or use dense");
-    if (a.extent(-1) != b.extent(-2)) {
-        fail("matmul", "a's columns must equal b's rows, but a is ", a.shape(), " and b is ",
-             b.shape());
+    if constexpr (detail::product_types<value_t<C>, value_t<const A>, value_t<const B>>) {
+        detail::call(op::matmul{options}, s, c, a, b);
+    } else {
+        detail::check_product_types<value_t<C>, value_t<const A>, value_t<const B>>();
     }
-    if (c.extent(-2) != a.extent(-2) || c.extent(-1) != b.extent(-1)) {
-        fail("matmul", a.shape(), " times ", b.shape(), " does not give the output's ", c.shape());
-    }
-    const auto all_a = with_batch_of(read_only(a), c.shape());
-    const auto all_b = with_batch_of(read_only(b), c.shape());
-    check_output("matmul", c.view(), {a.view(), b.view()}, in_place::refused);
-    if (c.empty()) return;
-
-    const op_scope scope(s, "matmul", c.view(), a.view(), b.view());
-    const folded<3, view_t<decltype(all_a)>> left(s, all_a, last_axis::any_stride);
-    const folded<3, view_t<decltype(all_b)>> right(s, all_b, last_axis::any_stride);
-    const folded<3, view_t<C>> result(s, c.view(), last_axis::any_stride, options.beta != 0);
-    gemm_problem<value_t<const A>, value_t<C>, void> p;
-    p.batches = result.view().extent(0);
-    p.m = c.extent(-2);
-    p.n = c.extent(-1);
-    p.k = a.extent(-1);
-    p.a = matrix_of(left.view());
-    p.b = matrix_of(right.view());
-    p.c = matrix_of(result.view());
-    p.alpha = options.alpha;
-    p.beta = options.beta;
-    p.options.tf32 = options.tf32;
-    gemm(scope.queue(), p, identity{});
-    result.commit(s);
 }
+
+TESSEL_EXPLAIN_MISUSE(matmul, 1, 3);
 
 } // namespace tessel::inline TESSEL_BUILD

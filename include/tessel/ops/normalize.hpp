@@ -11,7 +11,87 @@ namespace tessel {
 inline constexpr double layer_norm_epsilon = 1e-5;
 inline constexpr double rms_norm_epsilon = 0x1p-23;
 
+namespace detail {
+
+inline void check_epsilon(const char* op, double epsilon) {
+    if (!(epsilon >= 0)) fail(op, "epsilon must be 0 or more, not ", epsilon);
+}
+
+} // namespace detail
 } // namespace tessel
+
+namespace tessel::op {
+
+/// Use the aliases below. For RMS norm, beta is absent.
+template <bool Centred>
+struct basic_normalize {
+    static constexpr const char* name = Centred ? "layer_norm" : "rms_norm";
+    static constexpr std::array outputs{operand("y").of_ranks(1).in_place()};
+    static constexpr std::array inputs{operand("x").of_ranks(1).in_place(),
+                                       operand("gamma").of_rank(1),
+                                       operand("beta").of_rank(1).optional(!Centred)};
+    using types = real_types;
+    template <class T, class Parameter>
+    using with_parameters =
+        signature<T, T, Parameter, std::conditional_t<Centred, Parameter, void>>;
+    template <class T>
+    using signatures = type_list<with_parameters<T, T>, with_parameters<T, compute_t<T>>>;
+
+    double epsilon = Centred ? layer_norm_epsilon : rms_norm_epsilon;
+
+    static spec infer(const spec& x, const spec&, const spec&) { return x.with_shape(x.shape()); }
+
+    void check(const spec& y, const spec& x, const spec& gamma, const spec& beta) const {
+        detail::check_same_shape(name, "y and x", y, x);
+        detail::check_per_column(name, "the parameters", x.extent(-1), gamma,
+                                 Centred ? beta : gamma);
+        detail::check_epsilon(name, epsilon);
+    }
+
+    bool operator==(const basic_normalize&) const = default;
+};
+
+/// Use the aliases below. For RMS norm, dbeta is absent.
+template <bool Centred>
+struct basic_normalize_backward {
+    static constexpr const char* name = Centred ? "layer_norm_backward" : "rms_norm_backward";
+    static constexpr std::array outputs{operand("dx").of_ranks(1), operand("dgamma").of_rank(1),
+                                        operand("dbeta").of_rank(1).optional(!Centred)};
+    static constexpr std::array inputs{operand("dy").of_ranks(1), operand("x").of_ranks(1),
+                                       operand("gamma").of_rank(1)};
+    using types = real_types;
+    template <class T, class Parameter>
+    using with_parameters =
+        signature<T, compute_t<T>, std::conditional_t<Centred, compute_t<T>, void>, T, T,
+                  Parameter>;
+    template <class T>
+    using signatures = type_list<with_parameters<T, T>, with_parameters<T, compute_t<T>>>;
+
+    double epsilon = basic_normalize<Centred>{}.epsilon;
+    gradient mode = gradient::overwrite;
+
+    static std::array<spec, 3> infer(const spec&, const spec& x, const spec& gamma) {
+        const spec dgamma(detail::compute_type(x.type), gamma.shape());
+        return {x.with_shape(x.shape()), dgamma, Centred ? dgamma : spec{}};
+    }
+
+    void check(const spec& dx, const spec& dgamma, const spec& dbeta, const spec& dy, const spec& x,
+               const spec& gamma) const {
+        detail::check_same_shape(name, "dx, dy and x", dx, dy, x);
+        detail::check_per_column(name, "the parameters and their gradients", x.extent(-1), gamma,
+                                 dgamma, dbeta);
+        detail::check_epsilon(name, epsilon);
+    }
+
+    bool operator==(const basic_normalize_backward&) const = default;
+};
+
+using layer_norm = basic_normalize<true>;
+using rms_norm = basic_normalize<false>;
+using layer_norm_backward = basic_normalize_backward<true>;
+using rms_norm_backward = basic_normalize_backward<false>;
+
+} // namespace tessel::op
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
@@ -98,70 +178,58 @@ struct norm_parameter_terms {
     }
 };
 
-inline void check_epsilon(const char* op, double epsilon) {
-    if (!(epsilon >= 0)) fail(op, "epsilon must be 0 or more, not ", epsilon);
-}
-
-template <bool Centred, class Backend, class Y, class X, class Vector>
-void checked_norm(const basic_stream<Backend>& s, const char* op, const Y& y, const X& x,
-                  const Vector& gamma, const Vector& beta, double epsilon) {
-    using T = compute_t<value_t<Y>>;
-    require_kernels<Backend>();
-    check_same_shape(op, "y and x", y, x);
-    check_per_column(op, "the parameters", x.extent(-1), gamma, beta);
-    check_epsilon(op, epsilon);
-    check_output(op, y, {x}, in_place::allowed);
-    check_output(op, y, {gamma, beta}, in_place::refused);
-    if (y.empty()) return;
-    const op_scope scope(s, op, y, x, gamma, beta);
+/// `Beta` is `void` for RMS norm.
+template <bool Centred, class Backend, class E, class Parameter, class Beta>
+    requires std::same_as<Beta, std::conditional_t<Centred, Parameter, void>>
+void run(const op::basic_normalize<Centred>& op, const basic_stream<Backend>& s,
+         const typed_view<E>& y, const typed_view<const E>& x,
+         const typed_view<const Parameter>& gamma, const typed_view<const Beta>& beta) {
+    using T = compute_t<E>;
     const auto to = as_rows(s, y);
     const auto from = as_rows(s, x);
     const auto scale = as_flat(s, gamma);
-    const auto shift = as_flat(s, beta);
-    for_each_row(scope.queue(), to.view().extent(0), x.extent(-1),
-                 norm_row<Centred, value_t<Y>, value_t<Vector>>{
-                     to.rows(), from.rows(), scale.view().data(), shift.view().data(),
-                     static_cast<T>(x.extent(-1)), static_cast<T>(epsilon)});
-    to.commit(s);
+    const auto shift = as_flat(s, typed_view<const Parameter>(beta));
+    for_each_row(queue_of(s), to.extent(0), x.extent(-1),
+                 norm_row<Centred, E, Parameter>{to.rows(), from.rows(), scale.elements(),
+                                                 shift.elements(), static_cast<T>(x.extent(-1)),
+                                                 static_cast<T>(op.epsilon)});
+    to.commit();
 }
 
-/// `gradients` are dgamma and, for layer norm, dbeta.
-template <class Backend, class Dx, class X, class Vector, class... Gradient>
-void checked_norm_backward(const basic_stream<Backend>& s, const char* op, const Dx& dx,
-                           const X& dy, const X& x, const Vector& gamma, double epsilon,
-                           gradient mode, const Gradient&... gradients) {
-    using E = value_t<Dx>;
+template <bool Centred, class Backend, class E, class Parameter>
+void run(const op::basic_normalize_backward<Centred>& op, const basic_stream<Backend>& s,
+         const typed_view<E>& dx, const typed_view<compute_t<E>>& dgamma,
+         const typed_view<std::conditional_t<Centred, compute_t<E>, void>>& dbeta,
+         const typed_view<const E>& dy, const typed_view<const E>& x,
+         const typed_view<const Parameter>& gamma) {
     using T = compute_t<E>;
-    constexpr bool centred = sizeof...(Gradient) == 2;
-    require_kernels<Backend>();
-    check_same_shape(op, "dx, dy and x", dx, dy, x);
-    check_per_column(op, "the parameters and their gradients", x.extent(-1), gamma, gradients...);
-    check_epsilon(op, epsilon);
-    const region all[] = {dy, x, gamma, dx, gradients...};
-    for (std::size_t i = 3; i < std::size(all); ++i)
-        check_output(op, all[i], std::span(all, i), in_place::refused);
-
-    const op_scope scope(s, op, dx, dy, x, gamma, gradients...);
     const auto out = as_rows(s, dx);
     const auto upstream = as_rows(s, dy);
     const auto from = as_rows(s, x);
     const auto scale = as_flat(s, gamma);
-    const index_t rows = out.view().extent(0);
+    const index_t rows = out.extent(0);
     buffer<row_moments<T>, Backend> moments(s, rows);
-    if (!dx.empty()) {
-        for_each_row(scope.queue(), rows, x.extent(-1),
-                     norm_backward_row<centred, E, value_t<Vector>>{
-                         out.rows(), moments.data(), upstream.rows(), from.rows(),
-                         scale.view().data(), static_cast<T>(x.extent(-1)),
-                         static_cast<T>(epsilon)});
+    if (dx.count > 0) {
+        for_each_row(queue_of(s), rows, x.extent(-1),
+                     norm_backward_row<Centred, E, Parameter>{
+                         out.rows(), moments.data(), upstream.rows(), from.rows(), scale.elements(),
+                         static_cast<T>(x.extent(-1)), static_cast<T>(op.epsilon)});
     }
-    sum_columns(s, rows,
-                norm_parameter_terms<centred, E>{moments.data(), upstream.rows(), from.rows()},
-                mode, gradients...);
-    out.commit(s);
+    const norm_parameter_terms<Centred, E> terms{moments.data(), upstream.rows(), from.rows()};
+    if constexpr (Centred) {
+        sum_columns(s, rows, terms, op.mode, dgamma, dbeta);
+    } else {
+        sum_columns(s, rows, terms, op.mode, dgamma);
+    }
+    out.commit();
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(TRAINING, layer_norm);
+TESSEL_COMPILED_OP(TRAINING, rms_norm);
+TESSEL_COMPILED_OP(TRAINING, layer_norm_backward);
+TESSEL_COMPILED_OP(TRAINING, rms_norm_backward);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -169,18 +237,14 @@ namespace tessel::inline TESSEL_BUILD {
 template <class Backend, writable Y, viewable X, viewable Gamma, viewable Beta>
 void layer_norm(const basic_stream<Backend>& s, Y&& y, const X& x, const Gamma& gamma,
                 const Beta& beta, double epsilon = layer_norm_epsilon) {
-    using detail::read_only;
-    detail::checked_norm<true>(s, "layer_norm", y.view(), read_only(x), read_only(gamma),
-                               read_only(beta), epsilon);
+    detail::call(op::layer_norm{epsilon}, s, y, x, gamma, beta);
 }
 
 /// y = x / sqrt(mean(x^2) + epsilon) gamma. y may be x.
 template <class Backend, writable Y, viewable X, viewable Gamma>
 void rms_norm(const basic_stream<Backend>& s, Y&& y, const X& x, const Gamma& gamma,
               double epsilon = rms_norm_epsilon) {
-    using detail::read_only;
-    detail::checked_norm<false>(s, "rms_norm", y.view(), read_only(x), read_only(gamma),
-                                read_only(gamma), epsilon);
+    detail::call(op::rms_norm{epsilon}, s, y, x, gamma, detail::no_operand);
 }
 
 /// dgamma and dbeta are in the compute type. No output may overlap another argument.
@@ -189,9 +253,7 @@ template <class Backend, writable Dx, writable Dgamma, writable Dbeta, viewable 
 void layer_norm_backward(const basic_stream<Backend>& s, Dx&& dx, Dgamma&& dgamma, Dbeta&& dbeta,
                          const Dy& dy, const X& x, const Gamma& gamma,
                          double epsilon = layer_norm_epsilon, gradient mode = gradient::overwrite) {
-    using detail::read_only;
-    detail::checked_norm_backward(s, "layer_norm_backward", dx.view(), read_only(dy), read_only(x),
-                                  read_only(gamma), epsilon, mode, dgamma.view(), dbeta.view());
+    detail::call(op::layer_norm_backward{epsilon, mode}, s, dx, dgamma, dbeta, dy, x, gamma);
 }
 
 /// dgamma is in the compute type. No output may overlap another argument.
@@ -199,9 +261,13 @@ template <class Backend, writable Dx, writable Dgamma, viewable Dy, viewable X, 
 void rms_norm_backward(const basic_stream<Backend>& s, Dx&& dx, Dgamma&& dgamma, const Dy& dy,
                        const X& x, const Gamma& gamma, double epsilon = rms_norm_epsilon,
                        gradient mode = gradient::overwrite) {
-    using detail::read_only;
-    detail::checked_norm_backward(s, "rms_norm_backward", dx.view(), read_only(dy), read_only(x),
-                                  read_only(gamma), epsilon, mode, dgamma.view());
+    detail::call(op::rms_norm_backward{epsilon, mode}, s, dx, dgamma, detail::no_operand, dy, x,
+                 gamma);
 }
+
+TESSEL_EXPLAIN_MISUSE(layer_norm, 1, 4);
+TESSEL_EXPLAIN_MISUSE(rms_norm, 1, 3);
+TESSEL_EXPLAIN_MISUSE(layer_norm_backward, 3, 6);
+TESSEL_EXPLAIN_MISUSE(rms_norm_backward, 2, 5);
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <tessel/ops/matmul.hpp>
+#ifdef TESSEL_WITH_CUDA
+#include <tessel/backend/cuda/gemm/packing.hpp>
+#endif
 
 #include <utility>
 
@@ -39,20 +42,60 @@ private:
 
 } // namespace tessel
 
+namespace tessel::op {
+
+/// Rearranges w into `storage`, whose size depends on the back end and the processor.
+struct pack {
+    static constexpr const char* name = "pack";
+    static constexpr std::array outputs{operand("the storage").of_rank(1)};
+    static constexpr std::array inputs{operand("w").of_rank(2)};
+    using types = real_types;
+    template <class T>
+    using signatures = signature<T, T>;
+
+    static void check(const spec& storage, const spec&) {
+        if (!storage.is_contiguous()) fail(name, "the storage must be contiguous");
+    }
+
+    bool operator==(const pack&) const = default;
+};
+
+} // namespace tessel::op
+
+namespace tessel::detail::inline TESSEL_BUILD {
+
+/// Refuses storage of another size than `pack` gives a matrix of this shape.
+template <class T, class Backend>
+void check_packed_size(const char* op, const basic_stream<Backend>& s, const spec& storage,
+                       const dims<2>& shape) {
+    const index_t needed = packed_size<T>(queue_of(s), shape[0], shape[1]);
+    if (storage.count != needed || !storage.is_contiguous())
+        fail(op, "packed weights of ", shape, " are ", needed, " contiguous elements, not ",
+             storage.shape());
+}
+
+template <class Backend, class T>
+void run(const op::pack&, const basic_stream<Backend>& s, const typed_view<T>& storage,
+         const typed_view<const T>& w) {
+    check_packed_size<T>("pack", s, storage, {w.extent(0), w.extent(1)});
+    pack_matrix(queue_of(s), storage.elements(), matrix_of(as_matrix(s, w)), w.extent(0),
+                w.extent(1));
+}
+
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(DENSE, pack);
+
 namespace tessel::inline TESSEL_BUILD {
 
 /// Prepares [in, out] weights for reuse. For PyTorch's [out, in], pass `transpose(w)`.
 template <class Backend, viewable W>
 packed<value_t<const W>, Backend> pack(const basic_stream<Backend>& s, const W& w) {
     using T = value_t<const W>;
-    detail::require_kernels<Backend>();
+
     static_assert(real<T> && rank_v<const W> == 2, "pack takes a matrix of a floating-point type");
-    const detail::op_scope scope(s, "pack", w.view());
-    buffer<T, Backend> storage(s, packed_size<T>(scope.queue(), w.extent(0), w.extent(1)));
-    if (!w.empty()) {
-        pack_matrix(scope.queue(), storage.data(), detail::matrix_of(detail::read_only(w)),
-                    w.extent(0), w.extent(1));
-    }
+    buffer<T, Backend> storage(s, packed_size<T>(queue_of(s), w.extent(0), w.extent(1)));
+    detail::call(op::pack{}, s, storage, w);
     return {std::move(storage), w.shape()};
 }
 

@@ -8,38 +8,57 @@
 #include <tessel/backend/cuda/gemm/quantized.cuh>
 #endif
 
+namespace tessel::op {
+
+template <class Activation = any_activation>
+struct quantized_dense {
+    static constexpr const char* name = "dense";
+    static constexpr std::array outputs{operand("y").of_ranks(1)};
+    static constexpr std::array inputs{operand("x").of_ranks(1), operand("w").of_rank(1),
+                                       operand("the bias").of_rank(1).optional()};
+    using types = float_types;
+    template <class T>
+    using signatures = signature<T, T, std::uint32_t, T>;
+
+    Activation activation = {};
+    quantized_format format = {};
+
+    spec infer(const spec& x, const spec&, const spec&) const {
+        return x.with_shape(x.shape().with(-1, format.shape[1]));
+    }
+
+    void check(const spec& y, const spec& x, const spec& w, const spec& bias) const {
+        format.check(name, w);
+        detail::check_dense(y, x, format.shape, bias);
+    }
+
+    quantized_dense<> erased() const { return {activation, format}; }
+    bool operator==(const quantized_dense&) const = default;
+};
+
+} // namespace tessel::op
+
 namespace tessel::detail::inline TESSEL_BUILD {
 
-/// `bias` is one view, or none.
-template <class Backend, class Y, class X, class Activation, class... BiasView>
-void quantized_dense(const basic_stream<Backend>& s, const Y& y, const X& x,
-                     const quantized<Backend>& w, const Activation& activation,
-                     const BiasView&... bias) {
-    using In = typename X::value_type;
-    using Out = typename Y::value_type;
-    using Bias = std::tuple_element_t<0, std::tuple<typename BiasView::value_type..., float>>;
-    require_kernels<Backend, Activation>();
+template <class Activation, class Backend, class Out, class In, class Bias>
+void run(const op::quantized_dense<Activation>& op, const basic_stream<Backend>& s,
+         const typed_view<Out>& y, const typed_view<const In>& x,
+         const typed_view<const std::uint32_t>& w, const typed_view<const Bias>& bias) {
     static_assert(single_or_narrow<In> && single_or_narrow<Out> && single_or_narrow<Bias>,
                   "with quantised weights, x, y and the bias are each float, half or bfloat16");
-    check_dense(y, x, w.shape(), w.storage(), bias...);
-    if (y.empty()) return;
-
-    const op_scope scope(s, "dense", y, x, w.storage(), bias...);
     const auto input = as_rows(s, x);
     const auto output = as_rows(s, y);
-    const auto with_bias = [&](const Bias* first = nullptr) {
-        gemm(scope.queue(),
-             quantized_gemm_problem<In, Out, Bias>{
-                 reinterpret_cast<const std::byte*>(w.storage().data()), w.layout(),
-                 output.view().extent(0), input.view().data(), input.view().stride(0),
-                 output.view().data(), output.view().stride(0), first},
-             activation);
-    };
-    with_bias(as_flat(s, bias).view().data()...);
-    output.commit(s);
+    const auto addend = as_flat(s, bias);
+    const quantized_gemm_problem<In, Out, Bias> p{
+        w.data,          op.format.layout(), output.extent(0), input.elements(),
+        input.stride(0), output.elements(),  output.stride(0), addend.elements()};
+    specialize_activation<Backend>(op.activation, [&](const auto& f) { gemm(queue_of(s), p, f); });
+    output.commit();
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(QUANTIZED, quantized_dense<>);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -52,16 +71,19 @@ namespace tessel::inline TESSEL_BUILD {
 template <class Backend, writable Y, viewable X, viewable Bias, class Activation = identity>
 void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const quantized<Backend>& w,
            const Bias& bias, const Activation& activation = {}) {
-    detail::quantized_dense(s, y.view(), detail::read_only(x), w, activation,
-                            detail::read_only(bias));
+    detail::check_dense_ranks<Y, X, Bias>();
+    detail::call_activated(op::quantized_dense<Activation>{activation, w.format()}, s, y, x,
+                           w.storage(), bias);
 }
 
 /// y = activation(x w)
 template <class Backend, writable Y, viewable X, class Activation = identity>
-    requires(!viewable<Activation>)
+    requires(!viewable<Activation> && detail::not_host_data<Activation>)
 void dense(const basic_stream<Backend>& s, Y&& y, const X& x, const quantized<Backend>& w,
            const Activation& activation = {}) {
-    detail::quantized_dense(s, y.view(), detail::read_only(x), w, activation);
+    detail::check_dense_ranks<Y, X, void>();
+    detail::call_activated(op::quantized_dense<Activation>{activation, w.format()}, s, y, x,
+                           w.storage(), detail::typed_view<value_t<Y>>{});
 }
 
 } // namespace tessel::inline TESSEL_BUILD

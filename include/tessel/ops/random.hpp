@@ -5,7 +5,75 @@
 #include <tessel/runtime/for_each.hpp>
 #include <tessel/runtime/rows.hpp>
 
-#include <utility>
+namespace tessel::op {
+
+struct random_bits {
+    static constexpr const char* name = "random_bits";
+    static constexpr std::array outputs{operand("the output")};
+    using types = type_list<std::uint32_t>;
+    template <class T>
+    using signatures = signature<T>;
+
+    random_key key = {};
+
+    static void check(const spec&) {}
+
+    bool operator==(const random_bits&) const = default;
+};
+
+struct random_uniform {
+    static constexpr const char* name = "random_uniform";
+    static constexpr std::array outputs{operand("the output")};
+    using types = real_types;
+    template <class T>
+    using signatures = signature<T>;
+
+    random_key key = {};
+    double low = 0;
+    double high = 1;
+
+    void check(const spec& out) const {
+        const double width = out.type == dtype::f64 ? high - low : static_cast<float>(high - low);
+        if (!(low < high) || !is_finite(width))
+            fail(name, "[", low, ", ", high, ") is not a finite, non-empty range");
+    }
+
+    bool operator==(const random_uniform&) const = default;
+};
+
+struct random_normal {
+    static constexpr const char* name = "random_normal";
+    static constexpr std::array outputs{operand("the output")};
+    using types = real_types;
+    template <class T>
+    using signatures = signature<T>;
+
+    random_key key = {};
+    double mean = 0;
+    double deviation = 1;
+
+    void check(const spec&) const {
+        if (!(deviation >= 0)) fail(name, "the deviation ", deviation, " is not 0 or more");
+    }
+
+    bool operator==(const random_normal&) const = default;
+};
+
+struct random_permutation {
+    static constexpr const char* name = "random_permutation";
+    static constexpr std::array outputs{operand("the output").of_rank(1)};
+    using types = type_list<any_integer>;
+    template <class T>
+    using signatures = signature<T>;
+
+    random_key key = {};
+
+    static void check(const spec& out) { detail::check_holds_index(name, out, out.count - 1); }
+
+    bool operator==(const random_permutation&) const = default;
+};
+
+} // namespace tessel::op
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
@@ -65,18 +133,32 @@ struct random_groups {
     }
 };
 
-template <class Backend, class Out, class Draw>
-void fill_random(const basic_stream<Backend>& s, const char* op, const Out& out, random_key key,
+template <class F>
+struct single_call {
+    F f;
+
+    template <class Team>
+    TESSEL_INLINE void operator()(const Team& team, index_t) const {
+        team.once([this] { f(0); });
+    }
+};
+
+/// Launches `f(0)`. Unlike `for_each`, it has no loop for the compiler to spend time vectorising.
+template <class Backend, class F>
+void run_once(const basic_stream<Backend>& s, const F& f) {
+    for_each_row(queue_of(s), 1, 1, single_call<F>{f});
+}
+
+template <class Backend, class T, class Draw>
+void fill_random(const basic_stream<Backend>& s, const typed_view<T>& out, random_key key,
                  Draw draw) {
-    using T = value_t<Out>;
-    check_output(op, out, {}, in_place::allowed);
-    const op_scope scope(s, op, out);
     const auto flat = as_flat(s, out);
-    const index_t count = out.size();
-    for_each(s, count / 4, random_groups<false, T, Draw>{flat.view().data(), count, key, draw},
+    const index_t count = out.count;
+    for_each(s, count / 4, random_groups<false, T, Draw>{flat.elements(), count, key, draw},
              {.cost = 16});
-    for_each(s, count % 4 != 0, random_groups<true, T, Draw>{flat.view().data(), count, key, draw});
-    flat.commit(s);
+    if (count % 4 != 0)
+        run_once(s, random_groups<true, T, Draw>{flat.elements(), count, key, draw});
+    flat.commit();
 }
 
 /// The largest `T` below `bound`.
@@ -91,68 +173,82 @@ compute_t<T> just_below(double bound) {
     }
 }
 
-template <class T>
 struct permutation_element {
-    tensor_view<T, 1, cpu> out; // the back end plays no part inside a kernel
+    integer_vector out;
+    index_t count;
     random_key key;
 
-    TESSEL_INLINE void operator()(index_t i) const {
-        out(i) = static_cast<T>(key.permuted(i, out.extent(0)));
-    }
+    TESSEL_INLINE void operator()(index_t i) const { out.set(i, key.permuted(i, count)); }
 };
 
+template <class Backend>
+void run(const op::random_bits& op, const basic_stream<Backend>& s,
+         const typed_view<std::uint32_t>& out) {
+    fill_random(s, out, op.key, draw_bits{});
+}
+
+template <class Backend, class E>
+void run(const op::random_uniform& op, const basic_stream<Backend>& s, const typed_view<E>& out) {
+    using T = compute_t<E>;
+    fill_random(s, out, op.key,
+                draw_uniform<T>{static_cast<T>(op.low), static_cast<T>(op.high - op.low),
+                                -just_below<E>(std::nextafter(-op.low, HUGE_VAL)),
+                                just_below<E>(op.high)});
+}
+
+template <class Backend, class E>
+void run(const op::random_normal& op, const basic_stream<Backend>& s, const typed_view<E>& out) {
+    using T = compute_t<E>;
+    fill_random(s, out, op.key,
+                draw_normal<T>{static_cast<T>(op.mean), static_cast<T>(op.deviation)});
+}
+
+template <class Backend>
+void run(const op::random_permutation& op, const basic_stream<Backend>& s,
+         const typed_view<any_integer>& out) {
+    for_each(s, out.count, permutation_element{out, out.count, op.key}, {.cost = 200});
+}
+
 } // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(ELEMENTWISE, random_bits);
+TESSEL_COMPILED_OP(ELEMENTWISE, random_uniform);
+TESSEL_COMPILED_OP(ELEMENTWISE, random_normal);
+TESSEL_COMPILED_OP(ELEMENTWISE, random_permutation);
 
 namespace tessel::inline TESSEL_BUILD {
 
 template <class Backend, writable Out>
 void random_bits(const basic_stream<Backend>& s, Out&& out, random_key key) {
     static_assert(std::same_as<value_t<Out>, std::uint32_t>, "random_bits writes std::uint32_t");
-    detail::fill_random(s, "random_bits", out.view(), key, detail::draw_bits{});
+    detail::call(op::random_bits{key}, s, out);
 }
 
 /// In [low, high), on a grid of 2^24 steps.
 template <class Backend, writable Out>
 void random_uniform(const basic_stream<Backend>& s, Out&& out, random_key key, double low = 0,
                     double high = 1) {
-    using T = compute_t<value_t<Out>>;
     static_assert(real<value_t<Out>>, "random_uniform writes a floating-point type");
-    if (!(low < high) || !is_finite(static_cast<T>(high - low))) {
-        detail::fail("random_uniform", "[", low, ", ", high, ") is not a finite, non-empty range");
-    }
-    detail::fill_random(
-        s, "random_uniform", out.view(), key,
-        detail::draw_uniform<T>{static_cast<T>(low), static_cast<T>(high - low),
-                                -detail::just_below<value_t<Out>>(std::nextafter(-low, HUGE_VAL)),
-                                detail::just_below<value_t<Out>>(high)});
+    detail::call(op::random_uniform{key, low, high}, s, out);
 }
 
 template <class Backend, writable Out>
 void random_normal(const basic_stream<Backend>& s, Out&& out, random_key key, double mean = 0,
                    double deviation = 1) {
-    using T = compute_t<value_t<Out>>;
     static_assert(real<value_t<Out>>, "random_normal writes a floating-point type");
-    if (!(deviation >= 0))
-        detail::fail("random_normal", "the deviation ", deviation, " is not 0 or more");
-    detail::fill_random(s, "random_normal", out.view(), key,
-                        detail::draw_normal<T>{static_cast<T>(mean), static_cast<T>(deviation)});
+    detail::call(op::random_normal{key, mean, deviation}, s, out);
 }
 
 /// The numbers below the length of `out`, in a random order.
 template <class Backend, writable Out>
 void random_permutation(const basic_stream<Backend>& s, Out&& out, random_key key) {
-    using T = value_t<Out>;
-    static_assert(std::integral<T> && rank_v<Out> == 1, "a permutation is a vector of integers");
-    const auto to = out.view();
-    if (std::cmp_greater(to.size() - 1, +detail::highest<T>)) {
-        detail::fail("random_permutation", "the output's type cannot hold the index ",
-                     to.size() - 1);
-    }
-    detail::check_output("random_permutation", to, {}, detail::in_place::allowed);
-    const detail::op_scope scope(s, "random_permutation", to);
-    for_each(s, to.size(),
-             detail::permutation_element<T>{{to.data(), to.shape(), to.strides(), nullptr}, key},
-             {.cost = 200});
+    static_assert(rank_v<Out> == 1, "a permutation is a vector of integers");
+    detail::call(op::random_permutation{key}, s, detail::integers(s, out));
 }
+
+TESSEL_EXPLAIN_MISUSE(random_bits, 1, 1);
+TESSEL_EXPLAIN_MISUSE(random_uniform, 1, 1);
+TESSEL_EXPLAIN_MISUSE(random_normal, 1, 1);
+TESSEL_EXPLAIN_MISUSE(random_permutation, 1, 1);
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -9,10 +9,98 @@
 #include <concepts>
 #include <type_traits>
 
-namespace tessel::detail::inline TESSEL_BUILD {
+namespace tessel::detail {
 
-template <class Axis>
-concept axis_or_all = std::integral<Axis> || std::same_as<Axis, all_axes>;
+// The kinds of reduction. What each computes is its overload of `plan_reduction` below.
+
+struct summation {
+    static constexpr const char* name = "sum";
+    using types = type_list<float, half, bfloat16, double, std::int64_t, std::int32_t>;
+    bool operator==(const summation&) const = default;
+};
+
+struct average {
+    static constexpr const char* name = "mean";
+    using types = op::real_types;
+    bool operator==(const average&) const = default;
+};
+
+struct euclidean_norm {
+    static constexpr const char* name = "norm";
+    using types = op::real_types;
+    bool operator==(const euclidean_norm&) const = default;
+};
+
+template <class Best>
+struct extreme {
+    static constexpr const char* name = std::same_as<Best, larger> ? "max" : "min";
+    static constexpr bool needs_terms = true;
+    using types = summation::types;
+    bool operator==(const extreme&) const = default;
+};
+
+/// The user's own functors.
+template <class Reduction>
+struct custom_reduction {
+    using types = type_list<>;
+    const char* name;
+    Reduction how;
+};
+
+} // namespace tessel::detail
+
+namespace tessel::op {
+
+/// Use the aliases below. `Axis` is `int` or `all_axes`. The inputs broadcast to the first one.
+template <class Kind, class Axis, std::size_t Inputs = 1>
+struct basic_reduction : Kind {
+    static constexpr std::array outputs{operand("the output")};
+    static constexpr auto inputs = several<Inputs>(operand("an input"));
+    template <class T>
+    using signatures = signature<compute_t<T>, T>;
+
+    Axis axis = {};
+
+    explicit basic_reduction(Axis along = {}, const Kind& kind = {}) : Kind(kind), axis(along) {}
+
+    spec infer(const spec& x) const {
+        return {detail::compute_type(x.type),
+                detail::reduced_shape(this->name, x, optional_axis())};
+    }
+
+    template <class... Rest>
+    void check(const spec& out, const spec& first, const Rest&... rest) const {
+        const index_t terms = detail::check_reduced(this->name, out, first, optional_axis());
+        if (requires { Kind::needs_terms; } && terms == 0 && out.count > 0)
+            fail(this->name, "there is nothing to choose from, as ", first.shape(), " is empty");
+        (detail::check_broadcast(this->name, rest, first.shape()), ...);
+    }
+
+    std::optional<int> optional_axis() const {
+        if constexpr (std::same_as<Axis, all_axes>) {
+            return std::nullopt;
+        } else {
+            return axis;
+        }
+    }
+
+    bool operator==(const basic_reduction&) const = default;
+};
+
+template <class Axis = int>
+using sum = basic_reduction<detail::summation, Axis>;
+template <class Axis = int>
+using mean = basic_reduction<detail::average, Axis>;
+template <class Axis = int>
+using norm = basic_reduction<detail::euclidean_norm, Axis>;
+template <class Axis = int>
+using min = basic_reduction<detail::extreme<smaller>, Axis>;
+template <class Axis = int>
+using max = basic_reduction<detail::extreme<larger>, Axis>;
+
+} // namespace tessel::op
+
+namespace tessel::detail::inline TESSEL_BUILD {
 
 /// What sums are kept in: the output's type, or the input's if that is a wider float.
 template <class Out, class In>
@@ -37,54 +125,83 @@ struct divided_by {
     TESSEL_INLINE double operator()(double x) const { return x / count; }
 };
 
-template <class X>
-index_t count_terms(const char*, const X& x, all_axes) {
-    return x.size();
+template <class Out, class In>
+auto plan_reduction(summation, index_t /*terms*/) {
+    return reduction<sum_t<Out, In>, plus>{0};
 }
 
-template <class X>
-index_t count_terms(const char* op, const X& x, int axis) {
-    return x.extent(checked_axis(op, axis, X::rank));
+template <class Out, class In>
+auto plan_reduction(average, index_t terms) {
+    return reduction<sum_t<Out, In>, plus, identity, divided_by>{
+        .neutral = 0, .finish = {static_cast<double>(terms)}};
 }
 
-template <class Out, class X>
-all_axes checked_reduced_axis(const char*, const Out&, const X&, all_axes) {
-    static_assert(Out::rank == 0, "the output of a whole reduction has rank 0; or name an axis");
-    return {};
+template <class Out, class In>
+auto plan_reduction(euclidean_norm, index_t /*terms*/) {
+    return reduction<sum_t<Out, In>, plus, squared<sum_t<Out, In>>, square_root>{0};
 }
 
-template <class Out, class X>
-int checked_reduced_axis(const char* op, const Out& out, const X& x, int axis) {
-    static_assert(Out::rank + 1 == X::rank, "the output has one axis fewer than the input");
-    axis = checked_axis(op, axis, X::rank);
-    if (out.shape() != without_axis(x.shape(), axis)) {
-        fail(op, "axis ", axis, " of ", x.shape(), " leaves ", without_axis(x.shape(), axis),
-             ", but the output is ", out.shape());
-    }
-    return axis;
+template <class Out, class In, class Best>
+auto plan_reduction(extreme<Best>, index_t /*terms*/) {
+    return reduction<compute_t<In>, Best>{Best::template neutral<compute_t<In>>};
 }
 
-template <class Backend, class Out, class Axis, class T, class Op, class F, class Finish,
-          class First, class... Rest>
-void checked_reduce(const basic_stream<Backend>& s, const char* op, const Out& out, Axis axis,
-                    const reduction<T, Op, F, Finish>& how, const First& first,
-                    const Rest&... rest) {
-    require_kernels<Backend, Op, F>();
-    const auto reduced = checked_reduced_axis(op, out, first, axis);
-    check_output(op, out, {first, broadcast_for(op, rest, first.shape())...}, in_place::refused);
-    if (has_nothing_to_write(op, out)) return;
-    const op_scope scope(s, op, out, first, rest...);
-    run_reduction(s, out, reduced, how, first, broadcast_for(op, rest, first.shape())...);
+template <class Out, class In, class Reduction>
+Reduction plan_reduction(const custom_reduction<Reduction>& custom, index_t /*terms*/) {
+    return custom.how;
 }
 
-template <class Best, class Backend, class Out, class X, class Axis>
-void checked_extreme(const basic_stream<Backend>& s, const char* op, const Out& out, const X& x,
-                     Axis axis) {
-    using T = compute_t<value_t<X>>;
-    if (count_terms(op, x, axis) == 0 && !out.empty()) {
-        fail(op, "there is nothing to choose from, as ", x.shape(), " is empty");
-    }
-    checked_reduce(s, op, out, axis, reduction<T, Best>{Best::template neutral<T>}, x);
+template <class Kind, class Axis, std::size_t Inputs, class Backend, class Out, class First,
+          class... Rest>
+void run(const op::basic_reduction<Kind, Axis, Inputs>& op, const basic_stream<Backend>& s,
+         const typed_view<Out>& out, const typed_view<const First>& first,
+         const typed_view<const Rest>&... rest) {
+    const auto how =
+        plan_reduction<Out, First>(static_cast<const Kind&>(op), first.count / out.count);
+    run_reduction(s, out, op.axis, how, first, broadcast_to(rest, first.shape())...);
+}
+
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(ALGORITHMS, sum<>);
+TESSEL_COMPILED_OP(ALGORITHMS, sum<tessel::op::all_axes>);
+TESSEL_COMPILED_OP(ALGORITHMS, mean<>);
+TESSEL_COMPILED_OP(ALGORITHMS, mean<tessel::op::all_axes>);
+TESSEL_COMPILED_OP(ALGORITHMS, norm<>);
+TESSEL_COMPILED_OP(ALGORITHMS, norm<tessel::op::all_axes>);
+TESSEL_COMPILED_OP(ALGORITHMS, min<>);
+TESSEL_COMPILED_OP(ALGORITHMS, min<tessel::op::all_axes>);
+TESSEL_COMPILED_OP(ALGORITHMS, max<>);
+TESSEL_COMPILED_OP(ALGORITHMS, max<tessel::op::all_axes>);
+
+namespace tessel::detail::inline TESSEL_BUILD {
+
+template <class Axis>
+concept axis_or_all = std::integral<Axis> || std::same_as<Axis, all_axes>;
+
+template <class Kind, class Backend, class Out, class Axis, class First, class... Rest>
+void call_reduction(const Kind& kind, const basic_stream<Backend>& s, Out& out, Axis axis,
+                    const First& first, const Rest&... rest) {
+    constexpr bool is_whole = std::same_as<Axis, all_axes>;
+    static_assert(!is_whole || rank_v<Out> == 0,
+                  "the output of a whole reduction has rank 0; or name an axis");
+    static_assert(is_whole || rank_v<Out> + 1 == rank_v<const First>,
+                  "the output has one axis fewer than the input");
+    using along = std::conditional_t<is_whole, all_axes, int>;
+    call(op::basic_reduction<Kind, along, 1 + sizeof...(Rest)>(static_cast<along>(axis), kind), s,
+         out, first, rest...);
+}
+
+template <class Backend, class Out, class Axis, class T, class Op, class F, class... In>
+void call_custom_reduction(const basic_stream<Backend>& s, const char* name, Out& out, Axis axis,
+                           const reduction<T, Op, F>& how, const In&... in) {
+    constexpr bool is_valid = callable_in_kernel<F, compute_t<value_t<const In>>...> &&
+                              !returns_nothing<F, compute_t<value_t<const In>>...>;
+    static_assert(is_valid, "a reduction's functor must take one element of each input, and return "
+                            "the term to combine");
+    if constexpr (compiles_kernels<Backend>) require_kernels<Backend, Op, F>();
+    if constexpr (is_valid)
+        call_reduction(custom_reduction<reduction<T, Op, F>>{name, how}, s, out, axis, in...);
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
@@ -95,29 +212,21 @@ namespace tessel::inline TESSEL_BUILD {
 /// float. The rounding error grows only with the logarithm of the length.
 template <class Backend, writable Out, viewable X, detail::axis_or_all Axis = detail::all_axes>
 void sum(const basic_stream<Backend>& s, Out&& out, const X& x, Axis axis = {}) {
-    using T = detail::sum_t<value_t<Out>, value_t<const X>>;
-    detail::checked_reduce(s, "sum", out.view(), axis, detail::reduction<T, plus>{0},
-                           detail::read_only(x));
+    detail::call_reduction(detail::summation{}, s, out, axis, x);
 }
 
 /// The mean of nothing is NaN.
 template <class Backend, writable Out, viewable X, detail::axis_or_all Axis = detail::all_axes>
 void mean(const basic_stream<Backend>& s, Out&& out, const X& x, Axis axis = {}) {
     static_assert(real<value_t<Out>>, "mean writes a floating-point type");
-    using T = detail::sum_t<value_t<Out>, value_t<const X>>;
-    const auto count = static_cast<double>(detail::count_terms("mean", x.view(), axis));
-    const detail::reduction<T, plus, identity, detail::divided_by> how{.neutral = 0,
-                                                                       .finish = {count}};
-    detail::checked_reduce(s, "mean", out.view(), axis, how, detail::read_only(x));
+    detail::call_reduction(detail::average{}, s, out, axis, x);
 }
 
 /// The square root of the sum of squares, which is kept in the type that `sum` would use.
 template <class Backend, writable Out, viewable X, detail::axis_or_all Axis = detail::all_axes>
 void norm(const basic_stream<Backend>& s, Out&& out, const X& x, Axis axis = {}) {
     static_assert(real<value_t<Out>>, "norm writes a floating-point type");
-    using T = detail::sum_t<value_t<Out>, value_t<const X>>;
-    const detail::reduction<T, plus, detail::squared<T>, detail::square_root> how{0};
-    detail::checked_reduce(s, "norm", out.view(), axis, how, detail::read_only(x));
+    detail::call_reduction(detail::euclidean_norm{}, s, out, axis, x);
 }
 
 // The parentheses keep the macros of <windows.h> away; beside those, call `(ts::min)(...)`.
@@ -126,13 +235,13 @@ void norm(const basic_stream<Backend>& s, Out&& out, const X& x, Axis axis = {})
 /// NaN if any element is. The smallest of nothing is refused.
 template <class Backend, writable Out, viewable X, detail::axis_or_all Axis = detail::all_axes>
 void (min)(const basic_stream<Backend>& s, Out&& out, const X& x, Axis axis = {}) {
-    detail::checked_extreme<smaller>(s, "min", out.view(), detail::read_only(x), axis);
+    detail::call_reduction(detail::extreme<smaller>{}, s, out, axis, x);
 }
 
 /// As `min`, for the largest.
 template <class Backend, writable Out, viewable X, detail::axis_or_all Axis = detail::all_axes>
 void (max)(const basic_stream<Backend>& s, Out&& out, const X& x, Axis axis = {}) {
-    detail::checked_extreme<larger>(s, "max", out.view(), detail::read_only(x), axis);
+    detail::call_reduction(detail::extreme<larger>{}, s, out, axis, x);
 }
 
 // clang-format on
@@ -144,7 +253,7 @@ template <class Backend, writable Out, viewable X, class Op,
 void reduce(const basic_stream<Backend>& s, Out&& out, const X& x,
             const compute_t<value_t<Out>>& neutral, const Op& op, Axis axis = {}) {
     const detail::reduction<compute_t<value_t<Out>>, Op> how{neutral, op};
-    detail::checked_reduce(s, "reduce", out.view(), axis, how, detail::read_only(x));
+    detail::call_custom_reduction(s, "reduce", out, axis, how, x);
 }
 
 /// `reduce` over `f(in...)`, which is never stored. The inputs broadcast to the first one's shape.
@@ -153,8 +262,7 @@ void transform_reduce(const basic_stream<Backend>& s, Out&& out,
                       const compute_t<value_t<Out>>& neutral, const Op& op, const F& f,
                       const In&... in) {
     const detail::reduction<compute_t<value_t<Out>>, Op, F> how{neutral, op, f};
-    detail::checked_reduce(s, "transform_reduce", out.view(), detail::all_axes{}, how,
-                           detail::read_only(in)...);
+    detail::call_custom_reduction(s, "transform_reduce", out, detail::all_axes{}, how, in...);
 }
 
 /// `transform_reduce` along an axis of the first input.
@@ -163,8 +271,14 @@ void transform_reduce_along(const basic_stream<Backend>& s, Out&& out, int axis,
                             const compute_t<value_t<Out>>& neutral, const Op& op, const F& f,
                             const In&... in) {
     const detail::reduction<compute_t<value_t<Out>>, Op, F> how{neutral, op, f};
-    detail::checked_reduce(s, "transform_reduce_along", out.view(), axis, how,
-                           detail::read_only(in)...);
+    detail::call_custom_reduction(s, "transform_reduce_along", out, axis, how, in...);
 }
+
+TESSEL_EXPLAIN_MISUSE(sum, 1, 2);
+TESSEL_EXPLAIN_MISUSE(mean, 1, 2);
+TESSEL_EXPLAIN_MISUSE(norm, 1, 2);
+TESSEL_EXPLAIN_MISUSE(min, 1, 2);
+TESSEL_EXPLAIN_MISUSE(max, 1, 2);
+TESSEL_EXPLAIN_MISUSE(reduce, 1, 2);
 
 } // namespace tessel::inline TESSEL_BUILD

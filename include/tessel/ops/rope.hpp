@@ -6,12 +6,59 @@
 #include <cmath>
 #include <vector>
 
+namespace tessel::op {
+
+struct rope_table {
+    static constexpr const char* name = "rope_table";
+    static constexpr std::array outputs{operand("the table").of_rank(2)};
+    static constexpr std::array inputs{operand("the positions").of_rank(1),
+                                       operand("the frequencies").of_rank(1)};
+    using types = type_list<float>;
+    template <class T>
+    using signatures = signature<T, any_integer, T>;
+
+    static spec infer(const spec& positions, const spec& frequencies) {
+        return frequencies.with_shape({positions.count, 2 * frequencies.count});
+    }
+
+    static void check(const spec& table, const spec& positions, const spec& frequencies) {
+        if (const any_dims expected = infer(positions, frequencies).shape();
+            table.shape() != expected)
+            fail(name, positions.count, " positions and ", frequencies.count, " frequencies give ",
+                 expected, ", but the table is ", table.shape());
+    }
+
+    bool operator==(const rope_table&) const = default;
+};
+
+struct rope {
+    static constexpr const char* name = "rope";
+    static constexpr std::array outputs{operand("y").of_rank(4).in_place()};
+    static constexpr std::array inputs{operand("x").of_rank(4).in_place(),
+                                       operand("the table").of_rank(2)};
+    using types = float_types;
+    template <class T>
+    using signatures = signature<T, T, float>;
+
+    static spec infer(const spec& x, const spec&) { return x.with_shape(x.shape()); }
+
+    static void check(const spec& y, const spec& x, const spec& table) {
+        if (y.shape() != x.shape()) fail(name, "y is ", y.shape(), " but x is ", x.shape());
+        if (x.extent(3) % 2 != 0) fail(name, "the head size must be even, but x is ", x.shape());
+        if (const any_dims expected{x.extent(2), x.extent(3)}; table.shape() != expected)
+            fail(name, "x ", x.shape(), " needs a table of ", expected, ", not ", table.shape());
+    }
+
+    bool operator==(const rope&) const = default;
+};
+
+} // namespace tessel::op
+
 namespace tessel::detail::inline TESSEL_BUILD {
 
-template <class Position>
 struct rope_angle_row {
     row_pointers<float> table;
-    const Position* positions;
+    integer_vector positions;
     const float* frequencies;
     index_t pairs;
 
@@ -55,6 +102,30 @@ struct rope_row {
     }
 };
 
+template <class Backend>
+void run(const op::rope_table&, const basic_stream<Backend>& s, const typed_view<float>& table,
+         const typed_view<const any_integer>& positions,
+         const typed_view<const float>& frequencies) {
+    const auto to = as_rows(s, table);
+    const auto rates = as_flat(s, frequencies);
+    for_each_row(queue_of(s), positions.count, rates.count,
+                 rope_angle_row{to.rows(), positions, rates.elements(), rates.count});
+    to.commit();
+}
+
+template <class Backend, head_element T>
+void run(const op::rope&, const basic_stream<Backend>& s, const typed_view<T>& y,
+         const typed_view<const T>& x, const typed_view<const float>& table) {
+    const auto from = as_heads(s, x);
+    const auto to = as_heads(s, y);
+    const auto angles = as_rows(s, table);
+    const index_t pairs = x.extent(3) / 2;
+    for_each_row(
+        queue_of(s), x.count / x.extent(3), pairs,
+        rope_row<T>{heads_of(to), heads_of(from), angles.rows(), x.extent(1), x.extent(2), pairs});
+    to.commit();
+}
+
 } // namespace tessel::detail::inline TESSEL_BUILD
 
 namespace tessel {
@@ -74,6 +145,9 @@ inline std::vector<float> rope_frequencies(index_t head_size, double theta = 100
 
 } // namespace tessel
 
+TESSEL_COMPILED_OP(LANGUAGE, rope_table);
+TESSEL_COMPILED_OP(LANGUAGE, rope);
+
 namespace tessel::inline TESSEL_BUILD {
 
 /// Fills `table` [tokens, head size] with the cosines, then the sines, of each of the integer
@@ -82,27 +156,9 @@ namespace tessel::inline TESSEL_BUILD {
 template <class Backend, writable Table, viewable Positions, viewable Frequencies>
 void rope_table(const basic_stream<Backend>& s, Table&& table, const Positions& positions,
                 const Frequencies& frequencies) {
-    using namespace detail;
-    using Position = value_t<const Positions>;
-    require_kernels<Backend>();
-    static_assert(std::integral<Position> && rank_v<const Positions> == 1 &&
-                      rank_v<const Frequencies> == 1,
+    static_assert(rank_v<const Positions> == 1 && rank_v<const Frequencies> == 1,
                   "the positions are a vector of integers, and the frequencies one of floats");
-    const index_t pairs = frequencies.size();
-    if (const dims<2> expected{positions.size(), 2 * pairs}; table.shape() != expected) {
-        fail("rope_table", positions.size(), " positions and ", pairs, " frequencies give ",
-             expected, ", but the table is ", table.shape());
-    }
-    check_output("rope_table", table.view(), {positions.view(), frequencies.view()},
-                 in_place::refused);
-    if (table.empty()) return;
-    const op_scope scope(s, "rope_table", table.view(), positions.view(), frequencies.view());
-    const auto to = as_rows(s, table.view());
-    const auto at = as_flat(s, read_only(positions));
-    const auto rates = as_flat(s, read_only(frequencies));
-    for_each_row(scope.queue(), positions.size(), pairs,
-                 rope_angle_row<Position>{to.rows(), at.view().data(), rates.view().data(), pairs});
-    to.commit(s);
+    detail::call(op::rope_table{}, s, table, detail::integers(s, positions), frequencies);
 }
 
 /// Turns each pair (x[i], x[i + head size / 2]) of x [batch, heads, tokens, head size] by its angle
@@ -110,26 +166,12 @@ void rope_table(const basic_stream<Backend>& s, Table&& table, const Positions& 
 /// positions negated.
 template <class Backend, writable Y, viewable X, viewable Table>
 void rope(const basic_stream<Backend>& s, Y&& y, const X& x, const Table& table) {
-    using namespace detail;
-    require_kernels<Backend>();
     static_assert(rank_v<Y> == 4 && std::same_as<value_t<Y>, value_t<const X>>,
                   "y and x are [batch, heads, tokens, head size], of one type");
-    if (y.shape() != x.shape()) fail("rope", "y is ", y.shape(), " but x is ", x.shape());
-    const auto [batch, heads, tokens, size] = x.shape().values;
-    if (size % 2 != 0) fail("rope", "the head size must be even, but x is ", x.shape());
-    if (const dims<2> expected{tokens, size}; table.shape() != expected)
-        fail("rope", "x ", x.shape(), " needs a table of ", expected, ", not ", table.shape());
-    check_output("rope", y.view(), {x.view()}, in_place::allowed);
-    check_output("rope", y.view(), {table.view()}, in_place::refused);
-    if (y.empty()) return;
-    const op_scope scope(s, "rope", y.view(), x.view(), table.view());
-    const staged_heads from(s, read_only(x));
-    const staged_heads to(s, y.view());
-    const auto angles = as_rows(s, read_only(table));
-    for_each_row(
-        scope.queue(), batch * heads * tokens, size / 2,
-        rope_row<value_t<Y>>{to.heads(), from.heads(), angles.rows(), heads, tokens, size / 2});
-    to.commit(s);
+    detail::call(op::rope{}, s, y, x, table);
 }
+
+TESSEL_EXPLAIN_MISUSE(rope_table, 1, 3);
+TESSEL_EXPLAIN_MISUSE(rope, 1, 3);
 
 } // namespace tessel::inline TESSEL_BUILD

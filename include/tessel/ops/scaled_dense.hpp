@@ -38,6 +38,50 @@ auto scaled(const X& values, const Scales& scales) {
 
 } // namespace tessel
 
+namespace tessel::op {
+
+/// The scales on the device are optional: one for each row of x or column of w, or one for all.
+template <class Activation = any_activation>
+struct scaled_dense {
+    static constexpr const char* name = "dense";
+    static constexpr std::array outputs{operand("y").of_ranks(1)};
+    static constexpr std::array inputs{operand("x").of_ranks(1), operand("w").of_rank(2),
+                                       operand("the bias").of_rank(1).optional(),
+                                       operand("x's scales").of_rank(1).optional(),
+                                       operand("w's scales").of_rank(1).optional()};
+    using types = float_types;
+    template <class T, class Byte>
+    using with_factors = type_list<signature<T, Byte, Byte, void, float, float>,
+                                   signature<T, Byte, Byte, T, float, float>>;
+    template <class T>
+    using signatures = type_list<with_factors<T, float8_e4m3>, with_factors<T, std::int8_t>>;
+
+    Activation activation = {};
+    double scale = 1; ///< the product of the scales that the host knows
+    product_options options = {};
+
+    static spec infer(const spec& x, const spec& w, const spec&, const spec&, const spec&) {
+        return {dtype::f32, x.shape().with(-1, w.extent(1))};
+    }
+
+    static void check(const spec& y, const spec& x, const spec& w, const spec& bias,
+                      const spec& row_scales, const spec& column_scales) {
+        detail::check_dense(y, x, {w.extent(0), w.extent(1)}, bias);
+        check_scales(row_scales, y.shape().without(-1).count(), "rows of x");
+        check_scales(column_scales, w.extent(1), "columns of w");
+    }
+
+    static void check_scales(const spec& scales, index_t count, const char* lines) {
+        if (scales.present() && scales.count != 1 && scales.count != count)
+            fail(name, "there are ", scales.count, " scales for the ", count, " ", lines);
+    }
+
+    scaled_dense<> erased() const { return {activation, scale, options}; }
+    bool operator==(const scaled_dense&) const = default;
+};
+
+} // namespace tessel::op
+
 namespace tessel::detail::inline TESSEL_BUILD {
 
 /// A vector that may be absent, or repeat one value.
@@ -51,15 +95,8 @@ struct optional_vector {
     }
 };
 
-template <class View>
-optional_vector<float> checked_scales(const scaled_view<View>& factor, index_t count,
-                                      const char* lines, const region& output) {
-    if (!factor.scales) return {};
-    const auto& scales = *factor.scales;
-    if (scales.size() != 1 && scales.size() != count)
-        fail("dense", "there are ", scales.size(), " scales for the ", count, " ", lines);
-    check_output("dense", output, {scales}, in_place::refused);
-    return {scales.data(), scales.size() == 1 ? 0 : scales.stride(0)};
+inline optional_vector<float> scales_of(const typed_view<const float>& scales) {
+    return {scales.elements(), scales.count == 1 ? 0 : scales.stride(0)};
 }
 
 template <class Out, class Bias, class Activation>
@@ -80,9 +117,10 @@ struct scale_sums {
 
 /// y = activation(scale x w + bias) in one call of the vendor's library, if it has such a call.
 template <class Bias, class Backend, class Y, class X, class W, class Activation>
-bool try_bytes([[maybe_unused]] queue_t<Backend>& q, const Y& y, const X& x, const W& w,
-               [[maybe_unused]] double scale, [[maybe_unused]] const matrix<const Bias>& bias,
-               const Activation& activation, [[maybe_unused]] const product_options& options) {
+bool try_vendor_gemm([[maybe_unused]] queue_t<Backend>& q, const Y& y, const X& x, const W& w,
+                     [[maybe_unused]] double scale, [[maybe_unused]] const matrix<const Bias>& bias,
+                     const Activation& activation,
+                     [[maybe_unused]] const product_options& options) {
     using In = typename X::value_type;
     if constexpr (std::same_as<Backend, cuda> && std::same_as<In, typename W::value_type>) {
         gemm_problem<In, typename Y::value_type, Bias> p;
@@ -120,56 +158,63 @@ void widened_product(const basic_stream<Backend>& s, const tensor_view<float, 2,
     }
 }
 
-/// `bias` is one view, or none.
-template <class Backend, class Y, class X, class W, class Activation, class... BiasView>
-void scaled_dense(const basic_stream<Backend>& s, const Y& y, const scaled_view<X>& x,
-                  const scaled_view<W>& w, const Activation& activation,
-                  const product_options& options, const BiasView&... bias) {
-    using In = typename X::value_type;
-    using Weight = typename W::value_type;
-    using Out = typename Y::value_type;
-    using Bias = std::tuple_element_t<0, std::tuple<typename BiasView::value_type..., void>>;
+template <class Activation, class Backend, class Out, class In, class Weight, class Bias>
+void run(const op::scaled_dense<Activation>& op, const basic_stream<Backend>& s,
+         const typed_view<Out>& y, const typed_view<const In>& x, const typed_view<const Weight>& w,
+         const typed_view<const Bias>& bias, const typed_view<const float>& row_scales,
+         const typed_view<const float>& column_scales) {
     using Addend = std::conditional_t<std::is_void_v<Bias>, float, Bias>;
-    require_kernels<Backend, Activation>();
     static_assert((float8<In> && float8<Weight>) ||
                       (std::same_as<In, std::int8_t> && std::same_as<Weight, std::int8_t>),
                   "scaled factors are both FP8 or both int8");
     static_assert(single_or_narrow<Out> && single_or_narrow<Addend>,
                   "with scaled factors, y and the bias are each float, half or bfloat16");
-    check_dense(y, x.values, w.values.shape(), w.values, bias...);
-    const dims<2> shape = fold_leading<2>(y.shape());
-    const auto row_scales = checked_scales(x, shape[0], "rows of x", y);
-    const auto column_scales = checked_scales(w, shape[1], "columns of w", y);
-    if (y.empty()) return;
-
-    const op_scope scope(s, "dense", y, x.values, w.values, bias...);
-    if (x.scales) scope.use_in_kernel("dense", x.scales->owner());
-    if (w.scales) scope.use_in_kernel("dense", w.scales->owner());
-    const auto input = as_rows(s, x.values);
+    const auto input = as_rows(s, x);
+    const auto weights = as_matrix(s, w);
     const auto output = as_rows(s, y);
-    const double scale = x.scale * w.scale;
-    matrix<const Bias> addend;
-    ((addend = {bias.data(), 0, bias.stride(0), 0}), ...);
-    if (x.scales || w.scales ||
-        !try_bytes<Bias, Backend>(scope.queue(), output.view(), input.view(), w.values, scale,
-                                  addend, activation, options)) {
-        tensor<float, 2, Backend> sums(s, shape);
-        if (!try_bytes<void, Backend>(scope.queue(), sums.view(), input.view(), w.values, 1, {},
-                                      identity{}, options)) {
-            widened_product(s, sums.view(), input.view(), w.values);
-        }
-        for_each(s, shape,
-                 scale_sums<Out, Addend, Activation>{
-                     output.rows(),
-                     {sums.data(), shape[1]},
-                     static_cast<float>(scale),
-                     row_scales,
-                     column_scales,
-                     {static_cast<const Addend*>(addend.data), addend.column_stride},
-                     activation},
-                 {.cost = 4, .name = "dense"});
+    const auto a = input.template fixed<2>(Backend{});
+    const auto b = weights.template fixed<2>(Backend{});
+    const auto c = output.template fixed<2>(Backend{});
+    if (row_scales.present() || column_scales.present() ||
+        !try_vendor_gemm<Bias, Backend>(queue_of(s), c, a, b, op.scale, bias_row(bias),
+                                        op.activation, op.options)) {
+        tensor<float, 2, Backend> sums(s, c.shape());
+        if (!try_vendor_gemm<void, Backend>(queue_of(s), sums.view(), a, b, 1, {}, identity{},
+                                            op.options))
+            widened_product(s, sums.view(), a, b);
+        specialize_activation<Backend>(op.activation, [&]<class F>(const F& f) {
+            for_each(s, c.shape(),
+                     scale_sums<Out, Addend, F>{
+                         output.rows(),
+                         {sums.data(), c.extent(1)},
+                         static_cast<float>(op.scale),
+                         scales_of(row_scales),
+                         scales_of(column_scales),
+                         {static_cast<const Addend*>(bias.elements()), bias.stride(0)},
+                         f},
+                     {.cost = 4, .name = "dense"});
+        });
     }
-    output.commit(s);
+    output.commit();
+}
+
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(QUANTIZED, scaled_dense<>);
+
+namespace tessel::detail::inline TESSEL_BUILD {
+
+/// `bias` is a vector or `no_operand`.
+template <class Backend, class Y, class X, class W, class Bias, class Activation>
+void call_scaled_dense(const basic_stream<Backend>& s, Y& y, const scaled_view<X>& x,
+                       const scaled_view<W>& w, const Bias& bias, const Activation& activation,
+                       const product_options& options) {
+    check_dense_ranks<Y, X, Bias>();
+    const auto on_device = [](const auto& scales) {
+        return scales ? typed(*scales) : typed_view<const float>{};
+    };
+    call_activated(op::scaled_dense<Activation>{activation, x.scale * w.scale, options}, s, y,
+                   x.values, w.values, bias, on_device(x.scales), on_device(w.scales));
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
@@ -186,15 +231,15 @@ template <class Backend, writable Y, class X, class W, viewable Bias, class Acti
 void dense(const basic_stream<Backend>& s, Y&& y, const scaled_view<X>& x, const scaled_view<W>& w,
            const Bias& bias, const Activation& activation = {},
            const product_options& options = {}) {
-    detail::scaled_dense(s, y.view(), x, w, activation, options, detail::read_only(bias));
+    detail::call_scaled_dense(s, y, x, w, bias, activation, options);
 }
 
 /// y = activation(x w)
 template <class Backend, writable Y, class X, class W, class Activation = identity>
-    requires(!viewable<Activation>)
+    requires(!viewable<Activation> && detail::not_host_data<Activation>)
 void dense(const basic_stream<Backend>& s, Y&& y, const scaled_view<X>& x, const scaled_view<W>& w,
            const Activation& activation = {}, const product_options& options = {}) {
-    detail::scaled_dense(s, y.view(), x, w, activation, options);
+    detail::call_scaled_dense(s, y, x, w, detail::no_operand, activation, options);
 }
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -7,7 +7,36 @@
 #include <tessel/backend/cuda/algorithms/select.cuh>
 #endif
 
-#include <utility>
+namespace tessel::op {
+
+/// The predicate is the user's, so `dispatch` has no kernels for this op.
+template <class Predicate>
+struct select_if {
+    static constexpr const char* name = "select_if";
+    static constexpr std::array outputs{operand("the output").of_rank(1),
+                                        operand("the count").of_rank(0)};
+    static constexpr std::array inputs{operand("x")};
+    using types = type_list<>;
+
+    Predicate predicate;
+
+    static std::array<spec, 2> infer(const spec& x) {
+        return {x.with_shape({x.count}), spec(dtype::i64, {})};
+    }
+
+    static void check(const spec& out, const spec& count, const spec& x) {
+        if (out.count < x.count)
+            fail(name, "the output is ", out.shape(), ", too short for all of ", x.shape());
+        if (count.count == 0) fail(name, "the count has no memory");
+        if (!detail::can_hold(count, x.count)) fail(name, "the count's type cannot hold ", x.count);
+    }
+
+    static index_t bytes_moved(const spec&, const spec& count, const spec& x) {
+        return 2 * x.bytes() + count.bytes();
+    }
+};
+
+} // namespace tessel::op
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
@@ -20,6 +49,18 @@ struct passes {
         return static_cast<bool>(predicate(compute_t<T>(x)));
     }
 };
+
+template <class Predicate, class Backend, class T, class Count>
+void run(const op::select_if<Predicate>& op, const basic_stream<Backend>& s, typed_view<T> out,
+         const typed_view<Count>& count, const typed_view<const T>& x) {
+    if (x.count == 0) return zero_view<Count>(s, count);
+    out.count = out.axes[0].extent = x.count; // the rest is never written
+    const auto from = as_flat(s, x);
+    const auto to = as_flat(s, out, /*is_read=*/true);
+    select_elements(queue_of(s), to.elements(), count.elements(), from.elements(), x.count,
+                    passes<T, Predicate>{op.predicate});
+    to.commit();
+}
 
 } // namespace tessel::detail::inline TESSEL_BUILD
 
@@ -36,25 +77,10 @@ void select_if(const basic_stream<Backend>& s, Out&& out, Count&& count, const X
                   "the output is a vector of the input's type");
     static_assert(rank_v<Count> == 0 && std::integral<value_t<Count>>,
                   "the count is an integer of rank 0");
-    constexpr const char* op = "select_if";
-    detail::require_kernels<Backend, Predicate>();
-    if (out.size() < x.size())
-        detail::fail(op, "the output is ", out.shape(), ", too short for all of ", x.shape());
-    if (count.empty()) detail::fail(op, "the count has no memory");
-    if (std::cmp_greater(x.size(), +detail::highest<value_t<Count>>)) {
-        detail::fail(op, "the count's type cannot hold ", x.size());
-    }
-    detail::check_output(op, out.view(), {x.view(), count.view()}, detail::in_place::refused);
-    detail::check_output(op, count.view(), {x.view()}, detail::in_place::refused);
-    const auto room = slice(out.view(), 0, 0, x.size());
-    const detail::op_scope scope(s, op, room, count.view(), x.view());
-    if (x.empty()) return zero(s, count);
-    const auto from = detail::as_flat(s, detail::read_only(x));
-    const detail::folded<1, view_t<Out>> to(s, room, detail::last_axis::contiguous,
-                                            /*is_read=*/true);
-    select_elements(scope.queue(), to.view().data(), count.data(), from.view().data(), x.size(),
-                    detail::passes<T, Predicate>{predicate});
-    to.commit(s);
+    if constexpr (detail::compiles_kernels<Backend>) detail::require_kernels<Backend, Predicate>();
+    detail::call(op::select_if<Predicate>{predicate}, s, out, count, x);
 }
+
+TESSEL_EXPLAIN_MISUSE(select_if, 2, 3);
 
 } // namespace tessel::inline TESSEL_BUILD

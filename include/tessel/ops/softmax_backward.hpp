@@ -4,6 +4,35 @@
 #include <tessel/core/operators.hpp>
 #include <tessel/ops/detail/parameter_gradient.hpp>
 
+namespace tessel::op {
+
+/// Use the aliases below.
+template <bool Logarithm>
+struct basic_softmax_backward {
+    static constexpr const char* name = Logarithm ? "log_softmax_backward" : "softmax_backward";
+    static constexpr std::array outputs{operand("dx").in_place()};
+    static constexpr std::array inputs{operand("dy").in_place(), operand("y").in_place()};
+    using types = real_types;
+    template <class T>
+    using signatures = signature<T, T, T>;
+
+    int axis = -1;
+
+    static spec infer(const spec& dy, const spec&) { return dy.with_shape(dy.shape()); }
+
+    void check(const spec& dx, const spec& dy, const spec& y) const {
+        detail::check_same_shape(name, "dx, dy and y", dx, dy, y);
+        detail::checked_axis(name, axis, y.rank);
+    }
+
+    bool operator==(const basic_softmax_backward&) const = default;
+};
+
+using softmax_backward = basic_softmax_backward<false>;
+using log_softmax_backward = basic_softmax_backward<true>;
+
+} // namespace tessel::op
+
 namespace tessel::detail::inline TESSEL_BUILD {
 
 template <bool Logarithm, class E>
@@ -28,25 +57,21 @@ struct softmax_backward_row {
     }
 };
 
-template <bool Logarithm, class Backend, class Out, class In>
-void checked_softmax_backward(const basic_stream<Backend>& s, const char* op, const Out& dx,
-                              const In& dy, const In& y, int axis) {
-    require_kernels<Backend>();
-    check_same_shape(op, "dx, dy and y", dx, dy, y);
-    axis = checked_axis(op, axis, In::rank);
-    check_output(op, dx, {dy, y}, in_place::allowed);
-    if (dx.empty()) return;
-    const op_scope scope(s, op, dx, dy, y);
-    const auto out = as_rows(s, axis_last(op, dx, axis));
-    const auto upstream = as_rows(s, axis_last(op, dy, axis));
-    const auto result = as_rows(s, axis_last(op, y, axis));
-    for_each_row(
-        scope.queue(), out.view().extent(0), out.view().extent(1),
-        softmax_backward_row<Logarithm, value_t<Out>>{out.rows(), upstream.rows(), result.rows()});
-    out.commit(s);
+template <bool Logarithm, class Backend, class T>
+void run(const op::basic_softmax_backward<Logarithm>& op, const basic_stream<Backend>& s,
+         const typed_view<T>& dx, const typed_view<const T>& dy, const typed_view<const T>& y) {
+    const auto out = as_rows(s, with_axis_last(dx, op.axis));
+    const auto upstream = as_rows(s, with_axis_last(dy, op.axis));
+    const auto result = as_rows(s, with_axis_last(y, op.axis));
+    for_each_row(queue_of(s), out.extent(0), out.extent(1),
+                 softmax_backward_row<Logarithm, T>{out.rows(), upstream.rows(), result.rows()});
+    out.commit();
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
+
+TESSEL_COMPILED_OP(TRAINING, softmax_backward);
+TESSEL_COMPILED_OP(TRAINING, log_softmax_backward);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -54,16 +79,17 @@ namespace tessel::inline TESSEL_BUILD {
 template <class Backend, writable Dx, viewable Dy, viewable Y>
 void softmax_backward(const basic_stream<Backend>& s, Dx&& dx, const Dy& dy, const Y& y,
                       int axis = -1) {
-    detail::checked_softmax_backward<false>(s, "softmax_backward", dx.view(), detail::read_only(dy),
-                                            detail::read_only(y), axis);
+    detail::call(op::softmax_backward{axis}, s, dx, dy, y);
 }
 
 /// `y` is the result of `log_softmax`. dx may be dy or y.
 template <class Backend, writable Dx, viewable Dy, viewable Y>
 void log_softmax_backward(const basic_stream<Backend>& s, Dx&& dx, const Dy& dy, const Y& y,
                           int axis = -1) {
-    detail::checked_softmax_backward<true>(s, "log_softmax_backward", dx.view(),
-                                           detail::read_only(dy), detail::read_only(y), axis);
+    detail::call(op::log_softmax_backward{axis}, s, dx, dy, y);
 }
+
+TESSEL_EXPLAIN_MISUSE(softmax_backward, 1, 3);
+TESSEL_EXPLAIN_MISUSE(log_softmax_backward, 1, 3);
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -34,7 +34,8 @@ public:
         : hidden_(hidden), output_(output) {
         using namespace detail;
         constexpr const char* op = "warp_network";
-        if (const index_t width = checked_output_width(op, layers, Inputs); width != Outputs)
+        if (const index_t width = check_layers(op, Inputs, layer_operands(layers));
+            width != Outputs)
             fail(op, "the layers give ", width, " values, not ", Outputs);
         if (!may_fuse(layers, Width, fusion::whenever_possible))
             fail(op, "it takes up to ", max_fused_layers, " layers, each up to ", Width, " wide");

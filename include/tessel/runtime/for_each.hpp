@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/backend/cpu/launch/for_each.hpp>
+#include <tessel/runtime/misuse.hpp>
 #include <tessel/runtime/op_scope.hpp>
 #ifdef TESSEL_CUDA_KERNELS
 #include <tessel/backend/cuda/launch/for_each.cuh>
@@ -27,11 +28,18 @@ template <class Backend, int Rank, class F>
 void for_each(const basic_stream<Backend>& s, const dims<Rank>& space, const F& f,
               const for_each_options& options = {}) {
     static_assert(Rank >= 1 && Rank <= 3, "for_each takes 1, 2 or 3 indices");
+    constexpr bool is_callable = detail::takes_indices<F>(std::make_index_sequence<Rank>{});
+    static_assert(is_callable, "for_each's functor must be callable, as a const object, with one "
+                               "ts::index_t for each axis of the space");
     detail::require_kernels<Backend, F>();
     if (options.cost < 1) detail::fail("for_each", "the cost must be positive, not ", options.cost);
     if (detail::checked_shape<char>("for_each", space).count() == 0) return;
     const detail::op_scope scope(s, options.name);
-    for_each_index(scope.queue(), space, options.cost, f);
+    if constexpr (!std::is_copy_constructible_v<F>) {
+        detail::explain_captured_tensor<F>();
+    } else if constexpr (is_callable && detail::compiles_kernels<Backend>) {
+        for_each_index(scope.queue(), space, options.cost, f);
+    }
 }
 
 template <class Backend, int Rank, class F>

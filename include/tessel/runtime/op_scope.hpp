@@ -1,26 +1,35 @@
-// What every op does on entry.
+// What surrounds the work of every op and launch.
 #pragma once
 
-#include <tessel/core/view.hpp>
+#include <tessel/core/any_view.hpp>
 #include <tessel/runtime/stream.hpp>
 
 #include <concepts>
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
+/// Whether the compiler of this file can make kernels for `Backend`.
+template <class Backend>
+inline constexpr bool compiles_kernels =
+#ifdef TESSEL_CUDA_KERNELS
+    true;
+#else
+    std::same_as<Backend, cpu>;
+#endif
+
 /// Stops the compilation, with the cure, where `Backend` cannot run `Functors`.
 template <class Backend, class... Functors>
 constexpr void require_kernels() {
+    static_assert(compiles_kernels<Backend>,
+                  "this call launches a GPU kernel: move it to a .cu file compiled by nvcc, or "
+                  "call tessel_target_backend in CMake; for the built-in ops and types it is "
+                  "enough to link tessel::compiled");
 #ifdef TESSEL_CUDA_KERNELS
     static_assert(
         !std::same_as<Backend, cpu> ||
             !(__nv_is_extended_host_device_lambda_closure_type(Functors) || ...),
         "nvcc calls a TESSEL_HD lambda on the host through a pointer, which is very slow: "
         "give ts::cpu a plain lambda, or a struct with a TESSEL_HD operator()");
-#else
-    static_assert(std::same_as<Backend, cpu>,
-                  "this call launches a GPU kernel: move it to a .cu file compiled by nvcc, or "
-                  "call tessel_target_backend in CMake");
 #endif
 }
 
@@ -30,11 +39,11 @@ index_t bytes_of(const Views&... views) {
 }
 
 /// Whether an output is empty. A default-made scalar only seems so, and is refused.
-template <class View>
-bool has_nothing_to_write(const char* op, const View& out) {
-    if (View::rank == 0 && out.empty())
+inline bool has_nothing_to_write(const char* op, const any_view& out) {
+    if (out.count > 0) return false;
+    if (out.present() && out.rank == 0)
         fail(op, "the output has no memory; make it with a stream and the shape {}");
-    return out.empty();
+    return true;
 }
 
 /// Bytes that cross between host and device.
@@ -47,7 +56,7 @@ struct transfer {
 template <class Backend>
 class op_scope {
 public:
-    template <class... Views>
+    template <viewable... Views>
     op_scope(const basic_stream<Backend>& s, const char* op, const Views&... views)
         : op_scope(s, op, bytes_of(views...), transfer{}) {
         static_assert((std::same_as<typename Views::backend, Backend> && ...),

@@ -10,7 +10,18 @@
 
 #include <array>
 
+namespace tessel::op {
+
+/// Stands for the axis where a reduction takes all of them.
+struct all_axes {
+    bool operator==(const all_axes&) const = default;
+};
+
+} // namespace tessel::op
+
 namespace tessel::detail::inline TESSEL_BUILD {
+
+using op::all_axes;
 
 /// out = finish(the terms, combined by `op`). The terms and their totals are of type `T`.
 template <class T, class Op, class F = identity, class Finish = identity>
@@ -21,63 +32,32 @@ struct reduction {
     Finish finish{};
 };
 
-/// Stands for the axis where a reduction takes all of them.
-struct all_axes {};
-
 /// The axes of `x` from the slowest to the fastest. Those that repeat an element come first.
-template <class View>
-dims<View::rank> memory_order(const View& x) {
+inline any_dims memory_order(const spec& x) {
     struct numbered_axis {
         index_t stride;
         int number;
     };
     std::array<numbered_axis, max_rank> axes{};
-    for (int axis = 0; axis < View::rank; ++axis) {
-        axes[axis] = {x.stride(axis) == 0 ? highest<index_t> : x.stride(axis), axis};
-    }
-    sort_by_falling_stride(std::span(axes.data(), View::rank));
-    dims<View::rank> order;
-    for (int i = 0; i < View::rank; ++i) order[i] = axes[i].number;
+    for (int axis = 0; axis < x.rank; ++axis)
+        axes[axis] = {x.stride(axis) == 0 ? highest<index_t> : std::abs(x.stride(axis)), axis};
+    sort_by_falling_stride(std::span(axes.data(), x.rank));
+    any_dims order;
+    for (; order.rank < x.rank; ++order.rank) order.values[order.rank] = axes[order.rank].number;
     return order;
 }
 
-template <class View>
-View with_axes(const View& x, const dims<View::rank>& order) {
-    dims<View::rank> shape;
-    dims<View::rank> strides;
-    for (int i = 0; i < View::rank; ++i) {
-        shape[i] = x.extent(static_cast<int>(order[i]));
-        strides[i] = x.stride(static_cast<int>(order[i]));
-    }
-    return derive(x, 0, shape, strides);
+template <class T>
+typed_view<T> with_axes(const typed_view<T>& x, const any_dims& order) {
+    typed_view<T> result = x;
+    for (int i = 0; i < x.rank; ++i) result.axes[i] = x.axes[order[i]];
+    return result;
 }
 
-/// `source` as the contiguous lines that a reduction reads, copied if its strides leave gaps.
-template <class View>
-class reduction_lines {
-    using T = typename View::value_type;
-    using Backend = typename View::backend;
-
-public:
-    template <bool Whole>
-    reduction_lines(const basic_stream<Backend>& s, const View& source,
-                    reduction_shape<Whole> shape) {
-        const dims<3> lines = shape.along_rows() ? dims{shape.outer, 1, shape.length}
-                                                 : dims{shape.outer, shape.length, shape.inner};
-        auto folded = try_reshape(source, lines);
-        if (!folded || (lines[2] > 1 && folded->stride(2) != 1)) {
-            staged_ = clone(s, source);
-            folded = try_reshape(read_only(staged_), lines);
-        }
-        input_ = {folded->data(), folded->stride(0), folded->stride(1)};
-    }
-
-    const reduction_input<T>& input() const { return input_; }
-
-private:
-    tensor<T, View::rank, Backend> staged_;
-    reduction_input<T> input_{};
-};
+template <class T>
+reduction_input<T> lines_of(const typed_view<const T>& lines) {
+    return {lines.elements(), lines.stride(0), lines.stride(1)};
+}
 
 template <class Queue, bool Whole, class Reducer, class Terms>
 void reduce_in_passes(Queue& q, reduction_shape<Whole> shape, Reducer reducer, const Terms& terms) {
@@ -96,40 +76,45 @@ void reduce_in_passes(Queue& q, reduction_shape<Whole> shape, Reducer reducer, c
 template <class Backend, bool Whole, class Out, class T, class Op, class F, class Finish,
           class... In>
 void reduce_in_order(const basic_stream<Backend>& s, reduction_shape<Whole> shape, Out* out,
-                     const reduction<T, Op, F, Finish>& how, const In&... in) {
-    // One expression, so that staged copies of the inputs last until the work is queued.
+                     const reduction<T, Op, F, Finish>& how, const typed_view<const In>&... in) {
+    const any_dims lines = shape.along_rows() ? any_dims{shape.outer, 1, shape.length}
+                                              : any_dims{shape.outer, shape.length, shape.inner};
+    // This is one expression, so that staged copies of the inputs last until the work is queued.
     reduce_in_passes(queue_of(s), shape,
                      reducer<T, Op, Finish, Out>{how.neutral, {how.op}, how.finish, out},
-                     reduction_terms<T, F, typename In::value_type...>{
-                         how.term, {reduction_lines<In>(s, in, shape).input()...}});
+                     reduction_terms<T, F, In...>{
+                         how.term, {lines_of<In>(staged(s, in, lines, with_contiguous_rows))...}});
 }
 
 /// Reduces views of one shape to the one element of `out`.
 template <class Backend, class Out, class Reduction, class First, class... Rest>
-void run_reduction(const basic_stream<Backend>& s, const Out& out, all_axes, const Reduction& how,
-                   const First& first, const Rest&... rest) {
-    const auto order = memory_order(first);
-    reduce_in_order(s, reduction_shape<true>{1, first.size(), 1}, out.data(), how,
+void run_reduction(const basic_stream<Backend>& s, const typed_view<Out>& out, all_axes,
+                   const Reduction& how, const typed_view<const First>& first,
+                   const typed_view<const Rest>&... rest) {
+    const any_dims order = memory_order(first);
+    reduce_in_order(s, reduction_shape<true>{1, first.count, 1}, out.elements(), how,
                     with_axes(first, order), with_axes(rest, order)...);
 }
 
-/// Reduces views of one shape along `axis`, counted from the front, to a non-empty `out`.
+/// Reduces views of one shape along `axis` to a non-empty `out`.
 template <class Backend, class Out, class Reduction, class First, class... Rest>
-void run_reduction(const basic_stream<Backend>& s, const Out& out, int axis, const Reduction& how,
-                   const First& first, const Rest&... rest) {
-    const auto order = memory_order(first);
+void run_reduction(const basic_stream<Backend>& s, const typed_view<Out>& out, int axis,
+                   const Reduction& how, const typed_view<const First>& first,
+                   const typed_view<const Rest>&... rest) {
+    if (axis < 0) axis += first.rank;
+    const any_dims order = memory_order(first);
     reduction_shape<false> shape{1, first.extent(axis), 1};
-    dims<Out::rank> out_order;
-    for (int i = 0, kept = 0; i < First::rank; ++i) {
+    any_dims out_order;
+    for (int i = 0; i < first.rank; ++i) {
         const auto other = static_cast<int>(order[i]);
         if (other == axis) continue;
-        (kept == i ? shape.outer : shape.inner) *= first.extent(other);
-        out_order[kept++] = other < axis ? other : other - 1;
+        (out_order.rank == i ? shape.outer : shape.inner) *= first.extent(other);
+        out_order = out_order.followed_by(other < axis ? other : other - 1);
     }
     const auto to = as_flat(s, with_axes(out, out_order));
-    reduce_in_order(s, shape, to.view().data(), how, with_axes(first, order),
+    reduce_in_order(s, shape, to.elements(), how, with_axes(first, order),
                     with_axes(rest, order)...);
-    to.commit(s);
+    to.commit();
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD

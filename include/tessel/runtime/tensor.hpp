@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/core/view.hpp>
+#include <tessel/runtime/misuse.hpp>
 #include <tessel/runtime/stream.hpp>
 
 #include <memory>
@@ -37,6 +38,19 @@ public:
     tensor& operator=(tensor&& other) noexcept {
         tensor(std::move(other)).swap(*this);
         return *this;
+    }
+
+    // These two exist only to name the mistake when a kernel's lambda captures a tensor. The copy
+    // constructor proper stays deleted, so that containers go on moving tensors.
+    template <std::same_as<tensor> Same>
+    tensor(Same&) {
+        detail::explain_captured_tensor<Same>();
+    }
+
+    template <std::integral... Indices>
+    TESSEL_HD T& operator()(Indices... indices) const {
+        detail::explain_captured_tensor<T>();
+        return view_(indices...);
     }
 
     tensor_view<T, Rank, Backend> view() { return view_; }

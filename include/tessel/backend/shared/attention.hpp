@@ -35,7 +35,7 @@ struct attention_shape {
     /// than queries, this records an index fault and returns 0.
     TESSEL_INLINE index_t keys() const {
         const index_t count = length != nullptr ? *length : capacity;
-        return positions.admits(count - queries) ? count : 0;
+        return positions.admits(count - queries) && positions.admits(count - 1) ? count : 0;
     }
 
     /// The causal mask: how many of the `keys` a row may attend to.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/backend/shared/index_guard.hpp>
+#include <tessel/core/any_integer.hpp>
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
@@ -15,14 +16,14 @@ struct strided_rows {
 };
 
 /// Pairs row i of `batch` with row `row_of(i)` of `table`.
-template <class Table, class Index, class Batch>
+template <class Table, class Batch>
 struct indexed_rows {
     strided_rows<Table> table;
-    strided_rows<const Index> indices;
+    integer_vector indices;
     strided_rows<Batch> batch;
     index_guard guard;
 
-    TESSEL_INLINE index_t row_of(index_t i) const { return static_cast<index_t>(*indices[i]); }
+    TESSEL_INLINE index_t row_of(index_t i) const { return indices[i]; }
 
     /// Has `team` call `visit(element of the table, element of the batch)` along a pair of rows.
     TESSEL_FORWARDS_CALL

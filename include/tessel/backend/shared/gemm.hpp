@@ -11,6 +11,8 @@ struct product_options {
     bool tf32 = false;
     /// Lets cuBLASLt apply the bias and activation. Its ReLU may turn NaN into 0; ours never does.
     bool fuse = true;
+
+    bool operator==(const product_options&) const = default;
 };
 
 namespace detail {

@@ -28,6 +28,11 @@ struct fused_widths {
 template <class Backend, class T>
 inline constexpr fused_widths widest_fused{};
 
+/// A GPU keeps a layer's values in a warp's registers, which hold 128 columns of 16-bit numbers.
+/// This is here, and not beside the kernel, because files that nvcc does not compile need it too.
+template <narrow_float T>
+inline constexpr fused_widths widest_fused<cuda, T>{.inference = 128, .training = 128};
+
 template <class T>
 struct layer_weights {
     index_t inputs = 0;

@@ -7,21 +7,20 @@
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
+/// Heads hold float, half or bfloat16.
+template <class T>
+concept head_element = real<T> && !std::same_as<T, double>;
+
 /// `source` with contiguous heads, which may be a copy. Its other axes keep their strides.
-template <class View>
-class staged_heads : public folded<4, View> {
-    static_assert(real<value_t<View>> && !std::same_as<value_t<View>, double>,
-                  "heads hold float, half or bfloat16");
+template <class Backend, class T>
+staged<T, Backend> as_heads(const basic_stream<Backend>& s, const typed_view<T>& source) {
+    return {s, source, source.shape(), with_contiguous_rows};
+}
 
-public:
-    staged_heads(const basic_stream<typename View::backend>& s, const View& source)
-        : folded<4, View>(s, source, last_axis::contiguous) {}
-
-    head_rows<typename View::element_type> heads() const {
-        const auto& x = this->view();
-        return {x.data(), x.stride(0), x.stride(1), x.stride(2)};
-    }
-};
+template <class T>
+head_rows<T> heads_of(const typed_view<T>& x) {
+    return {x.elements(), x.stride(0), x.stride(1), x.stride(2)};
+}
 
 /// Where a row kernel over [batch, heads, tokens] is.
 struct head_position {

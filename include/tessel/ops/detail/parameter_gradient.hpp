@@ -12,6 +12,18 @@ namespace tessel {
 /// What an op does with a parameter's gradient.
 enum class gradient : bool { overwrite, accumulate };
 
+namespace detail {
+
+/// Checks vectors that have an element for each of the `length` along the last axis. Some may be
+/// absent.
+template <class... Vector>
+void check_per_column(const char* op, const char* names, index_t length, const Vector&... vectors) {
+    if (((!vectors.present() || vectors.extent(0) == length) && ...)) return;
+    fail(op, names, " must be [", length, "], but found",
+         (vectors.present() ? concat(" ", vectors.shape()) : "")...);
+}
+
+} // namespace detail
 } // namespace tessel
 
 namespace tessel::detail::inline TESSEL_BUILD {
@@ -45,13 +57,13 @@ struct partial_sums {
 
 /// Sums `term(i, j)`, which gives one `column_sums` entry for each of `vectors`, over i, in a fixed
 /// order. `term` is called once for each position, so it may also write there.
-template <class Backend, class Term, class... Vector>
+template <class Backend, class Term, class... T>
 void sum_columns(const basic_stream<Backend>& s, index_t rows, const Term& term, gradient mode,
-                 const Vector&... vectors) {
-    using sums = column_sums<std::common_type_t<value_t<Vector>...>, sizeof...(Vector)>;
+                 const typed_view<T>&... vectors) {
+    using sums = column_sums<std::common_type_t<T...>, sizeof...(T)>;
     const index_t columns = std::max({vectors.extent(0)...});
     if (columns == 0) return;
-    column_store<sums> store{{vectors.data()...}, {vectors.stride(0)...}, mode};
+    column_store<sums> store{{vectors.elements()...}, {vectors.stride(0)...}, mode};
     const index_t chunks = ceil_div(rows, column_chunk_rows);
     if (chunks <= 1) return sum_column_chunks<sums>(queue_of(s), 1, rows, columns, term, store);
 
@@ -59,22 +71,6 @@ void sum_columns(const basic_stream<Backend>& s, index_t rows, const Term& term,
     store.partial = {partial.data(), columns};
     sum_column_chunks<sums>(queue_of(s), chunks, rows, columns, term, store);
     sum_columns(s, chunks, partial_sums<sums>{store.partial}, mode, vectors...);
-}
-
-template <class First, class... Others>
-void check_same_shape(const char* op, const char* names, const First& first,
-                      const Others&... others) {
-    if (((first.shape() == others.shape()) && ...)) return;
-    fail(op, names, " must have one shape, but are ", first.shape(),
-         concat(", ", others.shape())...);
-}
-
-/// Checks vectors that have an element for each of the `length` along the last axis.
-template <class... Vector>
-void check_per_column(const char* op, const char* names, index_t length, const Vector&... vectors) {
-    static_assert(((Vector::rank == 1) && ...), "parameters and their gradients are vectors here");
-    if (((vectors.extent(0) == length) && ...)) return;
-    fail(op, names, " must be [", length, "], but found", concat(" ", vectors.shape())...);
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD

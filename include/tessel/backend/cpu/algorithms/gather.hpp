@@ -13,13 +13,12 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-template <class T, class Index, class Value>
+template <class T, class Value>
 struct scatter_add_kernel {
     /// Adds the rows that belong to `owner`. `owners` must be a power of two.
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(const indexed_rows<T, Index, const Value>* pairs,
-                                       index_t count, index_t width, index_t owner,
-                                       index_t owners) {
+    TESSEL_HOST_INLINE static void run(const indexed_rows<T, const Value>* pairs, index_t count,
+                                       index_t width, index_t owner, index_t owners) {
         const auto rows = *pairs; // a local, so that stores cannot alias it
         for (index_t i = 0; i < count; ++i) {
             const index_t row = rows.row_of(i);
@@ -32,10 +31,10 @@ struct scatter_add_kernel {
     }
 };
 
-template <class T, class Index, class Value>
-void scatter_add_rows(queue& q, const indexed_rows<T, Index, const Value>& rows, index_t count,
+template <class T, class Value>
+void scatter_add_rows(queue& q, const indexed_rows<T, const Value>& rows, index_t count,
                       index_t width) {
-    const auto kernel = best_kernel<scatter_add_kernel<T, Index, Value>>();
+    const auto kernel = best_kernel<scatter_add_kernel<T, Value>>();
     q.submit([=] {
         // Every owner reads all the indices, so more threads help only if rows are wide enough for
         // the additions to outweigh that scan.

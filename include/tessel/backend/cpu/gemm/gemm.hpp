@@ -1,9 +1,11 @@
-// Matrix products with a fused epilogue.
+// GEMM with a fused epilogue. The driver is compiled once for each input type. This file adds the
+// only part that depends on the activation and the output's type: the epilogue kernel, which the
+// driver calls through a pointer on each strip of sums while that is still in L1.
 #pragma once
 
 #include <tessel/backend/cpu/gemm/driver.hpp>
 #include <tessel/backend/cpu/launch/map.hpp>
-#include <tessel/core/activation.hpp>
+#include <tessel/core/any_activation.hpp>
 
 #include <cstddef>
 
@@ -43,7 +45,7 @@ struct finish_kernel {
     }
 };
 
-/// What is left of an activation after a tile, which applies ReLU itself.
+/// What is left of an activation after the microkernel, which applies ReLU in its registers.
 template <class Activation>
 using after_tile_t = std::conditional_t<std::same_as<Activation, relu>, identity, Activation>;
 
@@ -56,11 +58,34 @@ after_tile_t<Activation> after_tile(const Activation& activation) {
     }
 }
 
-/// Whether sums of type `T` can go from a tile to `c` as they are.
+/// Reads the functor out of an `any_activation`.
+template <class T, class Out, class Activation>
+struct held_finish_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(const void* functor, const matrix<std::byte>& c,
+                                       const block_source& sums) {
+        const auto activation = static_cast<const any_activation*>(functor)->get<Activation>();
+        finish_kernel<T, Out, Activation>::template run<Isa>(&activation, c, sums);
+    }
+};
+
+/// The epilogue kernel, which takes a pointer to `after_tile(activation)`.
+template <class T, class Out, class Activation>
+finish_fn finish_for(const Activation& activation) {
+    if constexpr (std::same_as<Activation, any_activation>) {
+        return activation.visit([]<class F>(const F&) -> finish_fn {
+            return best_kernel<held_finish_kernel<T, Out, after_tile_t<F>>>();
+        });
+    } else {
+        return best_kernel<finish_kernel<T, Out, after_tile_t<Activation>>>();
+    }
+}
+
+/// Whether the microkernel can store its sums of type `T` in `c` as they are.
 template <class T, class Activation, class Out>
-bool tiles_can_finish(const matrix<Out>& c) {
-    return std::same_as<after_tile_t<Activation>, identity> && std::same_as<Out, T> &&
-           c.column_stride == 1;
+bool stores_directly(const matrix<Out>& c, const Activation& activation) {
+    return (is_activation<identity>(activation) || is_activation<relu>(activation)) &&
+           std::same_as<Out, T> && c.column_stride == 1;
 }
 
 /// Computes a product whose result is not empty.
@@ -69,17 +94,17 @@ void gemm(queue& q, const gemm_problem<In, Out, Bias>& p, const Activation& acti
     using T = compute_t<In>;
     using B = std::conditional_t<std::is_void_v<Bias>, T, Bias>;
     const matrix<const B> bias{static_cast<const B*>(p.bias.data), 0, p.bias.column_stride, 0};
-    const gemm_driver<In> driver(
-        p, {.c = in_bytes<std::byte>(p.c),
-            .c_size = sizeof(Out),
-            .beta = static_cast<T>(p.beta),
-            .read_c = best_kernel<copy_block_kernel<T, Out>>(),
-            .bias = in_bytes<const std::byte>(bias),
-            .bias_size = sizeof(B),
-            .read_bias = best_kernel<copy_block_kernel<T, B>>(),
-            .relu = std::same_as<Activation, relu>,
-            .tiles_finish = tiles_can_finish<T, Activation>(p.c),
-            .finish = best_kernel<finish_kernel<T, Out, after_tile_t<Activation>>>()});
+    const gemm_driver<In> driver(p, {.c = in_bytes<std::byte>(p.c),
+                                     .c_size = sizeof(Out),
+                                     .beta = static_cast<T>(p.beta),
+                                     .read_c = best_kernel<copy_block_kernel<T, Out>>(),
+                                     .bias = in_bytes<const std::byte>(bias),
+                                     .bias_size = sizeof(B),
+                                     .read_bias = best_kernel<copy_block_kernel<T, B>>(),
+                                     .relu = is_activation<relu>(activation),
+                                     .tiles_finish = stores_directly<T>(p.c, activation),
+                                     .finish = finish_for<T, Out>(activation)});
+
     const auto scratch = driver.scratch_bytes() > 0 ? q.allocate(driver.scratch_bytes()) : nullptr;
     void* const memory = scratch ? scratch->data : nullptr;
     const auto rest = after_tile(activation);

@@ -1,4 +1,7 @@
-// Copies and zeroing within host memory.
+// Copies and zeroing within host memory. A copy goes row by row, unless its two sides are
+// contiguous along different axes. Then it is a transpose: in tiles that fit L1 or, for a matrix
+// that does not fit the cache, in bands that are streamed past it. The sizes follow from those of
+// the caches, and were not tuned one by one.
 #pragma once
 
 #include <tessel/backend/cpu/launch/map.hpp>
@@ -16,7 +19,7 @@ class transposed_copy {
     using streaming = transpose_stream_kernel<Word>;
 
 public:
-    transposed_copy(const region& to, const region& from)
+    transposed_copy(const any_view& to, const any_view& from)
         : to_(outer_part(to, 2)), from_(outer_part(from, 2)), rows_(to.axes[to.rank - 2].extent),
           columns_(to.inner().extent), to_stride_(to.axes[to.rank - 2].stride),
           from_stride_(from.inner().stride) {}
@@ -88,11 +91,11 @@ private:
         });
     }
 
-    region to_, from_; // the first element of each matrix
+    any_view to_, from_; // the first element of each matrix
     index_t rows_, columns_, to_stride_, from_stride_;
 };
 
-inline void copy_rows(const region& to, const region& from) {
+inline void copy_rows(const any_view& to, const any_view& from) {
     const index_t size = to.element_size;
     const index_t length = to.inner().extent;
     parallel_ranges(to.count, 4 * task_elements, [&](index_t begin, index_t end) {
@@ -104,19 +107,23 @@ inline void copy_rows(const region& to, const region& from) {
     });
 }
 
-/// Copies between equally shaped, non-empty regions of `T`.
+TESSEL_OUTLINE inline void copy_by_rows(queue& q, const std::array<any_view, 2>& pair) {
+    q.submit([=] { copy_rows(pair[0], pair[1]); });
+}
+
+/// Copies between equally shaped, non-empty views of `T`.
 template <class T>
-void copy_elements(queue& q, std::array<region, 2> pair) {
+void copy_elements(queue& q, std::array<any_view, 2> pair) {
     simplify(pair);
     if constexpr (std::is_arithmetic_v<T> || narrow_float<T>) {
         using word = std::conditional_t<narrow_float<T>, std::uint16_t, T>;
         if (arrange_as_transpose(pair)) return transposed_copy<word>(pair[0], pair[1]).submit(q);
     }
-    q.submit([=] { copy_rows(pair[0], pair[1]); });
+    copy_by_rows(q, pair);
 }
 
 template <class T>
-void zero_elements(queue& q, region to) {
+void zero_elements(queue& q, any_view to) {
     simplify({&to, 1});
     q.submit([=] {
         const index_t length = to.inner().stride == 1 ? to.inner().extent : 1;

@@ -4,7 +4,7 @@
 
 #include <tessel/backend/cpu/simd/vector.hpp>
 #include <tessel/backend/cpu/system/queue.hpp>
-#include <tessel/core/region.hpp>
+#include <tessel/core/layout.hpp>
 #include <tessel/core/values.hpp>
 
 #include <algorithm>
@@ -139,7 +139,7 @@ inline void copy_strided(std::byte* to, index_t to_step, const std::byte* from, 
 enum class direction : bool { gather, scatter };
 
 /// Moves the elements [begin, begin + count) of `r` to or from the contiguous `buffer`.
-inline void exchange(direction way, const region& r, index_t begin, index_t count,
+inline void exchange(direction way, const any_view& r, index_t begin, index_t count,
                      std::byte* buffer) {
     const index_t size = r.element_size;
     const auto [row_length, stride] = r.inner();
@@ -170,7 +170,7 @@ struct map_plan {
     static constexpr index_t block = 64;
     static constexpr index_t buffer_bytes = 4096;
 
-    std::span<const region> operands; // outputs first, each with its own axes merged
+    std::span<const any_view> operands; // outputs first, each with its own axes merged
     std::size_t outputs;
     void (*kernel)(const void*, std::byte* const*, index_t);
     const void* functor;
@@ -183,7 +183,7 @@ struct map_plan {
 
 private:
     /// How many elements from `position` on lie side by side.
-    static index_t run_length(const region& r, index_t position) {
+    static index_t run_length(const any_view& r, index_t position) {
         return r.inner().stride == 1 ? r.inner().extent - position % r.inner().extent : 0;
     }
 
@@ -191,7 +191,7 @@ private:
     index_t run_some(index_t begin, index_t count) const {
         index_t shortest_run = count;
         index_t widest = 1;
-        for (const region& r : operands) {
+        for (const any_view& r : operands) {
             shortest_run = std::min(shortest_run, run_length(r, begin));
             widest = std::max(widest, r.element_size);
         }
@@ -204,7 +204,7 @@ private:
         alignas(cache_line) std::byte buffers[most_operands][buffer_bytes];
         std::byte* at[most_operands] = {};
         for (std::size_t i = 0; i < operands.size(); ++i) {
-            const region& r = operands[i];
+            const any_view& r = operands[i];
             const bool in_place = count == padded && run_length(r, begin) >= count;
             at[i] = in_place ? r.element(begin) : buffers[i];
             if (in_place || i < outputs) continue;
@@ -225,12 +225,12 @@ private:
 /// outputs = f(inputs) for equally shaped, non-empty `operands`, the outputs first.
 template <class F, class... Out, class... In, std::size_t Count>
 void map_elements(queue& q, type_list<Out...>, type_list<In...>, const F& f,
-                  std::array<region, Count> operands) {
+                  std::array<any_view, Count> operands) {
     static_assert(Count <= map_plan::most_operands, "map takes at most 16 outputs and inputs");
     static_assert(std::max({sizeof(Out)..., sizeof(In)...}) <= 64,
                   "map takes elements of at most 64 bytes; use for_each for larger ones");
     order_axes(operands);
-    for (region& r : operands) merge_axes({&r, 1});
+    for (any_view& r : operands) merge_axes({&r, 1});
     const auto kernel = best_kernel<map_kernel<F, type_list<Out...>, type_list<In...>>>();
     q.submit([=] { map_plan{operands, sizeof...(Out), kernel, &f}.run(); });
 }

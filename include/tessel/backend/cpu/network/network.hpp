@@ -53,9 +53,9 @@ bool try_network(queue& q, const network_pass<T, Out>& pass, const Hidden& hidde
             best_kernel<finish_kernel<float, float, rounded_to<T, after_tile_t<Hidden>>>>();
     }
     const auto last = after_tile(output);
-    layer_epilogue output_epilogue{std::same_as<Output, relu>, nullptr};
-    if (!tiles_can_finish<float, Output>(pass.y)) {
-        output_epilogue.finish = best_kernel<finish_kernel<float, Out, after_tile_t<Output>>>();
+    layer_epilogue output_epilogue{is_activation<relu>(output), nullptr};
+    if (!stores_directly<float>(pass.y, output)) {
+        output_epilogue.finish = finish_for<float, Out>(output);
     }
 
     const network_driver<T> driver(pass, in_bytes<std::byte>(pass.y), hidden_epilogue,

@@ -19,28 +19,17 @@ namespace tessel::detail::host {
 class thread_pool {
 public:
     static int threads() {
-        int count = wanted_.load(std::memory_order_relaxed);
-        if (count == 0) wanted_ = count = choose_threads(std::getenv("TESSEL_NUM_THREADS"));
-        return count;
+        const int count = wanted_.load(std::memory_order_relaxed);
+        return count != 0 ? count : choose_count();
     }
 
     static void set_threads(int count) { wanted_ = count; }
 
-    TESSEL_OUTLINE static void run(const job& work) {
-        // A nested or concurrent call finds the pool busy, and runs its tasks on its own thread.
-        if (work.threads <= 1 || threads() == 1 ||
-            busy_.exchange(true, std::memory_order_acquire)) {
-            for (index_t task = 0; task < work.tasks; ++task) work.run(work.context, task, 0);
-            return;
-        }
-        const struct release_on_exit {
-            ~release_on_exit() { busy_.store(false, std::memory_order_release); }
-        } release;
-        if (workers_ == nullptr || started_threads_ != threads()) start_workers();
-        workers_->run(work);
-    }
+    static void run(const job& work);
 
 private:
+    static int choose_count();
+
     struct module_lifetime {
         module_lifetime() {
 #ifndef _WIN32
@@ -71,6 +60,27 @@ private:
     static inline worker_group* volatile abandoned_ = nullptr; // so that leak checkers still see it
     static inline int started_threads_ = 0;
 };
+
+#if TESSEL_DEFINES(RUNTIME)
+
+TESSEL_ONCE int thread_pool::choose_count() {
+    return wanted_ = choose_threads(std::getenv("TESSEL_NUM_THREADS"));
+}
+
+TESSEL_ONCE void thread_pool::run(const job& work) {
+    // A nested or concurrent call finds the pool busy, and runs its tasks on its own thread.
+    if (work.threads <= 1 || threads() == 1 || busy_.exchange(true, std::memory_order_acquire)) {
+        for (index_t task = 0; task < work.tasks; ++task) work.run(work.context, task, 0);
+        return;
+    }
+    const struct release_on_exit {
+        ~release_on_exit() { busy_.store(false, std::memory_order_release); }
+    } release;
+    if (workers_ == nullptr || started_threads_ != threads()) start_workers();
+    workers_->run(work);
+}
+
+#endif
 
 /// Calls `task(index, thread)` for each index below `tasks`, on at most `threads` threads. Tasks
 /// that run at the same time get different values of `thread`, so it can index per-thread scratch.

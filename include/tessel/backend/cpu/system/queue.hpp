@@ -57,12 +57,7 @@ public:
         return list;
     }
 
-    explicit queue(int device) {
-        if (device != 0) fail<device_error>("stream", "the CPU is device 0, not ", device);
-        // Bad settings in the environment are reported here, and not in the middle of an op.
-        active_isa();
-        thread_pool::threads();
-    }
+    explicit queue(int device);
 
     int device() const { return 0; }
     std::size_t memory_bytes() const { return no_limit; }
@@ -70,17 +65,7 @@ public:
     activation activate() const { return {}; }
     memory_pool& pool(memory = memory::device) const { return immortal<memory_pool>::get(); }
 
-    TESSEL_OUTLINE std::shared_ptr<allocation> allocate(std::size_t bytes,
-                                                        memory kind = memory::device) {
-        if (auto block = recycled(bytes, kind)) return block;
-        auto record = std::make_shared<leased>();
-        record->block = pool().acquire(bytes, [](memory_source::ticket) { return true; });
-        record->data = record->block.mapped().data;
-        record->kind = kind;
-        record->bytes = bytes;
-        keep_new_for_graph(*record);
-        return record;
-    }
+    std::shared_ptr<allocation> allocate(std::size_t bytes, memory kind = memory::device);
 
     bool reaches(const allocation&) const { return true; }
     void use(allocation& block) { keep_for_graph(block); }
@@ -114,11 +99,7 @@ private:
         void (*destroy)(const void*);
     };
 
-    TESSEL_OUTLINE void submit(const closure_type& type, const void* work) {
-        if (!capturing()) return type.run(work);
-        graph::step step{{type.clone(work), type.destroy}, type.run};
-        steps_.push_back(std::move(step));
-    }
+    void submit(const closure_type& type, const void* work);
 
     struct leased : allocation {
         memory_pool::lease block;
@@ -132,6 +113,34 @@ private:
     index_fault fault_;
 };
 // NOLINTEND(readability-convert-member-functions-to-static)
+
+#if TESSEL_DEFINES(RUNTIME)
+
+TESSEL_ONCE queue::queue(int device) {
+    if (device != 0) fail<device_error>("stream", "the CPU is device 0, not ", device);
+    // Bad settings in the environment are reported here, and not in the middle of an op.
+    active_isa();
+    thread_pool::threads();
+}
+
+TESSEL_ONCE std::shared_ptr<allocation> queue::allocate(std::size_t bytes, memory kind) {
+    if (auto block = recycled(bytes, kind)) return block;
+    auto record = std::make_shared<leased>();
+    record->block = pool().acquire(bytes, [](memory_source::ticket) { return true; });
+    record->data = record->block.mapped().data;
+    record->kind = kind;
+    record->bytes = bytes;
+    keep_new_for_graph(*record);
+    return record;
+}
+
+TESSEL_ONCE void queue::submit(const closure_type& type, const void* work) {
+    if (!capturing()) return type.run(work);
+    graph::step step{{type.clone(work), type.destroy}, type.run};
+    steps_.push_back(std::move(step));
+}
+
+#endif
 
 } // namespace tessel::detail::host
 

@@ -7,9 +7,9 @@
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-template <class T, class Index, class Value>
+template <class T, class Value>
 struct scatter_add_row {
-    indexed_rows<T, Index, const Value> rows;
+    indexed_rows<T, const Value> rows;
 
     __device__ void operator()(const row_team& team, index_t i) const {
         const index_t row = rows.row_of(i);
@@ -19,10 +19,10 @@ struct scatter_add_row {
     }
 };
 
-template <class T, class Index, class Value>
-void scatter_add_rows(queue& q, const indexed_rows<T, Index, const Value>& rows, index_t count,
+template <class T, class Value>
+void scatter_add_rows(queue& q, const indexed_rows<T, const Value>& rows, index_t count,
                       index_t width) {
-    for_each_row(q, count, width, scatter_add_row<T, Index, Value>{rows});
+    for_each_row(q, count, width, scatter_add_row<T, Value>{rows});
 }
 
 } // namespace tessel::detail::gpu::inline TESSEL_BUILD

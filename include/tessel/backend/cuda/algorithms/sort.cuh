@@ -46,7 +46,7 @@ std::shared_ptr<allocation> unify_nans(queue& q, const T*& from, index_t count) 
     auto copy = q.allocate(count * sizeof(T));
     const tensor_view<T, 1, cuda> to(static_cast<T*>(copy->data), {count});
     map_elements(q, type_list<T>{}, type_list<T>{}, with_one_nan{},
-                 std::array<region, 2>{to, tensor_view<const T, 1, cuda>(from, {count})});
+                 std::array<any_view, 2>{to, tensor_view<const T, 1, cuda>(from, {count})});
     from = to.data();
     return copy;
 }

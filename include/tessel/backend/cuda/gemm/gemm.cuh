@@ -7,8 +7,9 @@
 #pragma once
 
 #include <tessel/backend/cuda/gemm/blas.hpp>
+#include <tessel/backend/cuda/gemm/packing.hpp>
 #include <tessel/backend/cuda/launch/copy.cuh>
-#include <tessel/backend/shared/gemm.hpp>
+#include <tessel/core/any_activation.hpp>
 
 #include <algorithm>
 #include <climits>
@@ -17,31 +18,14 @@
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
 template <class T>
-region region_of(const matrix<T>& m, index_t batches, index_t rows, index_t columns) {
+any_view view_of(const matrix<T>& m, index_t batches, index_t rows, index_t columns) {
     return tensor_view<T, 3, cuda>(m.data, {batches, rows, columns},
                                    {m.batch_stride, m.row_stride, m.column_stride}, nullptr);
 }
 
-/// Pads a row to a multiple of 16 bytes, as cuBLAS's Tensor Core kernels need aligned rows.
-template <class T>
-index_t padded(index_t length) {
-    return round_up(length, 16 / sizeof(T));
-}
-
-/// Packed weights are column-major, so that k is contiguous in both operands.
-template <class T>
-matrix<T> packed_matrix(T* data, index_t k) {
-    return {data, 1, padded<T>(k), 0};
-}
-
-template <class T>
-index_t packed_size(const queue&, index_t k, index_t n) {
-    return padded<T>(k) * n;
-}
-
 template <class T>
 void pack_matrix(queue& q, T* packed, matrix<const T> b, index_t k, index_t n) {
-    copy_elements<T>(q, {region_of(packed_matrix(packed, k), 1, k, n), region_of(b, 1, k, n)});
+    copy_elements<T>(q, {view_of(packed_matrix(packed, k), 1, k, n), view_of(b, 1, k, n)});
 }
 
 /// Describes `m` to cuBLAS, or returns nothing if its strides do not allow that. cuBLAS is
@@ -93,8 +77,8 @@ struct blas_operand {
         }
         const index_t distinct = m.batch_stride == 0 ? 1 : batches;
         const scratch_matrix<As> staged(q, distinct, rows, columns);
-        const std::array pair{region_of(staged, distinct, rows, columns),
-                              region_of(m, distinct, rows, columns)};
+        const std::array pair{view_of(staged, distinct, rows, columns),
+                              view_of(m, distinct, rows, columns)};
         if constexpr (std::same_as<As, T>) {
             copy_elements<T>(q, pair);
         } else {
@@ -169,20 +153,21 @@ private:
 };
 
 /// cuBLASLt's epilogue for this bias and activation, if it has one that gives the right answer.
-template <class Activation, class In, class Out, class Bias>
-std::optional<cublasLtEpilogue_t> fused_epilogue(const gemm_problem<In, Out, Bias>& p) {
+template <class In, class Out, class Bias, class Activation>
+std::optional<cublasLtEpilogue_t> fused_epilogue(const gemm_problem<In, Out, Bias>& p,
+                                                 const Activation& activation) {
     constexpr bool biased = !std::is_void_v<Bias>;
-    if (!biased && std::same_as<Activation, identity>) return CUBLASLT_EPILOGUE_DEFAULT;
+    if (!biased && is_activation<identity>(activation)) return CUBLASLT_EPILOGUE_DEFAULT;
     const bool bias_fits = std::same_as<Bias, Out> && p.bias.column_stride == 1 &&
                            reinterpret_cast<std::uintptr_t>(p.bias.data) % 16 == 0;
     if (!p.options.fuse || (biased && !bias_fits)) return std::nullopt;
-    if (std::same_as<Activation, identity>) return CUBLASLT_EPILOGUE_BIAS;
-    if (std::same_as<Activation, relu>) {
+    if (is_activation<identity>(activation)) return CUBLASLT_EPILOGUE_BIAS;
+    if (is_activation<relu>(activation)) {
         return biased ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
     }
     // Its GELU may use the hardware's approximate tanh. That is accurate to about 11 bits, which is
     // enough only for a bfloat16 output.
-    if (std::same_as<Activation, gelu_tanh> && std::same_as<Out, bfloat16>) {
+    if (is_activation<gelu_tanh>(activation) && std::same_as<Out, bfloat16>) {
         return biased ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
     }
     return std::nullopt;
@@ -201,13 +186,14 @@ template <class In, class Out, class Bias, class Activation>
 void apply_epilogue(queue& q, const gemm_problem<In, Out, Bias>& p,
                     const matrix<compute_t<In>>& sums, const Activation& activation) {
     using T = compute_t<In>;
-    const auto whole = [&](const auto& m) { return region_of(m, p.batches, p.m, p.n); };
+    const auto whole = [&](const auto& m) { return view_of(m, p.batches, p.m, p.n); };
     if constexpr (!std::is_void_v<Bias>) {
         map_elements(q, type_list<Out>{}, type_list<T, Bias>{},
                      add_and_activate<T, Activation>{1, activation},
                      std::array{whole(p.c), whole(sums), whole(p.bias)});
     } else {
-        if constexpr (std::same_as<Activation, identity>) {
+        if constexpr (std::same_as<Activation, identity> ||
+                      std::same_as<Activation, any_activation>) {
             if (p.beta != 0) {
                 return map_elements(q, type_list<Out>{}, type_list<T, Out>{},
                                     add_and_activate<T, identity>{static_cast<T>(p.beta), {}},
@@ -225,7 +211,7 @@ void gemm(queue& q, const gemm_problem<In, Out, Bias>& p, const Activation& acti
     using T = compute_t<In>;
     if (p.k == 0) {
         const scratch_matrix<T> zero(q, 1, 1, 1);
-        zero_elements<T>(q, region_of(zero, 1, 1, 1));
+        zero_elements<T>(q, view_of(zero, 1, 1, 1));
         return apply_epilogue(q, p, {zero.data, 0, 0, 0}, activation);
     }
     stream_blas& blas = stream_blas::of<In>(q);
@@ -241,7 +227,7 @@ void gemm(queue& q, const gemm_problem<In, Out, Bias>& p, const Activation& acti
         if (!blas.try_lt(q, plain)) blas.run_classic(q, plain);
         apply_epilogue(q, p, sums, activation);
     };
-    if (const auto epilogue = fused_epilogue<Activation>(p)) {
+    if (const auto epilogue = fused_epilogue(p, activation)) {
         const auto call = prepared.call(p.c, p.beta, *epilogue, p.bias.data);
         if (call && blas.try_lt(q, *call, unfused)) return;
     }

@@ -16,8 +16,8 @@ inline bool suits_bytes(const std::optional<blas_layout>& layout, bool transpose
 /// Queues the GEMM as one cuBLASLt call, or does nothing and returns false. The result must not be
 /// empty.
 template <class In, class Out, class Bias, class Activation>
-bool try_gemm_8bit(queue& q, const gemm_problem<In, Out, Bias>& p, const Activation&) {
-    const auto epilogue = fused_epilogue<Activation>(p);
+bool try_gemm_8bit(queue& q, const gemm_problem<In, Out, Bias>& p, const Activation& activation) {
+    const auto epilogue = fused_epilogue(p, activation);
     // cuBLASLt's limits: with FP8 the bias must be 16-bit, and int8 has no epilogue at all. It
     // cannot multiply e5m2 by e5m2, and both operands have the same type here.
     const bool offered = std::same_as<In, float8_e4m3> ? std::is_void_v<Bias> || narrow_float<Out>

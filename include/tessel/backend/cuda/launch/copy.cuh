@@ -24,26 +24,37 @@ struct all_bits_zero {
 };
 
 template <class T>
-void zero_elements(queue& q, const region& target) {
+void zero_elements(queue& q, const any_view& target) {
     const rectangles whole({target, target});
-    if (whole.count() == 1) return zero_rectangles(q, whole);
-    map_elements(q, type_list<moved_t<T>>{}, type_list<>{}, all_bits_zero<moved_t<T>>{},
-                 std::array{target});
-}
-
-/// Copies between equally shaped, non-empty regions of `T` that this device's kernels can reach.
-template <class T>
-void copy_elements(queue& q, std::array<region, 2> pair) {
-    const rectangles whole(pair);
-    if (whole.count() == 1 && whole.height == 1) return copy_rectangles(q, whole);
-    using moved = moved_t<T>;
-    if constexpr (std::is_unsigned_v<moved>) {
-        simplify(pair);
-        if (pair[0].rank <= 3 && arrange_as_transpose(pair)) {
-            return copy_transposed<moved>(q, pair[0], pair[1]);
+    if constexpr (!std::is_void_v<T>) {
+        if (whole.count() > 1) {
+            return map_elements(q, type_list<moved_t<T>>{}, type_list<>{},
+                                all_bits_zero<moved_t<T>>{}, std::array{target});
         }
     }
-    map_elements(q, type_list<moved>{}, type_list<moved>{}, identity{}, pair);
+    zero_rectangles(q, whole);
+}
+
+template <class T>
+void copy_with_kernel(queue& q, std::array<any_view, 2> pair) {
+
+    if constexpr (std::is_unsigned_v<T>) {
+        simplify(pair);
+        if (pair[0].rank <= 3 && arrange_as_transpose(pair)) {
+            return copy_transposed<T>(q, pair[0], pair[1]);
+        }
+    }
+    map_elements(q, type_list<T>{}, type_list<T>{}, identity{}, pair);
+}
+
+/// Copies between equally shaped, non-empty views of `T` that this device's kernels can reach.
+template <class T>
+void copy_elements(queue& q, const std::array<any_view, 2>& pair) {
+    const rectangles whole(pair);
+    if constexpr (!std::is_void_v<T>) {
+        if (whole.count() > 1 || whole.height > 1) return copy_with_kernel<moved_t<T>>(q, pair);
+    }
+    copy_rectangles(q, whole);
 }
 
 } // namespace tessel::detail::gpu::inline TESSEL_BUILD

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tessel/backend/cuda/system/queue.hpp>
-#include <tessel/core/region.hpp>
+#include <tessel/core/layout.hpp>
 
 #include <array>
 #include <climits>
@@ -14,9 +14,9 @@ struct rectangles {
     index_t width;      // in bytes
     index_t height = 1; // rows, which start `pitch` bytes apart
     std::array<index_t, 2> pitch{};
-    std::array<region, 2> corners;
+    std::array<any_view, 2> corners;
 
-    explicit rectangles(std::array<region, 2> pair) : width(pair[0].element_size), corners(pair) {
+    explicit rectangles(std::array<any_view, 2> pair) : width(pair[0].element_size), corners(pair) {
         simplify(corners);
         const index_t size = width;
         if (corners[0].inner().stride == 1 && corners[1].inner().stride == 1) width *= take_axis();
@@ -30,7 +30,7 @@ struct rectangles {
 private:
     index_t take_axis() {
         const index_t extent = corners[0].inner().extent;
-        for (region& r : corners) r = outer_part(r, 1);
+        for (any_view& r : corners) r = outer_part(r, 1);
         return extent;
     }
 };
@@ -66,12 +66,12 @@ inline bool is_pageable(const void* host_memory) {
 #ifndef TESSEL_CUDA_KERNELS
 /// Without nvcc, a layout that is not pitched takes many calls. `copy.cuh` has the kernels.
 template <class T>
-void copy_elements(queue& q, const std::array<region, 2>& pair) {
+void copy_elements(queue& q, const std::array<any_view, 2>& pair) {
     copy_rectangles(q, rectangles(pair));
 }
 
 template <class T>
-void zero_elements(queue& q, const region& target) {
+void zero_elements(queue& q, const any_view& target) {
     zero_rectangles(q, rectangles({target, target}));
 }
 #endif

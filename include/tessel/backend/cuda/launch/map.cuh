@@ -3,7 +3,7 @@
 
 #include <tessel/backend/cuda/launch/launch.cuh>
 #include <tessel/core/element.hpp>
-#include <tessel/core/region.hpp>
+#include <tessel/core/layout.hpp>
 #include <tessel/core/values.hpp>
 
 #include <algorithm>
@@ -128,7 +128,7 @@ __global__ void map_kernel(TESSEL_GRID_CONSTANT typename Body::layout l, const F
 }
 
 /// Whether `r` can be moved in aligned packs of `width`, or repeats one element along its rows.
-inline bool moves_in_packs(const region& r, int width) {
+inline bool moves_in_packs(const any_view& r, int width) {
     if (r.rank > 1 && r.inner().extent % width != 0) return false;
     if (r.inner().stride != 1) return r.inner().stride == 0;
     return r.address() % (width * r.element_size) == 0 &&
@@ -139,7 +139,7 @@ inline bool moves_in_packs(const region& r, int width) {
 /// outputs = f(inputs) for equally shaped, non-empty `operands`, the outputs first.
 template <class F, class... Out, class... In, std::size_t Count>
 void map_elements(queue& q, type_list<Out...>, type_list<In...>, const F& f,
-                  std::array<region, Count> operands) {
+                  std::array<any_view, Count> operands) {
     using body = map_body<F, type_list<Out...>, type_list<In...>>;
     simplify(operands);
     typename body::layout l{};

@@ -4,7 +4,7 @@
 #pragma once
 
 #include <tessel/backend/cuda/launch/launch.cuh>
-#include <tessel/core/region.hpp>
+#include <tessel/core/layout.hpp>
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
@@ -63,9 +63,9 @@ __global__ void __launch_bounds__(warp_size* transpose_warps)
     }
 }
 
-/// For regions of rank 2 or 3 that `arrange_as_transpose` has accepted.
+/// For views of rank 2 or 3 that `arrange_as_transpose` has accepted.
 template <class Word>
-void copy_transposed(queue& q, const region& to, const region& from) {
+void copy_transposed(queue& q, const any_view& to, const any_view& from) {
     const axis_layout rows = to.axes[to.rank - 2];
     const transpose_layout l{to.rank == 3 ? to.axes[0].extent : 1,
                              rows.extent,

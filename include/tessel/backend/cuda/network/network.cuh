@@ -10,13 +10,6 @@
 #include <span>
 #include <utility>
 
-namespace tessel::detail {
-
-template <narrow_float T>
-inline constexpr fused_widths widest_fused<cuda, T>{.inference = 128, .training = 128};
-
-} // namespace tessel::detail
-
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
 /// For hidden widths up to 64. With 32 rows for each warp, each `ldmatrix` of weights feeds four

@@ -1,0 +1,105 @@
+// The switches of the compiled library. Without TESSEL_COMPILED, tessel is header-only.
+//
+// Define TESSEL_COMPILED in every file of a program, and include <tessel/implementation.hpp> in
+// one. With no value it means every family of ops. To build only some, give it their sum:
+//
+//     -DTESSEL_COMPILED=TESSEL_FAMILY_DENSE+TESSEL_FAMILY_SOFTMAX
+//
+// The ops of the other families stay header-only. CMake's tessel::compiled does all of this.
+#pragma once
+
+// NOLINTBEGIN(modernize-macro-to-enum): the preprocessor reads these.
+#define TESSEL_FAMILY_RUNTIME 2 // the pool, the threads and copies; always compiled
+#define TESSEL_FAMILY_FILES 4   // the file formats; always compiled
+#define TESSEL_FAMILY_ELEMENTWISE 8
+#define TESSEL_FAMILY_DENSE 16
+#define TESSEL_FAMILY_SOFTMAX 32
+#define TESSEL_FAMILY_TRAINING 64
+#define TESSEL_FAMILY_NN 128
+#define TESSEL_FAMILY_ALGORITHMS 256
+#define TESSEL_FAMILY_LANGUAGE 512
+#define TESSEL_FAMILY_QUANTIZED 1024
+// NOLINTEND(modernize-macro-to-enum)
+
+#ifndef TESSEL_COMPILED
+#define TESSEL_COMPILED_FAMILIES 0
+#elif (TESSEL_COMPILED + 0) <= 1
+#define TESSEL_COMPILED_FAMILIES (~0)
+#elif (TESSEL_COMPILED) & TESSEL_FAMILY_NN // models are made of the families listed before theirs
+#define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | (TESSEL_FAMILY_NN - 1))
+#else
+#define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | TESSEL_FAMILY_RUNTIME | TESSEL_FAMILY_FILES)
+#endif
+
+/// Whether the program takes a family from the compiled library.
+#define TESSEL_COMPILES(family) ((TESSEL_COMPILED_FAMILIES & TESSEL_FAMILY_##family) != 0)
+
+// The families whose code this file holds.
+#ifdef TESSEL_IMPLEMENTATION
+#define TESSEL_IMPLEMENTED (TESSEL_COMPILED_FAMILIES & (TESSEL_IMPLEMENTATION))
+#else
+#define TESSEL_IMPLEMENTED 0
+#endif
+#define TESSEL_IMPLEMENTS(family) ((TESSEL_IMPLEMENTED & TESSEL_FAMILY_##family) != 0)
+
+// A function that is not a template is declared as usual, and defined with TESSEL_ONCE in a section
+// under `#if TESSEL_DEFINES(family)`. In a header-only program, that makes it inline.
+#ifdef TESSEL_COMPILED
+#define TESSEL_ONCE
+#define TESSEL_DEFINES(family) ((TESSEL_IMPLEMENTED & TESSEL_FAMILY_##family) != 0)
+#else
+#define TESSEL_ONCE __attribute__((noinline)) inline
+#define TESSEL_DEFINES(family) 1
+#endif
+
+// A template is instantiated explicitly, behind its family's macro. That is `extern` in every file
+// but the one that holds the family.
+#if TESSEL_IMPLEMENTS(RUNTIME)
+#define TESSEL_EXTERN_RUNTIME
+#else
+#define TESSEL_EXTERN_RUNTIME extern
+#endif
+#if TESSEL_IMPLEMENTS(ELEMENTWISE)
+#define TESSEL_EXTERN_ELEMENTWISE
+#else
+#define TESSEL_EXTERN_ELEMENTWISE extern
+#endif
+#if TESSEL_IMPLEMENTS(DENSE)
+#define TESSEL_EXTERN_DENSE
+#else
+#define TESSEL_EXTERN_DENSE extern
+#endif
+#if TESSEL_IMPLEMENTS(SOFTMAX)
+#define TESSEL_EXTERN_SOFTMAX
+#else
+#define TESSEL_EXTERN_SOFTMAX extern
+#endif
+#if TESSEL_IMPLEMENTS(TRAINING)
+#define TESSEL_EXTERN_TRAINING
+#else
+#define TESSEL_EXTERN_TRAINING extern
+#endif
+#if TESSEL_IMPLEMENTS(NN)
+#define TESSEL_EXTERN_NN
+#else
+#define TESSEL_EXTERN_NN extern
+#endif
+#if TESSEL_IMPLEMENTS(ALGORITHMS)
+#define TESSEL_EXTERN_ALGORITHMS
+#else
+#define TESSEL_EXTERN_ALGORITHMS extern
+#endif
+#if TESSEL_IMPLEMENTS(LANGUAGE)
+#define TESSEL_EXTERN_LANGUAGE
+#else
+#define TESSEL_EXTERN_LANGUAGE extern
+#endif
+#if TESSEL_IMPLEMENTS(QUANTIZED)
+#define TESSEL_EXTERN_QUANTIZED
+#else
+#define TESSEL_EXTERN_QUANTIZED extern
+#endif
+
+#if defined(TESSEL_COMPILED_FOR_CPU) && defined(TESSEL_BACKEND_CUDA)
+#error "this target uses CUDA, but links the CPU's compiled library: link tessel::compiled_cuda"
+#endif

@@ -1,0 +1,72 @@
+// The compiled library, for a build without CMake. Define TESSEL_COMPILED for the whole program,
+// and give it one file that includes this header and nothing else. Compile that file with -O2 and,
+// for CUDA, with nvcc.
+//
+// To spread the work over several files, define TESSEL_IMPLEMENTATION in each as the families that
+// it holds. <tessel/core/compiled.hpp> lists them.
+#pragma once
+
+#ifndef TESSEL_COMPILED
+#error "define TESSEL_COMPILED in every file of the program, this one too: -DTESSEL_COMPILED"
+#endif
+#ifdef TESSEL_VERSION_MAJOR
+#error "include <tessel/implementation.hpp> before any other header of tessel"
+#endif
+
+#ifndef TESSEL_IMPLEMENTATION
+#define TESSEL_IMPLEMENTATION (~0)
+#endif
+
+#include <tessel/core/config.hpp>
+
+#if defined(TESSEL_BACKEND_CUDA) && !defined(__CUDACC__) &&                                        \
+    (TESSEL_IMPLEMENTED & ~TESSEL_FAMILY_FILES)
+#error "the compiled library holds GPU kernels: compile this file with nvcc"
+#endif
+
+// Each header ends by instantiating what it adds to its family.
+#if TESSEL_IMPLEMENTS(RUNTIME)
+#include <tessel/runtime/dispatch.hpp>
+#include <tessel/runtime/transfer.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(FILES)
+#include <tessel/io/state.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(ELEMENTWISE)
+#include <tessel/ops/cast.hpp>
+#include <tessel/ops/random.hpp>
+#include <tessel/runtime/map.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(DENSE)
+#include <tessel/ops/dense.hpp>
+#include <tessel/ops/matmul.hpp>
+#include <tessel/ops/network.hpp>
+#include <tessel/ops/pack.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(SOFTMAX)
+#include <tessel/ops/argmax.hpp>
+#include <tessel/ops/softmax.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(TRAINING)
+#include <tessel/ops/dense_backward.hpp>
+#include <tessel/ops/dropout.hpp>
+#include <tessel/ops/embedding.hpp>
+#include <tessel/ops/gather.hpp>
+#include <tessel/ops/loss.hpp>
+#include <tessel/ops/normalize.hpp>
+#include <tessel/ops/softmax_backward.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(NN)
+#include <tessel/nn/batches.hpp>
+#include <tessel/nn/optimizer.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(ALGORITHMS)
+#include <tessel/ops/algorithms.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(LANGUAGE)
+#include <tessel/ops/language.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(QUANTIZED)
+#include <tessel/ops/quantize.hpp>
+#include <tessel/ops/scaled_dense.hpp>
+#endif
