@@ -1,7 +1,8 @@
-"""Times the sample's compilation beside a small program's in Eigen and in Thrust, taking turns."""
+"""Times compilation beside a small program in Eigen or Thrust, and a Debug build's speed."""
 
 import argparse
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -11,6 +12,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
+FLAGS = ["-std=c++20", "-O2", "-c", "-o", os.devnull]
+CUDA_FLAGS = ["-arch=sm_80", "--extended-lambda", "-DTESSEL_BACKEND_CUDA", "-x=cu"]
 
 
 def seconds_to_run(command: list[str]) -> float:
@@ -19,32 +22,71 @@ def seconds_to_run(command: list[str]) -> float:
     return time.perf_counter() - start
 
 
-def compare(peer: str, ours: list[str], theirs: list[str], rounds: int) -> None:
-    turns = [(seconds_to_run(theirs), seconds_to_run(ours)) for _ in range(rounds)]
-    other, sample = (statistics.median(times) for times in zip(*turns, strict=True))
-    print(f"{ours[0]}: the sample {sample:.1f} s, {peer} {other:.1f} s, {sample / other:.2f}x")
+def compare(commands: dict[str, list[str]], rounds: int) -> None:
+    """Runs the commands in turns. The first is the yardstick."""
+    turns = [[seconds_to_run(command) for command in commands.values()] for _ in range(rounds)]
+    medians = [statistics.median(times) for times in zip(*turns, strict=True)]
+    for (name, command), seconds in zip(commands.items(), medians, strict=True):
+        print(f"{command[0]:5}{name:36}{seconds:6.1f} s{seconds / medians[0]:7.2f}x", flush=True)
+
+
+def write_training_example(folder: Path) -> Path:
+    """The first program of the manual's page on training."""
+    block = re.search(r"```cpp\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
+    assert block is not None
+    path = folder / "training.cpp"
+    path.write_text(block[1])
+    return path
+
+
+def time_compilation(folder: Path, args: argparse.Namespace) -> None:
+    sources = {"sample": ROOT / "examples/sample.cpp", "training": write_training_example(folder)}
+    modes = {
+        "compiled": [f"-I{ROOT}/include", "-DTESSEL_COMPILED"],
+        "header-only": [f"-I{ROOT}/include"],
+    }
+    if args.baseline:
+        modes["baseline"] = [f"-I{args.baseline}"]
+
+    def ours(*compiler: str) -> dict[str, list[str]]:
+        return {
+            f"{name}, {mode}": [*compiler, *FLAGS, *flags, str(source)]
+            for name, source in sources.items()
+            for mode, flags in modes.items()
+        }
+
+    eigen = ["g++", *FLAGS, f"-I{args.eigen}", f"{HERE}/eigen.cpp"]
+    compare({"one product in Eigen": eigen, **ours("g++")}, args.rounds)
+    if shutil.which("nvcc"):
+        thrust = ["nvcc", *FLAGS, *CUDA_FLAGS, f"{HERE}/thrust.cu"]
+        compare({"one reduction in Thrust": thrust, **ours("nvcc", *CUDA_FLAGS)}, args.rounds)
+
+
+def time_build_types(folder: Path, rounds: int) -> None:
+    programs = {}
+    for kind in ("Release", "Debug", ""):
+        build = folder / f"build{kind}"
+        configure = ["-S", HERE / "consumer", "-B", build, f"-DCMAKE_BUILD_TYPE={kind}"]
+        for arguments in (configure, ["--build", build, "--parallel", str(os.cpu_count())]):
+            subprocess.run(["cmake", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+        programs[kind or "no build type"] = build / "dense_rate"
+
+    turns = [[float(subprocess.check_output(p)) for p in programs.values()] for _ in range(rounds)]
+    rates = [statistics.median(rates) for rates in zip(*turns, strict=True)]
+    for kind, rate in zip(programs, rates, strict=True):
+        print(f"dense through tessel::compiled, {kind:14}{rate:6.1f} GFLOP/s{rate / rates[0]:6.2f}x")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--eigen", default="/usr/include/eigen3", help="Eigen's include folder")
+    parser.add_argument("--baseline", help="the include folder of another version, to time too")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder) / "program"
-        flags = ["-std=c++20", "-O2", "-o", str(program)]
-        sample = [f"-I{ROOT}/include", f"{ROOT}/examples/sample.cpp"]
-
-        eigen = ["g++", *flags, f"-I{args.eigen}", f"{HERE}/eigen.cpp"]
-        compare("Eigen", ["g++", *flags, *sample], eigen, args.rounds)
-        subprocess.run(["strip", program], check=True)
-        print(f"The sample's stripped CPU binary has {program.stat().st_size // 1000} KB")
-
-        if shutil.which("nvcc"):
-            cuda = ["--extended-lambda", "-DTESSEL_BACKEND_CUDA", "-x=cu", "-lcublasLt", "-lcublas"]
-            thrust = ["nvcc", *flags, f"{HERE}/thrust.cu"]
-            compare("Thrust", ["nvcc", *flags, *cuda, *sample], thrust, args.rounds)
+        time_compilation(Path(folder), args)
+        time_build_types(Path(folder), args.rounds)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ bool learns(const ts::stream& s, const Activation& activation) {
     nn::batches data(s, inputs, ts::upload(s, signs));
     ts::tensor<float, 0> loss;
     const ts::graph step = ts::capture(s, [&] {
-        const auto [x, y] = data.next<T>(32);
+        const auto [x, y] = data.template next<T>(32);
         loss = nn::backward(model, optimizer, x, nn::cross_entropy{}, y);
         optimizer.step();
     });

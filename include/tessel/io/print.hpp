@@ -57,8 +57,8 @@ public:
     std::string print(const fetcher& fetch) {
         text_ = concat(info_, "\n");
         if (layout_.count == 0) return text_ + "[]";
+        if (layout_.rank == 0) return text_ + fetch(0, {1, 1})[0];
         gather(0, 0, fetch);
-        if (info_.shape.empty()) return text_ + cells_[0];
         for (const std::string& cell : cells_) width_ = (std::max)(width_, cell.size());
         write(0);
         return text_;

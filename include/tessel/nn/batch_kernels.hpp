@@ -35,6 +35,7 @@ struct target_rows {
 
     TESSEL_INLINE index_t width() const { return in_words ? bytes / 4 : bytes; }
 
+    TESSEL_FORWARDS_CALL
     template <class Word, class Team>
     TESSEL_INLINE void copy(const Team& team, index_t row, index_t sample) const {
         auto* const target = reinterpret_cast<Word*>(to + row * bytes);
