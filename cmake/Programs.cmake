@@ -17,6 +17,10 @@ if(TESSEL_USE_COMPILED)
     foreach(backend IN LISTS TESSEL_BACKENDS)
         _tessel_add_compiled_library(${backend})
         target_link_libraries(tessel_compiled_${backend} PRIVATE tessel_warnings)
+        if(TESSEL_QUICK_BUILD) # this only launches the kernels
+            target_compile_options(tessel_compiled_${backend} PRIVATE
+                $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O0>)
+        endif()
     endforeach()
 endif()
 

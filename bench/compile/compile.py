@@ -74,7 +74,7 @@ def time_build_types(folder: Path, rounds: int) -> None:
     turns = [[float(subprocess.check_output(p)) for p in programs.values()] for _ in range(rounds)]
     rates = [statistics.median(rates) for rates in zip(*turns, strict=True)]
     for kind, rate in zip(programs, rates, strict=True):
-        print(f"dense through tessel::compiled, {kind:14}{rate:6.1f} GFLOP/s{rate / rates[0]:6.2f}x")
+        print(f"dense, compiled library, {kind:14}{rate:6.1f} GFLOP/s{rate / rates[0]:6.2f}x")
 
 
 def main() -> None:

@@ -51,7 +51,9 @@ struct arg_best {
 
     spec infer(const spec& x) const { return {dtype::i64, detail::reduced_shape(name, x, axis)}; }
 
-    void check(const spec& out, const spec& x) const { detail::check_arg_best(name, out, x, axis); }
+    void validate(const spec& out, const spec& x) const {
+        detail::check_arg_best(name, out, x, axis);
+    }
 
     bool operator==(const arg_best&) const = default;
 };

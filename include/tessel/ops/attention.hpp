@@ -41,7 +41,7 @@ struct causal_attention {
         return q.with_shape(q.shape());
     }
 
-    void check(const spec& y, const spec& q, const spec& k, const spec& v, const spec&) const {
+    void validate(const spec& y, const spec& q, const spec& k, const spec& v, const spec&) const {
         if (y.shape() != q.shape()) fail(name, "y is ", y.shape(), " but q is ", q.shape());
         if (k.shape() != v.shape()) fail(name, "k is ", k.shape(), " but v is ", v.shape());
         const auto refuse = [&](const auto&... rule) {

@@ -21,7 +21,7 @@ struct cast {
                            type_list<signature<half, T>, signature<bfloat16, T>>, type_list<>>,
         std::conditional_t<std::integral<T>, signature<index_t, T>, type_list<>>>;
 
-    static void check(const spec& out, const spec& in) {
+    static void validate(const spec& out, const spec& in) {
         if (out.shape() != in.shape())
             fail(name, "the output is ", out.shape(), " but the input is ", in.shape());
         detail::check_broadcast(name, in, out.shape());

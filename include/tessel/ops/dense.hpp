@@ -47,7 +47,7 @@ struct dense {
         return x.with_shape(x.shape().with(-1, shape_of(w)[1]));
     }
 
-    void check(const spec& y, const spec& x, const spec& w, const spec& bias) const {
+    void validate(const spec& y, const spec& x, const spec& w, const spec& bias) const {
         detail::check_dense(y, x, shape_of(w), bias);
     }
 

@@ -26,7 +26,7 @@ struct activation_backward {
         return {dy.with_shape(dy.shape()), spec{}};
     }
 
-    static void check(const spec& dz, const spec& dbias, const spec& dy, const spec& z) {
+    static void validate(const spec& dz, const spec& dbias, const spec& dy, const spec& z) {
         detail::check_same_shape(name, "dz, dy and z", dz, dy, z);
         if (dz.count > 0 && (dy.count == 0 || z.count == 0)) fail(name, "an input has no memory");
         if (dbias.present() && dz.rank == 0) fail(name, "dbias needs a dz with at least one axis");
@@ -51,7 +51,7 @@ struct dense_input_gradient {
         return dz.with_shape(dz.shape().with(-1, w.extent(0)));
     }
 
-    static void check(const spec& dx, const spec& dz, const spec& w) {
+    static void validate(const spec& dx, const spec& dz, const spec& w) {
         if (dz.extent(-1) == w.extent(1) && dx.shape() == dz.shape().with(-1, w.extent(0))) return;
         fail(name, "dx ", dx.shape(), " and dz ", dz.shape(),
              " do not fit w, which is [in, out] = ", w.shape());
@@ -75,7 +75,7 @@ struct dense_weight_gradient {
         return {detail::compute_type(x.type), {x.extent(-1), dz.extent(-1)}};
     }
 
-    static void check(const spec& dw, const spec& dz, const spec& x) {
+    static void validate(const spec& dw, const spec& dz, const spec& x) {
         if (x.extent(-1) == dw.extent(0) && dz.shape() == x.shape().with(-1, dw.extent(1))) return;
         fail(name, "dz ", dz.shape(), " and x ", x.shape(),
              " do not fit dw, which is [in, out] = ", dw.shape());
@@ -96,7 +96,7 @@ struct dense_bias_gradient {
 
     static spec infer(const spec& dz) { return {detail::compute_type(dz.type), {dz.extent(-1)}}; }
 
-    static void check(const spec& dbias, const spec& dz) {
+    static void validate(const spec& dbias, const spec& dz) {
         detail::check_per_column(name, "dbias", dz.extent(-1), dbias);
     }
 

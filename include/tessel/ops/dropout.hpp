@@ -29,7 +29,7 @@ struct dropout {
 
     static spec infer(const spec& x, const spec&) { return x.with_shape(x.shape()); }
 
-    void check(const spec& y, const spec& x, const spec& device_key) const {
+    void validate(const spec& y, const spec& x, const spec& device_key) const {
         if (device_key.present() && device_key.count == 0) fail(name, "the key has no memory");
         detail::check_same_shape(name, "y and x", y, x);
         detail::check_probability(probability);

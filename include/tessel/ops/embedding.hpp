@@ -32,7 +32,7 @@ struct embedding {
         return table.with_shape(ids.shape().followed_by(table.extent(1)));
     }
 
-    static void check(const spec& y, const spec& ids, const spec& table) {
+    static void validate(const spec& y, const spec& ids, const spec& table) {
         detail::check_embedding_shapes(name, y, ids, table);
     }
 
@@ -53,7 +53,7 @@ struct embedding_backward {
 
     gradient mode = gradient::overwrite;
 
-    static void check(const spec& dtable, const spec& dy, const spec& ids) {
+    static void validate(const spec& dtable, const spec& dy, const spec& ids) {
         detail::check_embedding_shapes(name, dy, ids, dtable);
     }
 

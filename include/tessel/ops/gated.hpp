@@ -19,7 +19,7 @@ struct gated {
 
     static spec infer(const spec&, const spec& x) { return x.with_shape(x.shape()); }
 
-    static void check(const spec& y, const spec& gate, const spec& x) {
+    static void validate(const spec& y, const spec& gate, const spec& x) {
         if (y.shape() != gate.shape() || y.shape() != x.shape())
             fail(name, "y ", y.shape(), ", the gate ", gate.shape(), " and x ", x.shape(),
                  " differ in shape");

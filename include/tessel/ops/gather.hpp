@@ -36,7 +36,7 @@ struct gather {
         return table.with_shape(table.shape().with(0, indices.count));
     }
 
-    static void check(const spec& out, const spec& table, const spec& indices) {
+    static void validate(const spec& out, const spec& table, const spec& indices) {
         detail::check_picked_rows(name, table, indices, "the output is ", out);
     }
 
@@ -52,7 +52,7 @@ struct scatter_add {
     template <class T>
     using signatures = signature<compute_t<T>, any_integer, T>;
 
-    static void check(const spec& table, const spec& indices, const spec& values) {
+    static void validate(const spec& table, const spec& indices, const spec& values) {
         detail::check_picked_rows(name, table, indices, "the values are ", values);
     }
 

@@ -24,7 +24,7 @@ struct histogram {
     double low = 0;
     double high = 1;
 
-    void check(const spec& counts, const spec& x) const {
+    void validate(const spec& counts, const spec& x) const {
         if (counts.count == 0)
             fail(name, "the counts are ", counts.shape(), ", but there must be a bin");
         if (!(detail::compute_type(x.type) == dtype::f32 ? is_range_of<float>()

@@ -71,7 +71,7 @@ struct extend_cache {
 
     index_t capacity = 0;
 
-    void check(const spec& counts, const spec& positions) const {
+    void validate(const spec& counts, const spec& positions) const {
         if (counts.count != 2 || !counts.is_contiguous())
             fail(name, "the counts are two contiguous integers, not ", counts.shape());
         if (positions.count > capacity)
@@ -96,8 +96,8 @@ struct write_cache {
     using signatures =
         type_list<signature<T, T, T, T, index_t>, signature<T, T, float, float, index_t>>;
 
-    static void check(const spec& keys, const spec& values, const spec& k, const spec& v,
-                      const spec&) {
+    static void validate(const spec& keys, const spec& values, const spec& k, const spec& v,
+                         const spec&) {
         detail::check_same_shape(name, "the keys and the values", keys, values);
         if (k.shape() != v.shape() || k.shape().without(2) != keys.shape().without(2) ||
             k.extent(2) > keys.extent(2))

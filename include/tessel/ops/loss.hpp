@@ -77,7 +77,8 @@ struct cross_entropy {
         return detail::loss_and_gradient_of(x);
     }
 
-    void check(const spec&, const spec& dx, const spec& x, const spec& labels, const spec&) const {
+    void validate(const spec&, const spec& dx, const spec& x, const spec& labels,
+                  const spec&) const {
         if (labels.shape() != x.shape().without(-1) || x.extent(-1) == 0)
             fail(name, "the labels ", labels.shape(), " do not fit the logits ", x.shape());
         if (!(label_smoothing >= 0 && label_smoothing <= 1))
@@ -107,7 +108,8 @@ struct pointwise_loss {
         return detail::loss_and_gradient_of(x);
     }
 
-    static void check(const spec&, const spec& dx, const spec& x, const spec& target, const spec&) {
+    static void validate(const spec&, const spec& dx, const spec& x, const spec& target,
+                         const spec&) {
         detail::check_same_shape(name, "x and the target", x, target);
         if (dx.present()) detail::check_same_shape(name, "dx and x", dx, x);
     }

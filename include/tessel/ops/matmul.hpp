@@ -36,7 +36,7 @@ struct matmul {
         return a.with_shape(batch.with(-2, a.extent(-2)).with(-1, b.extent(-1)));
     }
 
-    static void check(const spec& c, const spec& a, const spec& b) {
+    static void validate(const spec& c, const spec& a, const spec& b) {
         if (a.extent(-1) != b.extent(-2))
             fail(name, "a's columns must equal b's rows, but a is ", a.shape(), " and b is ",
                  b.shape());

@@ -85,7 +85,7 @@ struct network {
         return x.with_shape(x.shape().with(-1, detail::check_layers(name, x.extent(-1), layers)));
     }
 
-    static void check(const spec& y, const spec& x, any_views layers) {
+    static void validate(const spec& y, const spec& x, any_views layers) {
         const any_dims expected =
             x.shape().with(-1, detail::check_layers(name, x.extent(-1), layers));
         if (y.shape() != expected)

@@ -41,7 +41,7 @@ struct basic_normalize {
 
     static spec infer(const spec& x, const spec&, const spec&) { return x.with_shape(x.shape()); }
 
-    void check(const spec& y, const spec& x, const spec& gamma, const spec& beta) const {
+    void validate(const spec& y, const spec& x, const spec& gamma, const spec& beta) const {
         detail::check_same_shape(name, "y and x", y, x);
         detail::check_per_column(name, "the parameters", x.extent(-1), gamma,
                                  Centred ? beta : gamma);
@@ -75,8 +75,8 @@ struct basic_normalize_backward {
         return {x.with_shape(x.shape()), dgamma, Centred ? dgamma : spec{}};
     }
 
-    void check(const spec& dx, const spec& dgamma, const spec& dbeta, const spec& dy, const spec& x,
-               const spec& gamma) const {
+    void validate(const spec& dx, const spec& dgamma, const spec& dbeta, const spec& dy,
+                  const spec& x, const spec& gamma) const {
         detail::check_same_shape(name, "dx, dy and x", dx, dy, x);
         detail::check_per_column(name, "the parameters and their gradients", x.extent(-1), gamma,
                                  dgamma, dbeta);

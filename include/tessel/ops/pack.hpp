@@ -53,7 +53,7 @@ struct pack {
     template <class T>
     using signatures = signature<T, T>;
 
-    static void check(const spec& storage, const spec&) {
+    static void validate(const spec& storage, const spec&) {
         if (!storage.is_contiguous()) fail(name, "the storage must be contiguous");
     }
 

@@ -21,7 +21,9 @@ struct quantize {
     spec infer(const spec& w) const {
         return {dtype::u32, {detail::storage_words(format_of(w).layout())}};
     }
-    void check(const spec& storage, const spec& w) const { format_of(w).check(name, storage); }
+    void validate(const spec& storage, const spec& w) const {
+        format_of(w).validate(name, storage);
+    }
     static index_t bytes_moved(const spec&, const spec& w) { return w.bytes(); }
 
     quantized_format format_of(const spec& w) const {
@@ -47,8 +49,8 @@ struct dequantize {
         return {dtype::f32, {format.shape[0] - first_row.value_or(0), format.shape[1]}};
     }
 
-    void check(const spec& out, const spec& w) const {
-        format.check(name, w);
+    void validate(const spec& out, const spec& w) const {
+        format.validate(name, w);
         const bool rows_fit = first_row
                                   ? *first_row >= 0 && *first_row % detail::block_depth == 0 &&
                                         out.extent(0) <= format.shape[0] - *first_row
@@ -74,8 +76,8 @@ struct quantized_embedding {
         return {dtype::f32, ids.shape().followed_by(format.shape[0])};
     }
 
-    void check(const spec& y, const spec& ids, const spec& table) const {
-        format.check(name, table);
+    void validate(const spec& y, const spec& ids, const spec& table) const {
+        format.validate(name, table);
         if (y.shape().without(-1) != ids.shape() || y.extent(-1) != format.shape[0])
             fail(name, "the ids ", ids.shape(), " and the columns of ", format.shape,
                  " do not give ", y.shape());

@@ -49,7 +49,7 @@ struct quantized_format {
 
     detail::quantized_layout layout() const { return detail::checked_layout(shape, options); }
 
-    void check(const char* op, const spec& storage) const {
+    void validate(const char* op, const spec& storage) const {
         const index_t words = detail::storage_words(layout());
         if (storage.count != words || !storage.is_contiguous())
             detail::fail(op, "quantised weights of ", shape, " are ", words,

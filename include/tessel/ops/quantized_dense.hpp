@@ -27,8 +27,8 @@ struct quantized_dense {
         return x.with_shape(x.shape().with(-1, format.shape[1]));
     }
 
-    void check(const spec& y, const spec& x, const spec& w, const spec& bias) const {
-        format.check(name, w);
+    void validate(const spec& y, const spec& x, const spec& w, const spec& bias) const {
+        format.validate(name, w);
         detail::check_dense(y, x, format.shape, bias);
     }
 

@@ -16,7 +16,7 @@ struct random_bits {
 
     random_key key = {};
 
-    static void check(const spec&) {}
+    static void validate(const spec&) {}
 
     bool operator==(const random_bits&) const = default;
 };
@@ -32,7 +32,7 @@ struct random_uniform {
     double low = 0;
     double high = 1;
 
-    void check(const spec& out) const {
+    void validate(const spec& out) const {
         const double width = out.type == dtype::f64 ? high - low : static_cast<float>(high - low);
         if (!(low < high) || !is_finite(width))
             fail(name, "[", low, ", ", high, ") is not a finite, non-empty range");
@@ -52,7 +52,7 @@ struct random_normal {
     double mean = 0;
     double deviation = 1;
 
-    void check(const spec&) const {
+    void validate(const spec&) const {
         if (!(deviation >= 0)) fail(name, "the deviation ", deviation, " is not 0 or more");
     }
 
@@ -68,7 +68,7 @@ struct random_permutation {
 
     random_key key = {};
 
-    static void check(const spec& out) { detail::check_holds_index(name, out, out.count - 1); }
+    static void validate(const spec& out) { detail::check_holds_index(name, out, out.count - 1); }
 
     bool operator==(const random_permutation&) const = default;
 };

@@ -69,7 +69,7 @@ struct basic_reduction : Kind {
     }
 
     template <class... Rest>
-    void check(const spec& out, const spec& first, const Rest&... rest) const {
+    void validate(const spec& out, const spec& first, const Rest&... rest) const {
         const index_t terms = detail::check_reduced(this->name, out, first, optional_axis());
         if (requires { Kind::needs_terms; } && terms == 0 && out.count > 0)
             fail(this->name, "there is nothing to choose from, as ", first.shape(), " is empty");

@@ -21,7 +21,7 @@ struct rope_table {
         return frequencies.with_shape({positions.count, 2 * frequencies.count});
     }
 
-    static void check(const spec& table, const spec& positions, const spec& frequencies) {
+    static void validate(const spec& table, const spec& positions, const spec& frequencies) {
         if (const any_dims expected = infer(positions, frequencies).shape();
             table.shape() != expected)
             fail(name, positions.count, " positions and ", frequencies.count, " frequencies give ",
@@ -42,7 +42,7 @@ struct rope {
 
     static spec infer(const spec& x, const spec&) { return x.with_shape(x.shape()); }
 
-    static void check(const spec& y, const spec& x, const spec& table) {
+    static void validate(const spec& y, const spec& x, const spec& table) {
         if (y.shape() != x.shape()) fail(name, "y is ", y.shape(), " but x is ", x.shape());
         if (x.extent(3) % 2 != 0) fail(name, "the head size must be even, but x is ", x.shape());
         if (const any_dims expected{x.extent(2), x.extent(3)}; table.shape() != expected)

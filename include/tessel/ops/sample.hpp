@@ -36,7 +36,7 @@ struct sample {
 
     static spec infer(const spec& logits, const spec&) { return {dtype::i64, {logits.extent(0)}}; }
 
-    void check(const spec& tokens, const spec& logits, const spec& step) const {
+    void validate(const spec& tokens, const spec& logits, const spec& step) const {
         if (tokens.extent(0) != logits.extent(0))
             fail(name, "the logits are ", logits.shape(), " but the tokens are ", tokens.shape());
         if (!(options.temperature >= 0) || !is_finite(options.temperature))

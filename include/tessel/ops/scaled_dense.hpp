@@ -64,8 +64,8 @@ struct scaled_dense {
         return {dtype::f32, x.shape().with(-1, w.extent(1))};
     }
 
-    static void check(const spec& y, const spec& x, const spec& w, const spec& bias,
-                      const spec& row_scales, const spec& column_scales) {
+    static void validate(const spec& y, const spec& x, const spec& w, const spec& bias,
+                         const spec& row_scales, const spec& column_scales) {
         detail::check_dense(y, x, {w.extent(0), w.extent(1)}, bias);
         check_scales(row_scales, y.shape().without(-1).count(), "rows of x");
         check_scales(column_scales, w.extent(1), "columns of w");

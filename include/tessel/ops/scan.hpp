@@ -27,7 +27,7 @@ struct basic_scan {
 
     static spec infer(const spec& x) { return x.with_shape(x.shape()); }
 
-    static void check(const spec& out, const spec& x) {
+    static void validate(const spec& out, const spec& x) {
         if (out.shape() != x.shape() || out.count != x.count)
             fail(name, "the output is ", out.shape(), " but the input is ", x.shape());
     }

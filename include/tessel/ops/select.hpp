@@ -24,7 +24,7 @@ struct select_if {
         return {x.with_shape({x.count}), spec(dtype::i64, {})};
     }
 
-    static void check(const spec& out, const spec& count, const spec& x) {
+    static void validate(const spec& out, const spec& count, const spec& x) {
         if (out.count < x.count)
             fail(name, "the output is ", out.shape(), ", too short for all of ", x.shape());
         if (count.count == 0) fail(name, "the count has no memory");

@@ -20,7 +20,7 @@ struct basic_softmax {
 
     static spec infer(const spec& x) { return x.with_shape(x.shape()); }
 
-    void check(const spec& y, const spec& x) const {
+    void validate(const spec& y, const spec& x) const {
         if (y.shape() != x.shape()) fail(name, "y is ", y.shape(), " but x is ", x.shape());
         detail::checked_axis(name, axis, x.rank);
     }

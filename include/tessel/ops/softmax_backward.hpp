@@ -20,7 +20,7 @@ struct basic_softmax_backward {
 
     static spec infer(const spec& dy, const spec&) { return dy.with_shape(dy.shape()); }
 
-    void check(const spec& dx, const spec& dy, const spec& y) const {
+    void validate(const spec& dx, const spec& dy, const spec& y) const {
         detail::check_same_shape(name, "dx, dy and y", dx, dy, y);
         detail::checked_axis(name, axis, y.rank);
     }

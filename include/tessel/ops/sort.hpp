@@ -45,7 +45,7 @@ struct sort {
 
     static spec infer(const spec& keys) { return keys.with_shape(keys.shape()); }
 
-    static void check(const spec& out, const spec& keys) {
+    static void validate(const spec& out, const spec& keys) {
         detail::check_sorted_pair(name, "keys", out, keys);
     }
 
@@ -69,8 +69,8 @@ struct sort_by_key {
         return {keys.with_shape(keys.shape()), values.with_shape(values.shape())};
     }
 
-    static void check(const spec& keys_out, const spec& values_out, const spec& keys,
-                      const spec& values) {
+    static void validate(const spec& keys_out, const spec& values_out, const spec& keys,
+                         const spec& values) {
         if (keys.count != values.count)
             fail(name, "the keys are ", keys.shape(), " but the values are ", values.shape());
         detail::check_sorted_pair(name, "keys", keys_out, keys);

@@ -27,13 +27,13 @@ concept has_repeated_inputs = requires { Op::repeated; };
 
 /// Calls `body` with each operand, and then with the span of the repeated inputs, if the op has
 /// any.
-template <class Op, class Body, std::size_t... O, std::size_t... I>
+template <class Op, class Body, std::size_t... O, std::size_t... Index>
 auto with_operands(any_views out, any_views in, const Body& body, std::index_sequence<O...>,
-                   std::index_sequence<I...>) {
+                   std::index_sequence<Index...>) {
     if constexpr (has_repeated_inputs<Op>) {
-        return body(out[O]..., in[I]..., in.subspan(sizeof...(I)));
+        return body(out[O]..., in[Index]..., in.subspan(sizeof...(Index)));
     } else {
-        return body(out[O]..., in[I]...);
+        return body(out[O]..., in[Index]...);
     }
 }
 
@@ -47,7 +47,7 @@ template <class Op>
 erased_op erase(const Op& op) {
     erased_op erased{&op, operands_of(op), [](const void* self, any_views out, any_views in) {
                          with_operands<Op>(out, in, [self](const auto&... all) {
-                             static_cast<const Op*>(self)->check(all...);
+                             static_cast<const Op*>(self)->validate(all...);
                          });
                      }};
     if constexpr (requires { &Op::has_work; }) {
@@ -67,30 +67,30 @@ erased_op erase(const Op& op) {
 template <class Op, class Backend, class Signature, class Indices>
 struct kernel_of;
 
-template <class Op, class Backend, class... T, std::size_t... I>
-struct kernel_of<Op, Backend, op::signature<T...>, std::index_sequence<I...>> {
+template <class Op, class Backend, class... T, std::size_t... Index>
+struct kernel_of<Op, Backend, op::signature<T...>, std::index_sequence<Index...>> {
     static constexpr std::size_t outputs = output_count<Op>;
 
-    template <std::size_t Index, class Element>
-    using view = typed_view<std::conditional_t<(Index < outputs), Element, const Element>>;
+    template <std::size_t Position, class Element>
+    using view = typed_view<std::conditional_t<(Position < outputs), Element, const Element>>;
 
     static constexpr bool exists =
         has_repeated_inputs<Op> ||
-        requires(const Op& op, const basic_stream<Backend>& s) { run(op, s, view<I, T>{}...); };
+        requires(const Op& op, const basic_stream<Backend>& s) { run(op, s, view<Index, T>{}...); };
 
     static void launch(const void* erased, const basic_stream<Backend>& s, any_views out,
                        any_views in) {
         const Op& op = *static_cast<const Op*>(erased);
         if constexpr (has_repeated_inputs<Op>) {
-            run(op, s, view<I, T>(I < outputs ? out[I] : in[I - outputs])...,
+            run(op, s, view<Index, T>(Index < outputs ? out[Index] : in[Index - outputs])...,
                 in.subspan(input_count<Op>));
         } else {
-            run(op, s, view<I, T>(I < outputs ? out[I] : in[I - outputs])...);
+            run(op, s, view<Index, T>(Index < outputs ? out[Index] : in[Index - outputs])...);
         }
     }
 
     static bool accepts(any_views out, any_views in) {
-        return (holds<T>(I < outputs ? out[I] : in[I - outputs]) && ...);
+        return (holds<T>(Index < outputs ? out[Index] : in[Index - outputs]) && ...);
     }
 
 private:
@@ -301,7 +301,8 @@ std::vector<spec> infer(const Op& op, std::span<const spec> inputs) {
     } else {
         outputs.assign(inferred.begin(), inferred.end());
     }
-    with_operands<Op>(without_memory(outputs), in, [&](const auto&... all) { op.check(all...); });
+    with_operands<Op>(without_memory(outputs), in,
+                      [&](const auto&... all) { op.validate(all...); });
     return outputs;
 }
 

@@ -46,7 +46,7 @@ struct map {
     F function = {};
 
     template <class... Operands>
-    void check(const Operands&... operands) const {
+    void validate(const Operands&... operands) const {
         const spec* const all[] = {&operands...};
         detail::check_map(name, all, Outputs);
     }
@@ -72,7 +72,7 @@ struct fill {
         return op;
     }
 
-    void check(const spec& x) const {
+    void validate(const spec& x) const {
         if (x.type != type) fail(name, "the value is ", type, " but the elements are ", x.type);
     }
 

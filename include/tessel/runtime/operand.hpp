@@ -7,7 +7,7 @@
 //   types            the element types that `dispatch` offers, and for each of them
 //   signatures<T>    the combinations of the operands' types, the outputs first
 //   its attributes   plain, comparable members, such as an axis
-//   check(...)       takes a `spec` for each operand, and refuses shapes and attributes that are
+//   validate(...)       takes a `spec` for each operand, and refuses shapes and attributes that are
 //   wrong infer(...)       takes the inputs' specs and gives the outputs', unless the caller
 //   chooses those
 //

@@ -10,7 +10,7 @@ namespace tessel::detail {
 struct erased_op {
     const void* op;
     operand_table operands;
-    void (*check)(const void* op, any_views out, any_views in);
+    void (*validate)(const void* op, any_views out, any_views in);
     bool (*has_work)(any_views out, any_views in) = nullptr;
     index_t (*bytes_moved)(any_views out, any_views in) = nullptr;
 };
@@ -25,7 +25,7 @@ TESSEL_OUTLINE void execute(const erased_op& op, kernel_fn<Backend> kernel,
                             const basic_stream<Backend>& s, any_views out, any_views in) {
     const char* const name = op.operands.op;
     op.operands.check_ranks(out, in);
-    op.check(op.op, out, in);
+    op.validate(op.op, out, in);
     op.operands.check_overlaps(out, in);
 
     bool writes = false;

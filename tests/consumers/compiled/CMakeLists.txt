@@ -6,4 +6,4 @@ find_package(tessel REQUIRED)
 set(TESSEL_COMPILED_FAMILIES softmax)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
-add_subdirectory(app)
+add_subdirectory(program)
