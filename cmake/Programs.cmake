@@ -15,12 +15,17 @@ add_custom_target(cuda_tests)
 # The library is made here, and not at the end as for a consumer, so that it gets our warnings.
 if(TESSEL_USE_COMPILED)
     foreach(backend IN LISTS TESSEL_BACKENDS)
-        _tessel_add_compiled_library(${backend})
-        target_link_libraries(tessel_compiled_${backend} PRIVATE tessel_warnings)
-        if(TESSEL_QUICK_BUILD) # this only launches the kernels
-            target_compile_options(tessel_compiled_${backend} PRIVATE
-                $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O0>)
+        set(objects "")
+        if(TESSEL_QUICK_BUILD AND backend STREQUAL "cuda") # nvcc takes long to parse each file
+            set(objects algorithms+language+quantized
+                runtime+elementwise+dense+softmax+training+nn files)
         endif()
+        _tessel_add_compiled_library(${backend} ${objects})
+        target_link_libraries(tessel_compiled_${backend} PRIVATE tessel_warnings)
+        # On CUDA the host's code only launches the kernels. A sanitizer's optimised code is slow to make.
+        target_compile_options(tessel_compiled_${backend} PRIVATE
+            $<$<AND:$<BOOL:${TESSEL_QUICK_BUILD}>,$<COMPILE_LANGUAGE:CUDA>>:-Xcompiler=-O0>
+            "$<$<BOOL:${TESSEL_SANITIZE}>:-O0;-g1>")
     endforeach()
 endif()
 

@@ -5,6 +5,7 @@
 #   tessel::compiled_cuda
 #
 # TESSEL_COMPILED_FAMILIES lists the families of ops to build, and is all of them if it is empty.
+# It is read in each directory that has a target which links the library.
 #
 # The library's rules are written when the project has been read, and only if one of its targets
 # links it. A header-only consumer therefore gets no new target, and does not have CUDA enabled.
@@ -35,8 +36,11 @@ endfunction()
 
 # A macro, because CMake enables a language only at file scope.
 macro(_tessel_finish_compiled)
-    set(_tessel_wanted "")
-    _tessel_find_compiled_users(_tessel_wanted "${CMAKE_CURRENT_SOURCE_DIR}")
+    _tessel_find_compiled_users("${CMAKE_CURRENT_SOURCE_DIR}")
+    get_property(_tessel_wanted GLOBAL PROPERTY _TESSEL_COMPILED_BACKENDS)
+    if(_tessel_wanted AND NOT CMAKE_CXX_COMPILER_LOADED)
+        enable_language(CXX)
+    endif()
     if("cuda" IN_LIST _tessel_wanted)
         _tessel_enable_cuda()
     endif()
@@ -45,27 +49,28 @@ macro(_tessel_finish_compiled)
     endforeach()
 endmacro()
 
-# Adds to the list <result> each back end whose library a target in or below <directory> links.
-function(_tessel_find_compiled_users result directory)
-    set(found ${${result}})
-    get_target_property(default tessel::tessel TESSEL_BACKEND)
-    get_property(targets DIRECTORY "${directory}" PROPERTY BUILDSYSTEM_TARGETS)
-    foreach(target IN LISTS targets)
+# Notes, in global properties, the back ends and the families that the targets in and below
+# <directory> ask for.
+function(_tessel_find_compiled_users directory)
+    get_property(own DIRECTORY "${directory}" PROPERTY BUILDSYSTEM_TARGETS)
+    get_property(imported DIRECTORY "${directory}" PROPERTY IMPORTED_TARGETS)
+    list(FILTER imported EXCLUDE REGEX "^tessel::")
+    get_directory_property(families DIRECTORY "${directory}" DEFINITION TESSEL_COMPILED_FAMILIES)
+    if(NOT families)
+        set(families all)
+    endif()
+
+    foreach(target IN LISTS own imported)
+        if(NOT TARGET ${target}) # it was imported in a subdirectory, and is seen only there
+            continue()
+        endif()
         foreach(property LINK_LIBRARIES INTERFACE_LINK_LIBRARIES)
-            get_property(links TARGET ${target} PROPERTY ${property})
-            set(backend ${default})
-            if(links MATCHES "tessel::cuda")
-                set(backend cuda)
+            _tessel_name_compiled_backend(backends ${target} ${property})
+            if(backends)
+                set_property(GLOBAL APPEND PROPERTY _TESSEL_COMPILED_BACKENDS ${backends})
+                set_property(GLOBAL APPEND PROPERTY _TESSEL_COMPILED_FAMILIES ${families})
             endif()
-            string(REGEX REPLACE "tessel::compiled([;>]|$)" "tessel::compiled_${backend}\\1"
-                named "${links}")
-            if(NOT named STREQUAL "${links}")
-                set_property(TARGET ${target} PROPERTY ${property} "${named}")
-            endif()
-            string(REGEX MATCHALL "tessel::compiled_(cpu|cuda)" libraries "${named}")
-            list(TRANSFORM libraries REPLACE ".*_" "")
-            list(APPEND found ${libraries})
-            if(cuda IN_LIST libraries) # see _tessel_configure_cuda_target
+            if(cuda IN_LIST backends) # see _tessel_configure_cuda_target
                 set_property(TARGET ${target} PROPERTY CUDA_RUNTIME_LIBRARY Shared)
             endif()
         endforeach()
@@ -73,41 +78,74 @@ function(_tessel_find_compiled_users result directory)
 
     get_property(subdirectories DIRECTORY "${directory}" PROPERTY SUBDIRECTORIES)
     foreach(subdirectory IN LISTS subdirectories)
-        _tessel_find_compiled_users(found "${subdirectory}")
+        _tessel_find_compiled_users("${subdirectory}")
     endforeach()
-    list(REMOVE_DUPLICATES found)
-    set(${result} ${found} PARENT_SCOPE)
 endfunction()
 
-# Sets <result> to the value of TESSEL_COMPILED that stands for TESSEL_COMPILED_FAMILIES.
-function(_tessel_compiled_mask result all_families)
-    set(terms "")
-    foreach(family IN LISTS TESSEL_COMPILED_FAMILIES)
-        if(NOT family IN_LIST all_families)
-            list(JOIN all_families ", " names)
+# Replaces tessel::compiled, in a list of libraries that <target> links, with the library for the
+# target's own back end. Sets <backends> to those whose libraries the list then names.
+function(_tessel_name_compiled_backend backends target property)
+    get_property(links TARGET ${target} PROPERTY ${property})
+    get_target_property(backend tessel::tessel TESSEL_BACKEND)
+    if(links MATCHES "tessel::cuda")
+        set(backend cuda)
+    endif()
+    string(REGEX REPLACE "tessel::compiled([^_]|$)" "tessel::compiled_${backend}\\1" named "${links}")
+    if(NOT named STREQUAL "${links}")
+        set_property(TARGET ${target} PROPERTY ${property} "${named}")
+    endif()
+    string(REGEX MATCHALL "tessel::compiled_(cpu|cuda)" libraries "${named}")
+    list(TRANSFORM libraries REPLACE ".*_" "")
+    set(${backends} ${libraries} PARENT_SCOPE)
+endfunction()
+
+# Turns "dense;softmax" or "dense+softmax" into the sum of those families' macros.
+function(_tessel_family_sum result families)
+    string(REGEX REPLACE "[+;]" "+TESSEL_FAMILY_" sum "TESSEL_FAMILY_${families}")
+    string(TOUPPER "${sum}" sum)
+    set(${result} "${sum}" PARENT_SCOPE)
+endfunction()
+
+# Sets <families> to those that TESSEL_COMPILED_FAMILIES calls for, and <mask> to TESSEL_COMPILED.
+function(_tessel_compiled_families families mask)
+    # The slowest come first, so that a parallel build does not end waiting for one of them.
+    set(known algorithms training nn dense quantized elementwise language softmax files runtime)
+    set(${families} ${known} PARENT_SCOPE)
+    set(${mask} 1 PARENT_SCOPE)
+    get_property(wanted GLOBAL PROPERTY _TESSEL_COMPILED_FAMILIES)
+    list(APPEND wanted ${TESSEL_COMPILED_FAMILIES})
+    if(NOT wanted OR all IN_LIST wanted)
+        return()
+    endif()
+
+    foreach(family IN LISTS wanted)
+        if(NOT family IN_LIST known)
+            list(JOIN known ", " names)
             message(FATAL_ERROR "TESSEL_COMPILED_FAMILIES: '${family}' is not one of ${names}")
         endif()
-        string(TOUPPER "TESSEL_FAMILY_${family}" term)
-        list(APPEND terms ${term})
     endforeach()
-    if(NOT terms)
-        set(terms 1)
+    list(APPEND wanted files runtime)
+    if(nn IN_LIST wanted) # as in <tessel/core/compiled.hpp>
+        list(APPEND wanted elementwise dense softmax training)
     endif()
-    list(REMOVE_DUPLICATES terms)
-    list(JOIN terms + mask)
-    set(${result} ${mask} PARENT_SCOPE)
+    list(JOIN wanted "|" pattern)
+    list(FILTER known INCLUDE REGEX "^(${pattern})$")
+    _tessel_family_sum(sum "${known}")
+    set(${families} ${known} PARENT_SCOPE)
+    set(${mask} ${sum} PARENT_SCOPE)
 endfunction()
 
-# Adds the static library tessel_compiled_<backend>, with one object for each family. The objects of
-# the families that were not asked for are empty.
+# Adds the static library tessel_compiled_<backend>, with one object for each family. Further
+# arguments, such as dense+softmax, instead say which families share each object.
 function(_tessel_add_compiled_library backend)
     set(target tessel_compiled_${backend})
     if(TARGET ${target})
         return()
     endif()
-    # The slowest come first, so that a parallel build does not end waiting for one of them.
-    set(families algorithms nn dense training quantized language elementwise softmax files runtime)
-    _tessel_compiled_mask(mask "${families}")
+    _tessel_compiled_families(families mask)
+    if(ARGN)
+        set(families ${ARGN})
+    endif()
 
     set(sources "")
     foreach(family IN LISTS families)
@@ -115,14 +153,16 @@ function(_tessel_add_compiled_library backend)
         if(backend STREQUAL "cuda" AND NOT family STREQUAL "files") # which has no kernels
             cmake_path(REPLACE_EXTENSION source cu)
         endif()
-        string(TOUPPER ${family} name)
+        _tessel_family_sum(held "${family}")
         file(CONFIGURE OUTPUT "${source}" @ONLY CONTENT
-            "#define TESSEL_IMPLEMENTATION TESSEL_FAMILY_@name@\n#include <tessel/implementation.hpp>\n")
+            "#define TESSEL_IMPLEMENTATION (@held@)\n#include <tessel/implementation.hpp>\n")
         list(APPEND sources "${source}")
     endforeach()
 
     add_library(${target} STATIC EXCLUDE_FROM_ALL ${sources})
-    target_link_libraries(${target} PRIVATE tessel::${backend})
+    # Not target_link_libraries, which would keep what link_libraries() has given the directory.
+    set_target_properties(${target} PROPERTIES
+        LINK_LIBRARIES tessel::${backend} INTERFACE_LINK_LIBRARIES "")
     string(TOUPPER ${backend} name)
     target_compile_definitions(${target} PUBLIC TESSEL_COMPILED=${mask} TESSEL_COMPILED_FOR_${name})
     # These follow the build type's flags, and so override them. Debug information for the kernels

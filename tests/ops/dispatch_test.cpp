@@ -89,7 +89,7 @@ TEST_CASE("dispatch runs softmax and sum at any rank, in any layout, with negati
         const scattered totals(s, shape.without(axis), random);
         run(s, mode_of(round), [&] {
             ts::dispatch(ts::op::softmax{axis}, s, {y.view()}, {x.view()});
-            ts::dispatch(ts::op::sum<>(axis), s, {totals.view()}, {x.view()});
+            ts::dispatch(ts::op::sum<>{.axis = axis}, s, {totals.view()}, {x.view()});
         });
 
         index_t inner = 1;
@@ -160,6 +160,11 @@ TEST_CASE("dispatch chooses the kernel by the operands' element types") {
     ts::dispatch(ts::op::softmax{}, s, {z}, {wide});
     check_close(fetch(s, y), {0.25, 0.25, 0.25, 0.25}, {1e-7});
     check_close(fetch(s, z), {0.5 - 0.25e-12, 0.5 + 0.25e-12}, {1e-15});
+
+    // Float could not hold these, so a cast must not pass through it.
+    const auto large = ts::upload(s, std::vector<std::int64_t>{(1 << 24) + 1, -(1 << 30) - 1});
+    ts::dispatch(ts::op::cast{}, s, {z}, {{large.data(), ts::spec(ts::dtype::i64, {2})}});
+    check_close(fetch(s, z), {(1 << 24) + 1, -(1 << 30) - 1});
 }
 
 TEST_CASE("dispatch refuses what a typed call would not compile, and names the cause") {
@@ -171,10 +176,16 @@ TEST_CASE("dispatch refuses what a typed call would not compile, and names the c
     const ts::op::dense<> dense;
     check_refused([&] { ts::dispatch(softmax, s, {y}, {integers}); },
                   {"softmax", "no kernel", "y of float32", "x of int32"});
-    check_refused([&] { ts::dispatch(softmax, s, {y}, {x, x}); }, {"1 inputs", "not 1 and 2"});
+    check_refused([&] { ts::dispatch(softmax, s, {y}, {x, x}); },
+                  {"its inputs {x}", "given 1 and 2"});
     check_refused([&] { ts::dispatch(softmax, s, {x}, {y}); }, {"y is an output", "read-only"});
     check_refused([&] { ts::dispatch(softmax, s, {y}, {ts::any_view{}}); }, {"x is missing"});
-    check_refused([&] { ts::dispatch(dense, s, {y}, {x, x, x}); }, {"the bias must have 1 axes"});
+    check_refused([&] { ts::dispatch(dense, s, {y}, {x, x, x}); },
+                  {"the rank of the bias must be 1"});
+    check_refused([&] { ts::dispatch(dense, s, {y}, {x, ts::reshape(x, {2, 2, 1}), {}}); },
+                  {"the rank of w must be at most 2"});
+    check_refused([&] { ts::dispatch(dense, s, {y}, std::vector<ts::any_view>{x, x}); },
+                  {"{x, w, the bias or {}}"});
     check_refused([&] { ts::dispatch(dense, s, {y}, {x, ts::flatten(x), {}}); }, {"[in, out]"});
     const ts::op::dense<> packed{.packed_shape = ts::dims<2>{2, 2}};
     check_refused([&] { ts::dispatch(packed, s, {y}, {x, ts::at(x, 0, 0), {}}); },
@@ -213,6 +224,8 @@ TEST_CASE("infer gives the outputs' specs, and makes the op's checks") {
 
     check_refused([&] { described(ts::op::matmul{}, {x, x}); },
                   {"a's columns must equal b's rows"});
+    check_refused([&] { described(ts::op::matmul{}, {x, {dtype::u8, {5, 2}}}); },
+                  {"no kernel", "b of uint8"});
     check_refused([&] { described(ts::op::softmax{4}, {x}); }, {"no axis 4"});
     CHECK(ts::op::dense<>{ts::leaky_relu{0.1}} == ts::op::dense<>{ts::leaky_relu{0.1}});
     CHECK(!(ts::op::dense<>{ts::leaky_relu{0.1}} == ts::op::dense<>{ts::leaky_relu{0.2}}));

@@ -169,6 +169,13 @@ struct any_view : spec {
             detail::fail("any_view", "a null pointer for the shape ", shape());
     }
 
+    /// The same for memory that may only be read.
+    template <class Backend = default_backend>
+    any_view(const void* first, const spec& layout, Backend backend = {})
+        : any_view(const_cast<void*>(first), layout, backend) {
+        read_only = true;
+    }
+
     template <class T, int Rank, class Backend>
     any_view(const tensor_view<T, Rank, Backend>& view)
         : data(reinterpret_cast<std::byte*>(const_cast<std::remove_const_t<T>*>(view.data()))),

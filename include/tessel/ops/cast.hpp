@@ -12,14 +12,15 @@ struct cast {
     static constexpr std::array outputs{operand("the output").in_place()};
     static constexpr std::array inputs{operand("the input").in_place()};
     using types = all_types;
-    /// Any type goes to and from float. The types that models compute and count in have more
-    /// sources.
+    /// Any type goes to itself and to the four real types, float goes to any type, and integers go
+    /// to those of 32 and 64 bits.
     template <class T>
     using signatures = type_list<
-        signature<float, T>, signature<T, float>,
-        std::conditional_t<(sizeof(T) == 1 || real<T>),
-                           type_list<signature<half, T>, signature<bfloat16, T>>, type_list<>>,
-        std::conditional_t<std::integral<T>, signature<index_t, T>, type_list<>>>;
+        signature<float, T>, signature<half, T>, signature<bfloat16, T>, signature<double, T>,
+        signature<T, T>, signature<T, float>,
+        std::conditional_t<std::integral<T>,
+                           type_list<signature<std::int64_t, T>, signature<std::int32_t, T>>,
+                           type_list<>>>;
 
     static void validate(const spec& out, const spec& in) {
         if (out.shape() != in.shape())

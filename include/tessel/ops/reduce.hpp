@@ -11,6 +11,12 @@
 
 namespace tessel::detail {
 
+template <class Axis>
+inline constexpr Axis default_axis{};
+
+template <>
+inline constexpr int default_axis<int> = -1;
+
 // The kinds of reduction. What each computes is its overload of `plan_reduction` below.
 
 struct summation {
@@ -53,27 +59,27 @@ namespace tessel::op {
 
 /// Use the aliases below. `Axis` is `int` or `all_axes`. The inputs broadcast to the first one.
 template <class Kind, class Axis, std::size_t Inputs = 1>
-struct basic_reduction : Kind {
+struct basic_reduction {
     static constexpr std::array outputs{operand("the output")};
     static constexpr auto inputs = several<Inputs>(operand("an input"));
+    using types = typename Kind::types;
     template <class T>
     using signatures = signature<compute_t<T>, T>;
 
-    Axis axis = {};
-
-    explicit basic_reduction(Axis along = {}, const Kind& kind = {}) : Kind(kind), axis(along) {}
+    Axis axis = detail::default_axis<Axis>;
+    Kind kind = {};
+    const char* name = kind.name;
 
     spec infer(const spec& x) const {
-        return {detail::compute_type(x.type),
-                detail::reduced_shape(this->name, x, optional_axis())};
+        return {detail::compute_type(x.type), detail::reduced_shape(name, x, optional_axis())};
     }
 
     template <class... Rest>
     void validate(const spec& out, const spec& first, const Rest&... rest) const {
-        const index_t terms = detail::check_reduced(this->name, out, first, optional_axis());
+        const index_t terms = detail::check_reduced(name, out, first, optional_axis());
         if (requires { Kind::needs_terms; } && terms == 0 && out.count > 0)
-            fail(this->name, "there is nothing to choose from, as ", first.shape(), " is empty");
-        (detail::check_broadcast(this->name, rest, first.shape()), ...);
+            fail(name, "there is nothing to choose from, as ", first.shape(), " is empty");
+        (detail::check_broadcast(name, rest, first.shape()), ...);
     }
 
     std::optional<int> optional_axis() const {
@@ -156,8 +162,7 @@ template <class Kind, class Axis, std::size_t Inputs, class Backend, class Out, 
 void run(const op::basic_reduction<Kind, Axis, Inputs>& op, const basic_stream<Backend>& s,
          const typed_view<Out>& out, const typed_view<const First>& first,
          const typed_view<const Rest>&... rest) {
-    const auto how =
-        plan_reduction<Out, First>(static_cast<const Kind&>(op), first.count / out.count);
+    const auto how = plan_reduction<Out, First>(op.kind, first.count / out.count);
     run_reduction(s, out, op.axis, how, first, broadcast_to(rest, first.shape())...);
 }
 
@@ -188,7 +193,7 @@ void call_reduction(const Kind& kind, const basic_stream<Backend>& s, Out& out, 
     static_assert(is_whole || rank_v<Out> + 1 == rank_v<const First>,
                   "the output has one axis fewer than the input");
     using along = std::conditional_t<is_whole, all_axes, int>;
-    call(op::basic_reduction<Kind, along, 1 + sizeof...(Rest)>(static_cast<along>(axis), kind), s,
+    call(op::basic_reduction<Kind, along, 1 + sizeof...(Rest)>{static_cast<along>(axis), kind}, s,
          out, first, rest...);
 }
 

@@ -20,10 +20,6 @@ struct select_if {
 
     Predicate predicate;
 
-    static std::array<spec, 2> infer(const spec& x) {
-        return {x.with_shape({x.count}), spec(dtype::i64, {})};
-    }
-
     static void validate(const spec& out, const spec& count, const spec& x) {
         if (out.count < x.count)
             fail(name, "the output is ", out.shape(), ", too short for all of ", x.shape());

@@ -251,45 +251,39 @@ void call_activated(const Op<F>& op, const basic_stream<Backend>& s, Operands&&.
     }
 }
 
-} // namespace tessel::detail::inline TESSEL_BUILD
+/// A span that braces can make too, for the length of a call.
+template <class T>
+struct list_of : std::span<const T> {
+    list_of(const std::initializer_list<T>& items)
+        : std::span<const T>(items.begin(), items.size()) {}
 
-namespace tessel::inline TESSEL_BUILD {
+    template <class Range>
+        requires std::convertible_to<const Range&, std::span<const T>>
+    list_of(const Range& items) : std::span<const T>(items) {}
+};
 
-/// Runs an op on views whose element types and ranks are known only at run time. It makes the same
-/// checks as the op's typed function, and throws `invalid_argument` if the op has no kernel for the
-/// types. Without the compiled library, a call compiles all the kernels of the op.
-template <class Op, class Backend>
-void dispatch(const Op& op, const basic_stream<Backend>& s, any_views outputs, any_views inputs) {
-    if constexpr (detail::compiled_for<Op, Backend>) {
-        detail::compiled_dispatch(op, s, outputs, inputs);
-    } else if constexpr (!detail::compiles_kernels<Backend>) {
-        detail::require_kernels<Backend>();
-    } else {
-        detail::dispatch_here(op, s, outputs, inputs);
-    }
+inline std::vector<any_view> without_memory(std::span<const spec> specs) {
+    std::vector<any_view> views(specs.size());
+    for (std::size_t i = 0; i < specs.size(); ++i) views[i].spec::operator=(specs[i]);
+    return views;
 }
 
-/// `dispatch(op::softmax{}, s, {y}, {x})`
-template <class Op, class Backend>
-void dispatch(const Op& op, const basic_stream<Backend>& s, std::initializer_list<any_view> outputs,
-              std::initializer_list<any_view> inputs) {
-    dispatch(op, s, any_views(outputs.begin(), outputs.size()),
-             any_views(inputs.begin(), inputs.size()));
+/// Whether the operands fit a listed signature. Unlike `find_kernel`, it compiles no kernel.
+template <class Op, class... T>
+bool has_signature(op::signature<T...> one, any_views out, any_views in) {
+    return kernel_for<Op, cpu, decltype(one)>::accepts(out, in);
 }
 
-/// The specs of the outputs that `op` gives for these inputs, in row-major order. It checks the
-/// inputs' shapes and the op's attributes, and needs no memory and no stream.
+template <class Op, class... Signatures>
+bool has_signature(type_list<Signatures...>, [[maybe_unused]] any_views out,
+                   [[maybe_unused]] any_views in) {
+    return (has_signature<Op>(Signatures{}, out, in) || ...);
+}
+
 template <class Op>
-std::vector<spec> infer(const Op& op, std::span<const spec> inputs) {
-    using namespace detail;
-    static_assert(requires { &Op::infer; }, "the caller chooses the outputs of this op");
+std::vector<spec> infer_outputs(const Op& op, std::span<const spec> inputs) {
     const operand_table operands = operands_of(op);
     operands.check_counts(output_count<Op>, inputs.size());
-    const auto without_memory = [](std::span<const spec> specs) {
-        std::vector<any_view> views(specs.size());
-        for (std::size_t i = 0; i < specs.size(); ++i) views[i].spec::operator=(specs[i]);
-        return views;
-    };
     const std::vector<any_view> in = without_memory(inputs);
     operands.check_ranks({}, in);
     const auto inferred = with_operands<Op>(
@@ -301,14 +295,46 @@ std::vector<spec> infer(const Op& op, std::span<const spec> inputs) {
     } else {
         outputs.assign(inferred.begin(), inferred.end());
     }
-    with_operands<Op>(without_memory(outputs), in,
-                      [&](const auto&... all) { op.validate(all...); });
+    const std::vector<any_view> out = without_memory(outputs);
+    if (!has_signature<Op>(typename all_signatures<Op>::type{}, out, in))
+        operands.refuse_types(out, in);
+    with_operands<Op>(out, in, [&](const auto&... all) { op.validate(all...); });
     return outputs;
 }
 
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+namespace tessel::inline TESSEL_BUILD {
+
+/// `dispatch(op::softmax{}, s, {y}, {x})`, with braces or containers of views.
+///
+/// Runs an op on views whose element types and ranks are known only at run time. It makes the same
+/// checks as the op's typed function, and throws `invalid_argument` if the op has no kernel for the
+/// types. Without the compiled library, a call compiles all the kernels of the op.
+template <class Op, class Backend>
+void dispatch(const Op& op, const basic_stream<Backend>& s, detail::list_of<any_view> outputs,
+              detail::list_of<any_view> inputs) {
+    if constexpr (detail::compiled_for<Op, Backend>) {
+        detail::compiled_dispatch(op, s, outputs, inputs);
+    } else if constexpr (!detail::compiles_kernels<Backend>) {
+        detail::require_kernels<Backend>();
+    } else {
+        detail::dispatch_here(op, s, outputs, inputs);
+    }
+}
+
+/// The specs of the outputs that `op` gives for these inputs, in row-major order. It makes the
+/// checks of `dispatch` that need no memory and no stream.
 template <class Op>
-std::vector<spec> infer(const Op& op, std::initializer_list<spec> inputs) {
-    return infer(op, std::span(inputs.begin(), inputs.size()));
+std::vector<spec> infer(const Op& op, detail::list_of<spec> inputs) {
+    constexpr bool can_infer = requires { &Op::infer; };
+    static_assert(can_infer,
+                  "this op has no infer, as its caller chooses the outputs' types or shapes");
+    if constexpr (can_infer) {
+        return detail::infer_outputs(op, inputs);
+    } else {
+        return {};
+    }
 }
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -7,9 +7,8 @@
 //   types            the element types that `dispatch` offers, and for each of them
 //   signatures<T>    the combinations of the operands' types, the outputs first
 //   its attributes   plain, comparable members, such as an axis
-//   validate(...)       takes a `spec` for each operand, and refuses shapes and attributes that are
-//   wrong infer(...)       takes the inputs' specs and gives the outputs', unless the caller
-//   chooses those
+//   validate(...)    takes a `spec` for each operand, and refuses wrong shapes and attributes
+//   infer(...)       gives the outputs' specs from the inputs', unless the caller chooses them
 //
 // Its kernel is an overload of `detail::run`, which takes the op, the stream and a `typed_view` for
 // each operand. An op may also have `repeated`, a group of inputs that follows the others any
@@ -107,18 +106,28 @@ struct operand_table {
                                     : input_count >= inputs.size() &&
                                           (input_count - inputs.size()) % repeated.size() == 0;
         if (output_count == outputs.size() && inputs_fit) return;
-        fail(op, "it takes ", outputs.size(), " outputs and ", inputs.size(), " inputs",
-             repeated.empty() ? "" : concat(" with groups of ", repeated.size(), " more"), ", not ",
-             output_count, " and ", input_count);
+        const auto names = [](std::span<const op::operand> operands) {
+            std::string list;
+            for (const op::operand& one : operands)
+                list += concat(list.empty() ? "" : ", ", one.name, one.is_optional ? " or {}" : "");
+            return concat("{", list, "}");
+        };
+        fail(op, "its outputs are ", names(outputs), " and its inputs ", names(inputs),
+             repeated.empty() ? "" : concat(" and then any number of ", names(repeated)),
+             ", but it was given ", output_count, " and ", input_count);
     }
 
     void check_rank(const op::operand& wanted, const spec& given) const {
         if (!given.present()) {
             if (!wanted.is_optional) fail(op, wanted.name, " is missing");
         } else if (given.rank < wanted.least_rank || given.rank > wanted.most_rank) {
-            fail(op, wanted.name, " must have ",
-                 wanted.most_rank > wanted.least_rank ? "at least " : "", wanted.least_rank,
-                 " axes, but is ", given.shape());
+            const bool too_few = given.rank < wanted.least_rank;
+            const char* const bound = wanted.least_rank == wanted.most_rank ? ""
+                                      : too_few                             ? "at least "
+                                                                            : "at most ";
+            fail(op, "the rank of ", wanted.name, " must be ", bound,
+                 too_few ? wanted.least_rank : wanted.most_rank, ", but its shape is ",
+                 given.shape());
         }
     }
 
@@ -173,7 +182,7 @@ TESSEL_ONCE void operand_table::refuse_types(any_views out, any_views in) const 
     };
     for (std::size_t i = 0; i < out.size(); ++i) list(outputs[i], out[i]);
     for (std::size_t i = 0; i < inputs.size(); ++i) list(inputs[i], in[i]);
-    fail(op, "there is no kernel for ", types);
+    fail(op, "there is no kernel for ", types, "; cast them to one of the op's signatures");
 }
 
 #endif

@@ -3,7 +3,6 @@ cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
 find_package(tessel REQUIRED)
-set(TESSEL_COMPILED_FAMILIES softmax)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 add_subdirectory(program)

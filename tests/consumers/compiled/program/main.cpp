@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <vector>
 
+static_assert(TESSEL_COMPILES(SOFTMAX) && !TESSEL_COMPILES(DENSE));
+
 int main() {
     const tessel::stream s;
     auto x = tessel::upload(s, std::vector<float>(3 * 4, 7.0F), {3, 4});
