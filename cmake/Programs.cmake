@@ -22,10 +22,10 @@ if(TESSEL_USE_COMPILED)
         endif()
         _tessel_add_compiled_library(${backend} ${objects})
         target_link_libraries(tessel_compiled_${backend} PRIVATE tessel_warnings)
-        # On CUDA the host's code only launches the kernels. A sanitizer's optimised code is slow to make.
-        target_compile_options(tessel_compiled_${backend} PRIVATE
-            $<$<AND:$<BOOL:${TESSEL_QUICK_BUILD}>,$<COMPILE_LANGUAGE:CUDA>>:-Xcompiler=-O0>
-            "$<$<BOOL:${TESSEL_SANITIZE}>:-O0;-g1>")
+        if(TESSEL_QUICK_BUILD) # on CUDA, the host's code only launches the kernels
+            target_compile_options(tessel_compiled_${backend} PRIVATE
+                $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O0>)
+        endif()
     endforeach()
 endif()
 

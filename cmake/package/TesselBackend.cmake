@@ -12,16 +12,12 @@ macro(tessel_target_backend target)
     endif()
     _tessel_link_backend(${target} ${_tessel_backend})
     if(_tessel_backend STREQUAL "cuda")
-        _tessel_enable_cuda()
+        if(NOT CMAKE_CUDA_COMPILER_LOADED)
+            enable_language(CUDA)
+        endif()
         _tessel_compile_as_cuda(${target})
     endif()
     unset(_tessel_backend)
-endmacro()
-
-macro(_tessel_enable_cuda)
-    if(NOT CMAKE_CUDA_COMPILER_LOADED)
-        enable_language(CUDA)
-    endif()
 endmacro()
 
 function(_tessel_link_backend target backend)
@@ -77,12 +73,15 @@ endfunction()
 # nvcc's own default has no bfloat16 Tensor Core instructions, which came with sm_80. The default
 # here runs on every supported card, and newer ones compile its sm_80 PTX at their first launch.
 function(_tessel_cuda_architectures result)
-    set(${result} ${CMAKE_CUDA_ARCHITECTURES} PARENT_SCOPE)
+    set(named "${CMAKE_CUDA_ARCHITECTURES}")
     # CMake keeps nvcc's default, which is 52 or 75, in the cache under this description.
     get_property(description CACHE CMAKE_CUDA_ARCHITECTURES PROPERTY HELPSTRING)
-    if(description STREQUAL "CUDA architectures" AND NOT DEFINED ENV{CUDAARCHS}
-        AND CMAKE_CUDA_ARCHITECTURES STREQUAL "$CACHE{CMAKE_CUDA_ARCHITECTURES}"
-        AND CMAKE_CUDA_ARCHITECTURES MATCHES "^(52|75)$")
-        set(${result} 75 80 PARENT_SCOPE)
+    if(named STREQUAL "" OR (description STREQUAL "CUDA architectures"
+        AND named STREQUAL "$CACHE{CMAKE_CUDA_ARCHITECTURES}" AND named MATCHES "^(52|75)$"))
+        set(named "$ENV{CUDAARCHS}")
     endif()
+    if(named STREQUAL "")
+        set(named 75 80)
+    endif()
+    set(${result} ${named} PARENT_SCOPE)
 endfunction()

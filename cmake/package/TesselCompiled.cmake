@@ -8,7 +8,7 @@
 # It is read in each directory that has a target which links the library.
 #
 # The library's rules are written when the project has been read, and only if one of its targets
-# links it. A header-only consumer therefore gets no new target, and does not have CUDA enabled.
+# links it. A header-only consumer therefore gets no new target.
 
 # Further arguments (GLOBAL) go to add_library.
 function(_tessel_add_compiled_targets)
@@ -34,20 +34,16 @@ function(_tessel_add_compiled_targets)
     cmake_language(DEFER DIRECTORY "${scope}" CALL _tessel_finish_compiled)
 endfunction()
 
-# A macro, because CMake enables a language only at file scope.
-macro(_tessel_finish_compiled)
+function(_tessel_finish_compiled)
     _tessel_find_compiled_users("${CMAKE_CURRENT_SOURCE_DIR}")
-    get_property(_tessel_wanted GLOBAL PROPERTY _TESSEL_COMPILED_BACKENDS)
-    if(_tessel_wanted AND NOT CMAKE_CXX_COMPILER_LOADED)
-        enable_language(CXX)
+    get_property(backends GLOBAL PROPERTY _TESSEL_COMPILED_BACKENDS)
+    if(backends AND NOT CMAKE_CXX_COMPILER_LOADED)
+        message(FATAL_ERROR "tessel::compiled needs CXX among the top-level project's languages")
     endif()
-    if("cuda" IN_LIST _tessel_wanted)
-        _tessel_enable_cuda()
-    endif()
-    foreach(_tessel_backend IN LISTS _tessel_wanted)
-        _tessel_add_compiled_library(${_tessel_backend})
+    foreach(backend IN LISTS backends)
+        _tessel_add_compiled_library(${backend})
     endforeach()
-endmacro()
+endfunction()
 
 # Notes, in global properties, the back ends and the families that the targets in and below
 # <directory> ask for.
@@ -135,6 +131,38 @@ function(_tessel_compiled_families families mask)
     set(${mask} ${sum} PARENT_SCOPE)
 endfunction()
 
+# Compiles <source> for <target>, and sets <result> to the object. This is for a project that has not
+# enabled the CUDA language, which CMake does not allow once the project has been read.
+function(_tessel_compile_with_nvcc result target source)
+    separate_arguments(flags NATIVE_COMMAND "${CMAKE_CUDA_FLAGS} $ENV{CUDAFLAGS}")
+    if(CMAKE_CUDA_HOST_COMPILER)
+        list(APPEND flags -ccbin "${CMAKE_CUDA_HOST_COMPILER}")
+    endif()
+    _tessel_cuda_architectures(architectures)
+    foreach(architecture IN LISTS architectures)
+        if(NOT architecture MATCHES "^([0-9]+[af]?)(-real|-virtual)?$") # such as native
+            list(APPEND flags -arch=${architecture})
+            continue()
+        endif()
+        if(NOT CMAKE_MATCH_2 STREQUAL "-virtual")
+            list(APPEND flags -gencode=arch=compute_${CMAKE_MATCH_1},code=sm_${CMAKE_MATCH_1})
+        endif()
+        if(NOT CMAKE_MATCH_2 STREQUAL "-real")
+            list(APPEND flags -gencode=arch=compute_${CMAKE_MATCH_1},code=compute_${CMAKE_MATCH_1})
+        endif()
+    endforeach()
+
+    set(object "${source}${CMAKE_CXX_OUTPUT_EXTENSION}")
+    add_custom_command(OUTPUT "${object}" DEPENDS "${source}" DEPFILE "${object}.d"
+        COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} "${CUDAToolkit_NVCC_EXECUTABLE}" ${flags}
+            -std=c++20 -O2 --extended-lambda -Xcompiler=-fPIC
+            "-D$<JOIN:$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>,;-D>"
+            "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>"
+            -MD -MF "${object}.d" -c "${source}" -o "${object}"
+        COMMAND_EXPAND_LISTS VERBATIM)
+    set(${result} "${object}" PARENT_SCOPE)
+endfunction()
+
 # Adds the static library tessel_compiled_<backend>, with one object for each family. Further
 # arguments, such as dense+softmax, instead say which families share each object.
 function(_tessel_add_compiled_library backend)
@@ -156,13 +184,16 @@ function(_tessel_add_compiled_library backend)
         _tessel_family_sum(held "${family}")
         file(CONFIGURE OUTPUT "${source}" @ONLY CONTENT
             "#define TESSEL_IMPLEMENTATION (@held@)\n#include <tessel/implementation.hpp>\n")
+        if(source MATCHES "cu$" AND NOT CMAKE_CUDA_COMPILER_LOADED)
+            _tessel_compile_with_nvcc(source ${target} "${source}")
+        endif()
         list(APPEND sources "${source}")
     endforeach()
 
     add_library(${target} STATIC EXCLUDE_FROM_ALL ${sources})
     # Not target_link_libraries, which would keep what link_libraries() has given the directory.
     set_target_properties(${target} PROPERTIES
-        LINK_LIBRARIES tessel::${backend} INTERFACE_LINK_LIBRARIES "")
+        LINK_LIBRARIES tessel::${backend} INTERFACE_LINK_LIBRARIES tessel::${backend})
     string(TOUPPER ${backend} name)
     target_compile_definitions(${target} PUBLIC TESSEL_COMPILED=${mask} TESSEL_COMPILED_FOR_${name})
     # These follow the build type's flags, and so override them. Debug information for the kernels
@@ -170,7 +201,7 @@ function(_tessel_add_compiled_library backend)
     target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O2;-g0>"
         "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O2,-g0>")
     set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
-    if(backend STREQUAL "cuda")
+    if(backend STREQUAL "cuda" AND CMAKE_CUDA_COMPILER_LOADED)
         _tessel_configure_cuda_target(${target})
     endif()
 endfunction()

@@ -1,4 +1,4 @@
-#include "support/checks.hpp"
+#include "support/operand.hpp"
 
 #include <tessel/ops/embedding.hpp>
 #include <tessel/ops/loss.hpp>
@@ -7,27 +7,26 @@
 
 #include <algorithm>
 #include <numeric>
-#include <random>
 
 namespace {
 
 /// Floats in a random layout of any rank: the axes are permuted, padded and sometimes reversed.
 class scattered {
 public:
-    scattered(const ts::stream& s, const ts::any_dims& shape, std::mt19937& random) : stream_(s) {
+    scattered(const ts::stream& s, const ts::any_dims& shape, dice& random) : stream_(s) {
         std::vector<int> order(shape.rank);
         std::iota(order.begin(), order.end(), 0);
-        std::shuffle(order.begin(), order.end(), random);
+        for (int i = 1; i < shape.rank; ++i) std::swap(order[i], order[random.between(0, i)]);
         ts::any_dims strides = shape;
         index_t size = 1;
         for (const int axis : order) {
-            const bool reversed = random() % 2 == 0;
+            const bool reversed = random.one_in(2);
             strides[axis] = reversed ? -size : size;
             first_ += reversed ? (shape[axis] - 1) * size : 0;
-            size *= shape[axis] + static_cast<index_t>(random() % 2);
+            size *= shape[axis] + random.between(0, 1);
         }
         std::vector<float> initial(size);
-        for (float& value : initial) value = std::uniform_real_distribution<float>(-2, 2)(random);
+        for (float& value : initial) value = static_cast<float>(random.uniform(-2, 2));
         memory_ = ts::upload(s, initial);
         view_ = {memory_.data() + first_, ts::spec(ts::dtype::f32, shape, strides)};
     }
@@ -55,9 +54,9 @@ private:
     ts::any_view view_;
 };
 
-ts::any_dims random_shape(int rank, std::mt19937& random) {
+ts::any_dims random_shape(int rank, dice& random) {
     ts::any_dims shape;
-    while (shape.rank < rank) shape = shape.followed_by(1 + static_cast<index_t>(random() % 3));
+    while (shape.rank < rank) shape = shape.followed_by(random.between(1, 3));
     return shape;
 }
 
@@ -79,10 +78,10 @@ void check_ids_of_type(const ts::stream& s) {
 
 TEST_CASE("dispatch runs softmax and sum at any rank, in any layout, with negative strides") {
     const ts::stream s;
-    std::mt19937 random(1);
+    dice random(1);
     for (int round = 0; round < 32; ++round) {
         const ts::any_dims shape = random_shape(1 + round % ts::max_rank, random);
-        const int axis = static_cast<int>(random() % shape.rank);
+        const int axis = static_cast<int>(random.between(0, shape.rank - 1));
         INFO(to_string(shape) << " along " << axis);
         const scattered x(s, shape, random);
         const scattered y(s, shape, random);
@@ -111,7 +110,7 @@ TEST_CASE("dispatch runs softmax and sum at any rank, in any layout, with negati
 
 TEST_CASE("dispatch runs dense with each built-in activation, with and without a bias") {
     const ts::stream s;
-    std::mt19937 random(2);
+    dice random(2);
     const std::pair<ts::any_activation, double (*)(double)> activations[] = {
         {ts::identity{}, [](double z) { return z; }},
         {ts::relu{}, [](double z) { return std::max(z, 0.0); }},

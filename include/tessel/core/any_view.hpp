@@ -15,9 +15,9 @@ namespace tessel {
 /// One number for each of at most 8 axes. Negative axes count from the back.
 struct any_dims {
     int rank = 0;
-    index_t values[max_rank]{};
+    index_t values[max_rank]; ///< those from `rank` on are not initialised, as in `spec`
 
-    any_dims() = default;
+    any_dims() { values[0] = 0; }
 
     explicit any_dims(std::span<const index_t> numbers) {
         if (numbers.size() > max_rank)
@@ -92,13 +92,16 @@ struct spec {
     int rank = 0;
     index_t element_size = 0; ///< in bytes
     index_t count = 0;        ///< of elements
-    detail::axis_layout axes[max_rank]{};
+    detail::axis_layout axes[max_rank];
 
-    spec() = default;
+    // Zeroing all the axes would be a large part of a small op's time. The first two are enough for
+    // code that takes the strides of an absent vector or matrix.
+    spec() { axes[0] = axes[1] = {0, 0}; }
 
     /// Elements in row-major order.
-    spec(dtype element, const any_dims& extents)
-        : type(element), element_size(static_cast<index_t>(size_of(element))) {
+    spec(dtype element, const any_dims& extents) : spec() {
+        type = element;
+        element_size = static_cast<index_t>(size_of(element));
         detail::check_shape("spec",
                             std::span(extents.values, static_cast<std::size_t>(extents.rank)),
                             element_size);
@@ -122,6 +125,13 @@ struct spec {
         extents.rank = rank;
         for (int axis = 0; axis < rank; ++axis) extents.values[axis] = axes[axis].extent;
         return extents;
+    }
+
+    bool has_shape(const any_dims& extents) const {
+        bool equal = rank == extents.rank;
+        for (int axis = 0; axis < rank && equal; ++axis)
+            equal = axes[axis].extent == extents.values[axis];
+        return equal;
     }
 
     /// Whether the elements lie in row-major order with no gaps.
@@ -159,7 +169,7 @@ struct any_view : spec {
     bool on_gpu = false;
     bool read_only = false;
 
-    any_view() = default;
+    any_view() : spec() {}
 
     /// Your own memory, which is `Backend`'s.
     template <class Backend = default_backend>
@@ -214,7 +224,7 @@ template <class T>
 struct typed_view : any_view {
     using value_type = std::remove_const_t<T>;
 
-    typed_view() = default;
+    typed_view() : any_view() {}
     explicit typed_view(const any_view& view) : any_view(view) {}
 
     T* elements() const { return reinterpret_cast<T*>(data); }

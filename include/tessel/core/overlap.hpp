@@ -62,7 +62,7 @@ inline bool overlap(const any_view& a, const any_view& b) {
 
 /// Whether two positions may name one element.
 inline bool overlaps_itself(const any_view& x) {
-    if (x.count == 0) return false;
+    if (x.count == 0 || x.is_contiguous()) return false;
     axis_layout axes[max_rank];
     for (int axis = 0; axis < x.rank; ++axis)
         axes[axis] = {x.extent(axis), std::abs(x.stride(axis))};
@@ -91,7 +91,7 @@ enum class in_place : bool { refused, allowed };
 /// Refuses an output that overlaps `other`, unless it is the same view and `rule` allows that.
 inline void check_apart(const char* op, const any_view& output, const any_view& other,
                         in_place rule) {
-    if ((rule == in_place::allowed && same_elements(output, other)) || !overlap(output, other))
+    if (!overlap(output, other) || (rule == in_place::allowed && same_elements(output, other)))
         return;
     fail(op, rule == in_place::allowed
                  ? "the output overlaps an input without being the same view of it"

@@ -15,7 +15,9 @@ TESSEL_OUTLINE inline void check_dense(const spec& y, const spec& x, const dims<
         fail("dense", "x's last extent must equal the rows of w, which is [in, out], but x is ",
              x.shape(), " and w is ", w);
     }
-    if (const any_dims expected = x.shape().with(-1, w[1]); y.shape() != expected)
+    any_dims expected = x.shape();
+    expected[-1] = w[1];
+    if (!y.has_shape(expected))
         fail("dense", "x ", x.shape(), " and w ", w, " give ", expected, ", but y is ", y.shape());
     if (bias.present() && bias.extent(0) != w[1])
         fail("dense", "w ", w, " needs a bias of [", w[1], "], not ", bias.shape());
@@ -87,7 +89,7 @@ void run(const op::dense<Activation>& op, const basic_stream<Backend>& s, const 
     p.k = x.extent(-1);
     p.a = matrix_of(input);
     if (op.packed_shape) {
-        check_packed_size<In>(op.name, s, w, *op.packed_shape);
+        check_packed_size<In>("dense", s, w, *op.packed_shape);
         p.b.data = w.elements();
         p.b_is_packed = true;
     } else {

@@ -42,6 +42,7 @@ struct matmul {
                  b.shape());
         if (c.extent(-2) != a.extent(-2) || c.extent(-1) != b.extent(-1))
             fail(name, a.shape(), " times ", b.shape(), " does not give the output's ", c.shape());
+        if (a.rank == 2 && b.rank == 2) return;
         detail::check_broadcast(name, a, batched_shape(a, c));
         detail::check_broadcast(name, b, batched_shape(b, c));
     }
@@ -99,11 +100,15 @@ using no_activation = identity;
 template <class Backend, class Out, class In>
 void run(const op::matmul& op, const basic_stream<Backend>& s, const typed_view<Out>& c,
          const typed_view<const In>& a, const typed_view<const In>& b) {
-    const auto left = as_matrices(s, broadcast_to(a, op::matmul::batched_shape(a, c)), 3);
-    const auto right = as_matrices(s, broadcast_to(b, op::matmul::batched_shape(b, c)), 3);
-    const auto result = as_matrices(s, c, 3, /*is_read=*/op.options.beta != 0);
+    const int rank = c.rank == 2 ? 2 : 3;
+    const auto batched = [&](const typed_view<const In>& factor) {
+        return rank == 2 ? factor : broadcast_to(factor, op::matmul::batched_shape(factor, c));
+    };
+    const auto left = as_matrices(s, batched(a), rank);
+    const auto right = as_matrices(s, batched(b), rank);
+    const auto result = as_matrices(s, c, rank, /*is_read=*/op.options.beta != 0);
     gemm_problem<In, Out, void> p;
-    p.batches = result.extent(0);
+    p.batches = rank == 2 ? 1 : result.extent(0);
     p.m = c.extent(-2);
     p.n = c.extent(-1);
     p.k = a.extent(-1);

@@ -117,7 +117,7 @@ std::vector<any_view> layer_operands(const dense_layers<T, Backend>& layers,
     static_assert(std::same_as<compute_t<T>, float>, "networks are of float, half or bfloat16");
     std::vector<any_view> all;
     all.reserve(first + 2 * layers.size());
-    all.resize(first);
+    for (std::size_t i = 0; i < first; ++i) all.emplace_back();
     for (const auto& [w, bias] : layers) {
         all.emplace_back(w);
         all.emplace_back(bias);

@@ -130,7 +130,7 @@ struct expand_columns {
 template <class Backend, class T>
 void run(const op::quantize& op, const basic_stream<Backend>& s,
          const typed_view<std::uint32_t>& storage, const typed_view<const T>& w) {
-    queue_of(s).refuse_in_capture(op.name);
+    queue_of(s).refuse_in_capture(op::quantize::name);
     const auto source = w.template fixed<2>(Backend{});
     const quantized_layout layout = op.format_of(w).layout();
     buffer<float, Backend> input_sizes(s, op.options.bits == 4 ? layout.blocks() * block_depth : 0);
@@ -148,8 +148,8 @@ void run(const op::quantize& op, const basic_stream<Backend>& s,
         const index_t row = bad / layout.outputs;
         const index_t column = bad % layout.outputs;
         const bool nan = is_nan(item(s, at(at(source, 0, row), 0, column)));
-        fail(op.name, "the weight at ", dims<2>{row, column}, " of ", source.shape(), " is ",
-             nan ? "NaN" : "infinite");
+        fail(op::quantize::name, "the weight at ", dims<2>{row, column}, " of ", source.shape(),
+             " is ", nan ? "NaN" : "infinite");
     }
 }
 

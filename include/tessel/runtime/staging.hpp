@@ -37,7 +37,7 @@ inline constexpr std::integral_constant<last_axis, last_axis::contiguous> with_c
 
 /// Reshapes `x`, and gives whether the result is a layout that the kernel can use where it lies.
 inline bool fits_in_place(spec& x, const any_dims& shape, last_axis rule) {
-    if (!reshape_in_place(x, shape)) return false;
+    if (!x.has_shape(shape) && !reshape_in_place(x, shape)) return false;
     for (int axis = 0; axis < x.rank; ++axis) {
         if (x.stride(axis) < 0) return false;
     }
@@ -64,7 +64,9 @@ public:
 
     staging_buffer(const staging_buffer&) = delete;
     staging_buffer& operator=(const staging_buffer&) = delete;
-    TESSEL_OUTLINE ~staging_buffer() = default;
+    ~staging_buffer() {
+        if (state_) release();
+    }
 
     void copy_back() const {
         if (state_) state_->copy(state_->stream, "copy", state_->source, state_->scratch, false);
@@ -77,6 +79,8 @@ private:
         scratch_view scratch;
         copy_fn copy;
     };
+
+    TESSEL_OUTLINE void release() { state_.reset(); }
 
     std::unique_ptr<state> state_; // null if the operand is used where it lies
 };
