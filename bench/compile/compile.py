@@ -23,11 +23,11 @@ def seconds_to_run(command: list[str]) -> float:
 
 
 def compare(commands: dict[str, list[str]], rounds: int) -> None:
-    """Runs the commands in turns. The first is the yardstick."""
+    """Runs the commands in turns, and keeps the least time of each. The first is the yardstick."""
     turns = [[seconds_to_run(command) for command in commands.values()] for _ in range(rounds)]
-    medians = [statistics.median(times) for times in zip(*turns, strict=True)]
-    for (name, command), seconds in zip(commands.items(), medians, strict=True):
-        print(f"{command[0]:5}{name:36}{seconds:6.1f} s{seconds / medians[0]:7.2f}x", flush=True)
+    fastest = [min(times) for times in zip(*turns, strict=True)]
+    for (name, command), seconds in zip(commands.items(), fastest, strict=True):
+        print(f"{command[0]:5}{name:36}{seconds:6.1f} s{seconds / fastest[0]:7.2f}x", flush=True)
 
 
 def write_training_example(folder: Path) -> Path:

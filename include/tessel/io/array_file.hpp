@@ -2,9 +2,11 @@
 #pragma once
 
 #include <tessel/io/formats/elements.hpp>
+#if TESSEL_DEFINES(FILES)
 #include <tessel/io/formats/lone.hpp>
 #include <tessel/io/formats/npz.hpp>
 #include <tessel/io/formats/shards.hpp>
+#endif
 
 #include <filesystem>
 #include <string>

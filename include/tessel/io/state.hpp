@@ -2,8 +2,10 @@
 #pragma once
 
 #include <tessel/io/array_file.hpp>
-#include <tessel/io/formats/writers.hpp>
 #include <tessel/io/state_entry.hpp>
+#if TESSEL_DEFINES(FILES)
+#include <tessel/io/formats/writers.hpp>
+#endif
 
 #include <set>
 #include <string>
@@ -15,6 +17,32 @@ struct save_options {
     compression codec = {};                    ///< `zlib()` compresses an .npz file
     std::uint64_t shard_bytes = 5'000'000'000; ///< a larger array gets a shard of its own
 };
+
+namespace detail {
+
+/// Throws an `io_error` that lists the missing, extra and misshapen keys, if `file` has any. Only
+/// those that start with `prefix` count as extra.
+void check_state(const array_file& file, const state_list& entries, std::string_view prefix = "");
+
+} // namespace detail
+
+/// Writes one array as a .npy file. If that fails, or the process is killed, a file that was at
+/// `path` stays whole.
+void save_array(const std::filesystem::path& path, const array& contents);
+
+/// Writes named arrays, as safely, holding one in memory at a time. A path that ends in ".npz" gets
+/// NumPy's archive, one in ".safetensors.index.json" an index and shards, any other safetensors.
+void save_state(const std::filesystem::path& path, const state_list& entries,
+                const metadata_map& metadata = {}, const save_options& options = {});
+
+/// Sets each entry from the array of its name. Unless all the keys fit, nothing changes, and an
+/// `io_error` lists the missing, extra and misshapen ones.
+inline void load_state(const array_file& file, const state_list& entries) {
+    detail::check_state(file, entries);
+    for (const state_entry& e : entries) e.set(file.read(e.name));
+}
+
+#if TESSEL_DEFINES(FILES)
 
 namespace detail {
 
@@ -44,29 +72,7 @@ TESSEL_RARE inline entry_list checked_entries(const std::string& file, const sta
     return checked;
 }
 
-/// Throws an `io_error` that lists the missing, extra and misshapen keys, if `file` has any. Only
-/// those that start with `prefix` count as extra.
-void check_state(const array_file& file, const state_list& entries, std::string_view prefix = "");
-
 } // namespace detail
-
-/// Writes one array as a .npy file. If that fails, or the process is killed, a file that was at
-/// `path` stays whole.
-void save_array(const std::filesystem::path& path, const array& contents);
-
-/// Writes named arrays, as safely, holding one in memory at a time. A path that ends in ".npz" gets
-/// NumPy's archive, one in ".safetensors.index.json" an index and shards, any other safetensors.
-void save_state(const std::filesystem::path& path, const state_list& entries,
-                const metadata_map& metadata = {}, const save_options& options = {});
-
-/// Sets each entry from the array of its name. Unless all the keys fit, nothing changes, and an
-/// `io_error` lists the missing, extra and misshapen ones.
-inline void load_state(const array_file& file, const state_list& entries) {
-    detail::check_state(file, entries);
-    for (const state_entry& e : entries) e.set(file.read(e.name));
-}
-
-#if TESSEL_DEFINES(FILES)
 
 TESSEL_ONCE void detail::check_state(const array_file& file, const state_list& entries,
                                      std::string_view prefix) {

@@ -1,6 +1,8 @@
 // LoRA: fine-tuning through small adapters, while the model's own weights stay frozen.
 #pragma once
 
+#include <tessel/io/atomic_file.hpp>
+#include <tessel/io/json_reader.hpp>
 #include <tessel/nn/sequential.hpp>
 
 #include <algorithm>
