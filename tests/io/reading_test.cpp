@@ -1,6 +1,8 @@
 #include "support/file_bytes.hpp"
 #include "support/operand.hpp"
 
+#include <tessel/io/json_reader.hpp>
+
 #include <thread>
 
 namespace {
