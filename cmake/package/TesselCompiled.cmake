@@ -86,7 +86,8 @@ function(_tessel_name_compiled_backend backends target property)
     if(links MATCHES "tessel::cuda")
         set(backend cuda)
     endif()
-    string(REGEX REPLACE "tessel::compiled([^_]|$)" "tessel::compiled_${backend}\\1" named "${links}")
+    string(REGEX REPLACE "tessel::compiled([^_]|$)" "tessel::compiled_${backend}\\1"
+        named "${links}")
     if(NOT named STREQUAL "${links}")
         set_property(TARGET ${target} PROPERTY ${property} "${named}")
     endif()
@@ -131,8 +132,8 @@ function(_tessel_compiled_families families mask)
     set(${mask} ${sum} PARENT_SCOPE)
 endfunction()
 
-# Compiles <source> for <target>, and sets <result> to the object. This is for a project that has not
-# enabled the CUDA language, which CMake does not allow once the project has been read.
+# Compiles <source> for <target>, and sets <result> to the object. This is for a project that has
+# not enabled the CUDA language, which CMake does not allow once the project has been read.
 function(_tessel_compile_with_nvcc result target source)
     separate_arguments(flags NATIVE_COMMAND "${CMAKE_CUDA_FLAGS} $ENV{CUDAFLAGS}")
     if(CMAKE_CUDA_HOST_COMPILER)

@@ -4,7 +4,8 @@ if(TESSEL_USE_COMPILED)
     foreach(backend IN LISTS TESSEL_BACKENDS)
         add_executable(plain_cpp_${backend} "${CMAKE_CURRENT_LIST_DIR}/plain_cpp.cpp")
         target_compile_options(plain_cpp_${backend} PRIVATE -O0)
-        target_link_libraries(plain_cpp_${backend} PRIVATE tessel::compiled_${backend} tessel_warnings)
+        target_link_libraries(plain_cpp_${backend} PRIVATE
+            tessel::compiled_${backend} tessel_warnings)
         tessel_add_test(plain-cpp BACKEND ${backend} COMMAND plain_cpp_${backend}
             OUTPUT "^${backend}: dense 1, float 1, half 1, bfloat16 1$")
     endforeach()
