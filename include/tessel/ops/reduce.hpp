@@ -48,8 +48,8 @@ struct extreme {
 /// The user's own functors.
 template <class Reduction>
 struct custom_reduction {
+    static constexpr const char* name = "reduce";
     using types = type_list<>;
-    const char* name;
     Reduction how;
 };
 
@@ -68,7 +68,7 @@ struct basic_reduction {
 
     Axis axis = detail::default_axis<Axis>;
     Kind kind = {};
-    const char* name = kind.name;
+    const char* name = Kind::name;
 
     spec infer(const spec& x) const {
         return {detail::compute_type(x.type), detail::reduced_shape(name, x, optional_axis())};
@@ -185,16 +185,23 @@ template <class Axis>
 concept axis_or_all = std::integral<Axis> || std::same_as<Axis, all_axes>;
 
 template <class Kind, class Backend, class Out, class Axis, class First, class... Rest>
-void call_reduction(const Kind& kind, const basic_stream<Backend>& s, Out& out, Axis axis,
-                    const First& first, const Rest&... rest) {
+void call_named_reduction(const char* name, const Kind& kind, const basic_stream<Backend>& s,
+                          Out& out, Axis axis, const First& first, const Rest&... rest) {
     constexpr bool is_whole = std::same_as<Axis, all_axes>;
     static_assert(!is_whole || rank_v<Out> == 0,
                   "the output of a whole reduction has rank 0; or name an axis");
     static_assert(is_whole || rank_v<Out> + 1 == rank_v<const First>,
                   "the output has one axis fewer than the input");
     using along = std::conditional_t<is_whole, all_axes, int>;
-    call(op::basic_reduction<Kind, along, 1 + sizeof...(Rest)>{static_cast<along>(axis), kind}, s,
-         out, first, rest...);
+    call(
+        op::basic_reduction<Kind, along, 1 + sizeof...(Rest)>{static_cast<along>(axis), kind, name},
+        s, out, first, rest...);
+}
+
+template <class Kind, class Backend, class Out, class Axis, class X>
+void call_reduction(const Kind& kind, const basic_stream<Backend>& s, Out& out, Axis axis,
+                    const X& x) {
+    call_named_reduction(Kind::name, kind, s, out, axis, x);
 }
 
 template <class Backend, class Out, class Axis, class T, class Op, class F, class... In>
@@ -206,7 +213,7 @@ void call_custom_reduction(const basic_stream<Backend>& s, const char* name, Out
                             "the term to combine");
     if constexpr (compiles_kernels<Backend>) require_kernels<Backend, Op, F>();
     if constexpr (is_valid)
-        call_reduction(custom_reduction<reduction<T, Op, F>>{name, how}, s, out, axis, in...);
+        call_named_reduction(name, custom_reduction<reduction<T, Op, F>>{how}, s, out, axis, in...);
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD
