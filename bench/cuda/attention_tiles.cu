@@ -1,7 +1,7 @@
 // Tile shapes of the Tensor Core attention kernel. A case is named QUERIESxKEYS. A column named
 // 32r64k4w has 32 rows for each warp, 64 keys in a tile, and 4 warps in a block.
 
-#include "cuda/tile_sweep.hpp"
+#include "cuda/replay.hpp"
 
 #include <tessel/ops/attention.hpp>
 
@@ -29,13 +29,15 @@ struct heads {
 
     explicit heads(const sizes& extents) : n(extents) {}
 
+    std::vector<float> results() const { return end_of(s, y); }
+
     internal::attention_problem<T, T> problem() {
         const auto input = [](const auto& x) {
             return internal::heads_of(internal::typed(internal::read_only(x)));
         };
         const internal::index_guard positions(queue_of(s).fault(), "the position", n.keys);
         return {{1, key_heads, query_heads / key_heads, n.queries, n.head_size, n.keys, nullptr,
-                 positions, scale},
+                 positions, scale, /*tf32=*/true},
                 internal::heads_of(internal::typed(y.view())),
                 input(q),
                 input(k),
@@ -43,14 +45,23 @@ struct heads {
     }
 };
 
-/// A tile that this device cannot run gets no column.
+/// A tile that this device or build cannot run gets no column.
 template <class T, class Tile>
 void add_tile(const group<sizes>& to) {
-    if (!gpu::admit_attention_tile<T, Tile>(queue_of(ts::stream()), Tile::rows)) return;
-    const auto name = std::to_string(Tile::warp_rows) + 'r' + std::to_string(Tile::keys) + 'k' +
-                      std::to_string(Tile::threads / gpu::warp_size) + 'w';
-    add_replay<heads<T>>(
-        to, name, [](heads<T>& h) { gpu::attend_with_mma<Tile>(queue_of(h.s), h.problem()); });
+    const ts::stream s;
+    auto& q = queue_of(s);
+    const auto name = std::to_string(Tile::warp_rows) + 'r' + std::to_string(Tile::keys) + 'k';
+    if constexpr (requires { Tile::stages; }) {
+        if (!gpu::admit_wgmma_kernel<gpu::wgmma_attention_kernel<T, Tile>>(q)) return;
+        add_replay<heads<T>>(
+            to, "wgmma" + name + std::to_string(Tile::stages) + (Tile::ping_pong ? "p" : ""),
+            [](heads<T>& h) { gpu::attend_with_wgmma<Tile>(queue_of(h.s), h.problem()); });
+    } else {
+        if (!gpu::admit_attention_tile<T, Tile>(q, Tile::rows)) return;
+        add_replay<heads<T>>(
+            to, name + std::to_string(Tile::threads / gpu::warp_size) + 'w',
+            [](heads<T>& h) { gpu::attend_with_mma<Tile>(queue_of(h.s), h.problem()); });
+    }
 }
 
 template <class T, int Width, class... Tiles>
@@ -74,14 +85,14 @@ using tile = gpu::attention_tile<Width, WarpRows, Keys, Warps>;
 
 const registration added([] {
     using ts::half;
-    add_sweep<half, 64, tile<64, 16, 64>, tile<64, 32, 64>, tile<64, 32, 64, 8>>(
-        "attention-tiles-f16-64");
-    add_sweep<half, 128, tile<128, 16, 64>, tile<128, 16, 64, 8>, tile<128, 32, 32>,
-              tile<128, 32, 64>>("attention-tiles-f16-128");
-    add_sweep<half, 256, tile<256, 16, 32>, tile<256, 16, 64>, tile<256, 16, 32, 8>>(
-        "attention-tiles-f16-256");
-    add_sweep<float, 128, tile<128, 16, 32>, tile<128, 16, 32, 8>, tile<128, 32, 16>,
-              tile<128, 32, 32>>("attention-tiles-tf32-128");
+    using gpu::wgmma_attention_tile;
+    add_sweep<half, 64, tile<64, 16, 64>, tile<64, 32, 64>, wgmma_attention_tile<64, 128, 2, false>,
+              wgmma_attention_tile<64, 128, 4>>("attention-tiles-f16-64");
+    add_sweep<half, 128, tile<128, 16, 64>, tile<128, 32, 32>, tile<128, 32, 64>,
+              wgmma_attention_tile<128, 128, 2, false>, wgmma_attention_tile<128, 128, 3>,
+              wgmma_attention_tile<128, 128, 3, false>>("attention-tiles-f16-128");
+    add_sweep<half, 256, tile<256, 16, 32>, tile<256, 16, 64>>("attention-tiles-f16-256");
+    add_sweep<float, 128, tile<128, 16, 32>, tile<128, 32, 32>>("attention-tiles-tf32-128");
 });
 
 } // namespace

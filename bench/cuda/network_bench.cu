@@ -28,7 +28,7 @@ void add_inference(const group<network_problem>& to) {
     add_case(to, many, {64, 64, 64, 64, 64});
     add_case(to, many, {32, 128, 128, 128, 4});
     for (const auto when : {ts::fusion::when_faster, ts::fusion::never}) {
-        add_graph<resident<T>>(
+        add_replay<resident<T>>(
             to, when == ts::fusion::never ? "layers" : "tessel", [=](resident<T>& r) {
                 ts::network(r.s, r.y, r.x, r.layers, ts::relu{}, ts::identity{}, {when});
             });
@@ -42,7 +42,7 @@ void add_training(const group<network_problem>& to) {
         add_case(to, rows, {32, 128, 128, 128, 4}, 3);
     }
     for (const auto when : {ts::fusion::when_faster, ts::fusion::never}) {
-        add_graph<resident_model>(
+        add_replay<resident_model>(
             to, when == ts::fusion::never ? "layers" : "tessel", [=](auto& r) {
                 const auto pass = r.model.set_fusion(when).forward({r.s, /*training=*/true}, r.x);
                 pass.backward(pass.output);

@@ -14,7 +14,7 @@ void add_tiles(const group<network_problem>& to) {
     using shape = gpu::warp_shape<Width, RowTiles>;
     for (const int warps : {shape::most_warps, shape::most_warps - 4}) {
         const auto name = std::to_string(shape::rows) + "r" + std::to_string(warps) + "w";
-        add_graph<resident<ts::half>>(to, name, [=](resident<ts::half>& r) {
+        add_replay<resident<ts::half>>(to, name, [=](resident<ts::half>& r) {
             const auto pass = ts::detail::pass_of(r.y.view(), ts::detail::read_only(r.x), r.layers,
                                                   ts::fusion::whenever_possible);
             if (!gpu::launch_network<shape>(queue_of(r.s), pass, {},
@@ -28,7 +28,7 @@ template <int Width, int... RowTiles>
 void add_sweep(const group<network_problem>& to) {
     add_case(to, many, {32, Width, Width, Width, 4});
     add_case(to, many, {Width, Width, Width, Width});
-    add_graph<resident<ts::half>>(
+    add_replay<resident<ts::half>>(
         to, "tessel", [](auto& r) { ts::network(r.s, r.y, r.x, r.layers, ts::relu{}); });
     (add_tiles<Width, RowTiles>(to), ...);
 }

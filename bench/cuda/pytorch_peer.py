@@ -69,7 +69,7 @@ def draw_top_p(logits: Tensor, share: float) -> Tensor:
 
 
 def matrix_job(op: str, dtype: torch.dtype, m: int, n: int) -> Job:
-    """The counterpart of `matrices` in ops_bench.cu."""
+    """The counterpart of `matrices` in op_table.hpp."""
     x, dy, wide = uniform(dtype, m, n), uniform(dtype, m, n, low=0), uniform(torch.float32, m, n)
     y, gamma, beta = torch.empty_like(x), uniform(dtype, n), uniform(dtype, n)
     labels, row_ids = torch.randint(n, (m,)), torch.randint(m, (m,))
@@ -317,7 +317,7 @@ def extents(shape: str) -> list[int]:
 
 
 def op_forms(group: str, case: str) -> Forms:
-    """The counterpart of the tables in ops_bench.cu."""
+    """The counterpart of the tables in *_ops_bench.cu."""
     op, type_name, shape_name = case.split("-")
     dtype, shape = TYPES[type_name], extents(shape_name)
     if group == "ops-attention":

@@ -1,7 +1,7 @@
 // Bands and warp splits of the kernel for several rows of quantised weights. A column named 64r2b4s
 // has bands of 64 rows, 2 blocks in a warp's stage, and 4 slices of the depth.
 
-#include "cuda/tile_sweep.hpp"
+#include "cuda/replay.hpp"
 
 #include <tessel/ops/quantize.hpp>
 
@@ -25,6 +25,8 @@ struct layer {
     explicit layer(const sizes& e)
         : x(random_tensor<bf16>(s, 1, ts::dims{e.m, e.k})), y(s, {e.m, e.n}),
           w(ts::quantize(s, random_tensor<bf16>(s, 2, ts::dims{e.k, e.n}), {.bits = Bits})) {}
+
+    std::vector<float> results() const { return end_of(s, y); }
 
     ts::detail::quantized_gemm_problem<bf16, bf16, bf16> problem() {
         return {reinterpret_cast<const std::byte*>(w.storage().data()),

@@ -1,13 +1,11 @@
 #pragma once
 
+#include "cuda/replay.hpp"
 #include "network.hpp"
 
 #include <tessel/ops/network.hpp>
-#include <tessel/tessel.hpp>
 
 namespace bench {
-
-namespace ts = tessel;
 
 /// A problem on the device.
 template <class T>
@@ -28,24 +26,9 @@ struct resident {
             layers.emplace_back(ts::transpose(weights), keep(layer.bias));
         }
     }
-};
 
-/// Replays `calls(resident)` as a graph, as the PyTorch script does.
-template <class Resident, class Calls>
-void add_graph(const group<network_problem>& to, const std::string& name, Calls calls) {
-    to.add(name, [=](const network_problem& p) {
-        const auto r = std::make_shared<Resident>(p);
-        calls(*r);
-        const ts::graph graph = ts::capture(r->s, [&] { calls(*r); });
-        return job{.run = [=] { graph.replay(); },
-                   .wait = [=] { r->s.synchronize(); },
-                   .result = [=]() -> std::vector<float> {
-                       const auto last =
-                           ts::slice(r->y, 0, p.rows - std::min<ts::index_t>(p.rows, 1000), p.rows);
-                       return ts::download(r->s, ts::cast<float>(r->s, last));
-                   }};
-    });
-}
+    std::vector<float> results() const { return end_of(s, y); }
+};
 
 inline void add_case(const group<network_problem>& to, std::int64_t rows,
                      const std::vector<std::int64_t>& widths, int passes = 1) {

@@ -2,7 +2,7 @@
 // library chooses. Like network_tiles.cu it uses the back end's internals, and is part of
 // bench_tiles. A column named 16c512t holds 16 columns in each of up to 512 threads' registers.
 
-#include "harness/bench.hpp"
+#include "cuda/replay.hpp"
 
 #include <tessel/ops/embedding.hpp>
 #include <tessel/ops/normalize.hpp>
@@ -16,7 +16,6 @@
 namespace bench::row_tiles {
 namespace {
 
-namespace ts = tessel;
 namespace internal = ts::detail;
 namespace gpu = internal::gpu;
 using bf16 = ts::bfloat16;
@@ -84,14 +83,7 @@ public:
     }
 
     void add(const std::string& name, const call& calls) const {
-        group_.add(name, [=](const size& extents) {
-            const auto o = std::make_shared<matrices>(extents);
-            calls(*o);
-            const ts::graph graph = ts::capture(o->s, [&] { calls(*o); });
-            return job{.run = [=] { graph.replay(); },
-                       .wait = [=] { o->s.synchronize(); },
-                       .result = [=] { return o->results(); }};
-        });
+        add_replay<matrices>(group_, name, calls);
     }
 
 private:

@@ -159,13 +159,6 @@ private:
         p.matrix.multiply(stream_, y, normed(x, p.gain));
     }
 
-    /// x += from w
-    void add_product(float_rows x, float_rows from, const projection& w) const {
-        auto change = make_rows(x.extent(0), config_.width);
-        w.multiply(stream_, change, from);
-        ts::map(stream_, x, ts::plus{}, x, change);
-    }
-
     /// Caches the keys and values of all of x, and updates its last `count` rows.
     template <class T>
     void attend(float_rows x, index_t count, ts::kv_cache<T>& cache, index_t index,
@@ -182,7 +175,7 @@ private:
         auto mixed = make_rows(count, keys * config_.head_size);
         ts::causal_attention(stream_, heads_of(mixed, 0, keys),
                              heads_of(last_rows(all, count), 0, keys), cache, index);
-        add_product(last_rows(x, count), mixed, layers_[index].from_heads);
+        layers_[index].from_heads.multiply_add(stream_, last_rows(x, count), mixed);
     }
 
     void feed_forward(float_rows x, const layer& l) const {
@@ -191,7 +184,7 @@ private:
         project(wide, x, l.widen);
         const float_rows gate = ts::slice(wide, 1, 0, width);
         ts::gated(stream_, gate, gate, ts::slice(wide, 1, width, 2 * width));
-        add_product(x, gate, l.narrow);
+        l.narrow.multiply_add(stream_, x, gate);
     }
 
     template <class T>

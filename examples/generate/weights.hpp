@@ -65,7 +65,13 @@ public:
 
     /// y = x w
     void multiply(const ts::stream& s, float_rows y, float_rows x) const {
-        std::visit([&](const auto& w) { multiply(s, y, x, w); }, held_);
+        with_factors(s, x, [&](const auto& input, const auto& w) { ts::dense(s, y, input, w); });
+    }
+
+    /// y += x w
+    void multiply_add(const ts::stream& s, float_rows y, float_rows x) const {
+        with_factors(s, x,
+                     [&](const auto& input, const auto& w) { ts::dense(s, y, input, w, {}, y); });
     }
 
     void look_up(const ts::stream& s, float_rows y, token_ids ids) const {
@@ -86,16 +92,13 @@ private:
         return ts::quantize(s, ts::transpose(copy), options);
     }
 
-    static void multiply(const ts::stream& s, float_rows y, float_rows x,
-                         const ts::quantized<>& w) {
-        ts::dense(s, y, x, w);
-    }
-    static void multiply(const ts::stream& s, float_rows y, float_rows x, const Floats<float>& w) {
-        ts::dense(s, y, x, w.factor());
-    }
-    static void multiply(const ts::stream& s, float_rows y, float_rows x,
-                         const Floats<ts::bfloat16>& w) {
-        ts::dense(s, y, ts::cast<ts::bfloat16>(s, x), w.factor());
+    /// Calls `product(x, w)`, with x in the type that the weights need.
+    template <class Product>
+    void with_factors(const ts::stream& s, float_rows x, const Product& product) const {
+        if (const auto* codes = std::get_if<ts::quantized<>>(&held_)) return product(x, *codes);
+        if (const auto* wide = std::get_if<Floats<float>>(&held_))
+            return product(x, wide->factor());
+        product(ts::cast<ts::bfloat16>(s, x), std::get<Floats<ts::bfloat16>>(held_).factor());
     }
 
     static const ts::quantized<>& table_of(const ts::quantized<>& w) { return w; }

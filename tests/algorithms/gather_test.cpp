@@ -36,6 +36,25 @@ TEST_CASE("gather and scatter_add match plain loops in any layout") {
     }
 }
 
+// A GPU moves these rows 16 bytes at a time, unless their width or offset forbids it.
+TEST_CASE("gather copies contiguous rows of any width and offset") {
+    const ts::stream s;
+    dice d(82);
+    const auto values = d.uniform(7 * 48, -9, 9);
+    const auto table = ts::upload(s, std::vector<float>(values.begin(), values.end()), {7, 48});
+    const std::vector<int> picks{6, 0, 3, 3, 5};
+    for (const auto& [first, width] : {std::pair(0, 48), {4, 40}, {1, 40}, {0, 7}}) {
+        auto rows = ts::zeros<float>(s, {5, width});
+        ts::gather(s, rows, ts::slice(table, 1, first, first + width), ts::upload(s, picks));
+        std::vector<double> want;
+        for (const int row : picks) {
+            for (int j = 0; j < width; ++j)
+                want.push_back(static_cast<float>(values[row * 48 + first + j]));
+        }
+        check_close(fetch(s, rows), want);
+    }
+}
+
 TEST_CASE("an index out of range is skipped, and reported once by the next wait") {
     const ts::stream s;
     for (const mode how : both_modes) {

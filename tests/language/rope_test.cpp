@@ -60,6 +60,22 @@ TEST_CASE("RoPE matches plain loops in any layout, at far positions too") {
     }
 }
 
+// A GPU rotates eight of these pairs at a time, and the last few of 20 one by one.
+TEST_CASE("RoPE in bfloat16, in place, matches RoPE in float") {
+    const ts::stream s;
+    dice d(4);
+    for (const index_t size : {64, 40}) {
+        const auto values = d.uniform(size * 6, -1, 1);
+        auto x =
+            ts::upload(s, std::vector<ts::bfloat16>(values.begin(), values.end()), {1, 2, 3, size});
+        const operand<float, 4> wide(s, d, x.shape(), fetch(s, x));
+        const auto table = table_for(s, {5, 70, 900}, size, 1e4);
+        ts::rope(s, x, x, table);
+        ts::rope(s, wide.view, wide.view, table);
+        check_close(fetch(s, x), wide.result(), {1e-6, rounding<ts::bfloat16>});
+    }
+}
+
 TEST_CASE("RoPE refuses odd heads and a table of another shape") {
     const ts::stream s;
     auto x = ts::zeros<float>(s, {1, 1, 2, 4});

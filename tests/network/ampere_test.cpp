@@ -19,6 +19,17 @@ TEST_CASE("attention in bfloat16 and TF32 is right in each tile", "[product]") {
     check_attention_tiles<float, float, ts::half>(/*tf32=*/true);
 }
 
+TEST_CASE("attention in float keeps float's accuracy, and its infinities", "[product]") {
+    check_attention_tiles<float, float>();
+    const ts::stream s;
+    const auto q = ts::upload(s, std::vector{0.1F, 0.3F}, {1, 1, 1, 2});
+    const auto k = ts::upload(s, std::vector<float>{-inf, 1.0F, 0.7F, 1.0F}, {1, 1, 2, 2});
+    const auto v = ts::upload(s, std::vector<float>{5.0F, 5.0F, 0.9F, inf}, {1, 1, 2, 2});
+    auto y = ts::zeros<float>(s, q.shape());
+    ts::causal_attention(s, y, q, k, v);
+    check_close(fetch(s, y), {0.9F, inf}, {1e-6});
+}
+
 TEST_CASE("attention reduces float to TF32 only on request", "[product]") {
     const ts::stream s;
     const float fine = 1 + 0x1p-12F;

@@ -73,7 +73,8 @@ void check_attention_tiles(bool tf32 = false) {
     const attention_sizes sizes[] = {{3, 6, 3, 35, 70, 128}, {2, 8, 2, 70, 90, 40},
                                      {3, 3, 3, 67, 67, 72},  {3, 6, 3, 40, 41, 7},
                                      {1, 2, 1, 40, 75, 256}, {1, 3, 1, 1, 200, 136},
-                                     {1, 2, 2, 3, 150, 64},  {1, 1, 1, 20, 70, 101}};
+                                     {1, 2, 2, 3, 150, 64},  {1, 1, 1, 20, 70, 101},
+                                     {1, 2, 1, 35, 400, 64}, {1, 2, 1, 66, 270, 120}};
     dice d(11);
     for (const attention_sizes& n : sizes) check_contiguous_attention<Q, K, Exact>(d, n, tf32);
 }

@@ -1,8 +1,9 @@
 // The position of the largest or smallest element, along an axis or in a whole tensor.
 #pragma once
 
+#include <tessel/core/activation.hpp>
 #include <tessel/core/operators.hpp>
-#include <tessel/runtime/rows.hpp>
+#include <tessel/runtime/map_rows.hpp>
 
 #include <optional>
 
@@ -65,16 +66,21 @@ using argmin = arg_best<smaller>;
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
+/// The first column whose `value_at` is `best` or NaN.
+template <class Team, class T, class ValueAt>
+TESSEL_INLINE index_t first_equal(const Team& team, T best, const ValueAt& value_at) {
+    return team.reduce(highest<index_t>, smaller{}, [&](index_t j) {
+        const T value = value_at(j);
+        return select(static_cast<bool>((value == best) | is_nan(value)), j, highest<index_t>);
+    });
+}
+
 /// The first column whose `value_at` is the best or NaN.
 // Two passes over plain numbers vectorise, where one over (value, index) pairs would not.
 template <class Best, class Team, class ValueAt>
 TESSEL_INLINE index_t first_best(const Team& team, const ValueAt& value_at) {
     using T = decltype(value_at(0));
-    const T best = team.reduce(Best::template neutral<T>, Best{}, value_at);
-    return team.reduce(highest<index_t>, smaller{}, [&](index_t j) {
-        const T value = value_at(j);
-        return select(static_cast<bool>((value == best) | is_nan(value)), j, highest<index_t>);
-    });
+    return first_equal(team, team.reduce(Best::template neutral<T>, Best{}, value_at), value_at);
 }
 
 /// Longer rows are searched in pieces, which stay in the cache and spread over the device.
@@ -83,6 +89,8 @@ inline constexpr index_t arg_piece_length = 8192;
 /// Searches a row, or one of its pieces. The last piece overlaps its neighbour, to be full.
 template <class Best, class In>
 struct arg_best_piece {
+    static constexpr row_tile tile{16, 256};
+
     integer_vector index;
     row_pointers<const In> x;
     index_t pieces;
@@ -93,7 +101,9 @@ struct arg_best_piece {
         const index_t row = pieces == 1 ? piece : piece / pieces;
         const index_t start = minimum((piece - row * pieces) * arg_piece_length, last_start);
         const In* const from = x[row] + start;
-        const index_t j = first_best<Best>(team, [=](index_t i) { return compute_t<In>(from[i]); });
+        using T = compute_t<In>;
+        const T best = team.reduce(Best::template neutral<T>, Best{}, identity{}, from);
+        const index_t j = first_equal(team, best, [=](index_t i) { return T(from[i]); });
         team.once([&] { index.set(piece, start + j); });
     }
 };
@@ -123,12 +133,12 @@ void run(const op::arg_best<Best>& op, const basic_stream<Backend>& s,
     const index_t rows = out.count;
     const index_t length = from.extent(-1);
     if (length <= 2 * arg_piece_length) {
-        for_each_row(queue_of(s), rows, length, search{to, from.rows(), 1, 0});
+        stream_rows(queue_of(s), rows, length, search{to, from.rows(), 1, 0});
     } else {
         const index_t pieces = ceil_div(length, arg_piece_length);
         buffer<index_t, Backend> winners(s, rows * pieces);
-        for_each_row(queue_of(s), rows * pieces, arg_piece_length,
-                     search{any_view(winners), from.rows(), pieces, length - arg_piece_length});
+        stream_rows(queue_of(s), rows * pieces, arg_piece_length,
+                    search{any_view(winners), from.rows(), pieces, length - arg_piece_length});
         for_each_row(queue_of(s), rows, pieces,
                      arg_best_of_pieces<Best, In>{to, from.rows(), {winners.data(), pieces}});
     }

@@ -123,8 +123,10 @@ template <class T>
 struct column_element {
     row_pointers<const T> from;
 
-    TESSEL_INLINE column_sums<compute_t<T>, 1> operator()(index_t i, index_t j) const {
-        return {{from[i][j]}};
+    TESSEL_INLINE compute_t<T> read(index_t i, index_t j) const { return from[i][j]; }
+    TESSEL_INLINE column_sums<compute_t<T>, 1> operator()(index_t, index_t,
+                                                          compute_t<T> value) const {
+        return {{value}};
     }
 };
 
@@ -134,8 +136,13 @@ struct gated_column_element {
     row_pointers<const T> dy, z;
     times_slope<Activation> gate;
 
-    TESSEL_INLINE column_sums<compute_t<T>, 1> operator()(index_t i, index_t j) const {
-        const compute_t<T> value = gate(compute_t<T>(dy[i][j]), compute_t<T>(z[i][j]));
+    struct inputs {
+        compute_t<T> dy, z;
+    };
+
+    TESSEL_INLINE inputs read(index_t i, index_t j) const { return {dy[i][j], z[i][j]}; }
+    TESSEL_INLINE column_sums<compute_t<T>, 1> operator()(index_t i, index_t j, inputs in) const {
+        const compute_t<T> value = gate(in.dy, in.z);
         put(dz[i][j], value);
         return {{value}};
     }

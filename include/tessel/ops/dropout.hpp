@@ -54,12 +54,20 @@ struct dropout_groups {
     TESSEL_INLINE void operator()(index_t index) const {
         const index_t group = Ragged ? count / 4 : index;
         const random_words drawn = words_of(key.get(), group);
+        const auto factor = [&](int k) {
+            return select(unit_interval(drawn.word[k]) >= probability, scale, 0);
+        };
+#ifdef __CUDA_ARCH__
+        const index_t size = Ragged ? count % 4 : 4;
+        auto own = element_group<compute_t<E>, 4>::load(x + 4 * group, size);
+        for (int k = 0; k < 4; ++k) own.values[k] *= factor(k);
+        own.store(y + 4 * group, size);
+#else // The compiler vectorises across groups only if there is no loop within one.
         const auto apply = [&](int k) {
-            if (Ragged && k >= count % 4) return;
-            const bool kept = unit_interval(drawn.word[k]) >= probability;
-            put(y[4 * group + k], x[4 * group + k] * select(kept, scale, 0));
+            if (!Ragged || k < count % 4) put(y[4 * group + k], x[4 * group + k] * factor(k));
         };
         apply(0), apply(1), apply(2), apply(3);
+#endif
     }
 };
 

@@ -66,20 +66,6 @@ struct scatter_add {
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-template <class T, class Out>
-struct gather_row {
-    indexed_rows<const T, Out> rows;
-
-    template <class Team>
-    TESSEL_INLINE void operator()(const Team& team, index_t i) const {
-        if (const index_t row = rows.row_of(i); rows.guard.admits(row)) {
-            rows.each_pair(team, row, i, [](const T& from, Out& to) { put(to, from); });
-        } else {
-            team.each([&](index_t j) { rows.batch[i][j * rows.batch.column_stride] = Out{}; });
-        }
-    }
-};
-
 /// `source` as a matrix with a column for each index of its first axis.
 template <class Backend, class T>
 staged<T, Backend> as_columns(const basic_stream<Backend>& s, const typed_view<T>& source,
@@ -98,8 +84,10 @@ void run(const op::gather&, const basic_stream<Backend>& s, const typed_view<Out
     const index_guard guard(queue_of(s).fault(), "gather: the index", table.extent(0));
     const auto from = as_columns(s, table, /*is_read=*/true);
     const auto to = as_columns(s, out, /*is_read=*/false);
-    for_each_row(queue_of(s), indices.count, to.extent(0),
-                 gather_row<T, Out>{{rows_of_columns(from), indices, rows_of_columns(to), guard}});
+    gather_rows(
+        queue_of(s),
+        indexed_rows<const T, Out>{rows_of_columns(from), indices, rows_of_columns(to), guard},
+        indices.count, to.extent(0));
     to.commit();
 }
 

@@ -1,7 +1,9 @@
 // The keys and values of the tokens that a model has seen.
 #pragma once
 
+#include <tessel/core/activation.hpp>
 #include <tessel/ops/detail/head_rows.hpp>
+#include <tessel/runtime/map_rows.hpp>
 
 namespace tessel {
 
@@ -141,6 +143,8 @@ struct take_positions {
 
 template <class T, class In>
 struct write_cache_row {
+    static constexpr row_tile tile{16, 256};
+
     head_rows<T> keys, values;
     head_rows<const In> k, v;
     const index_t* step_end;
@@ -152,14 +156,8 @@ struct write_cache_row {
         const index_t first = *step_end - tokens;
         if (!positions.admits(first) || !positions.admits(first + tokens - 1)) return;
         const head_position at(row, heads, tokens);
-        T* const key = at.in(keys) + first * keys.token_stride;
-        T* const value = at.in(values) + first * values.token_stride;
-        const In* const new_key = at.in(k);
-        const In* const new_value = at.in(v);
-        team.each([=](index_t i) {
-            put(key[i], static_cast<float>(new_key[i]));
-            put(value[i], static_cast<float>(new_value[i]));
-        });
+        team.write(at.in(keys) + first * keys.token_stride, identity{}, at.in(k));
+        team.write(at.in(values) + first * values.token_stride, identity{}, at.in(v));
     }
 };
 
@@ -182,10 +180,10 @@ void run(const op::write_cache&, const basic_stream<Backend>& s, const typed_vie
     const staged all_values(s, values, values.shape(), with_contiguous_rows, /*is_read=*/true);
     const auto new_keys = as_heads(s, k);
     const auto new_values = as_heads(s, v);
-    for_each_row(queue_of(s), k.count / k.extent(3), k.extent(3),
-                 write_cache_row<T, In>{heads_of(all_keys), heads_of(all_values),
-                                        heads_of(new_keys), heads_of(new_values),
-                                        step_end.elements(), k.extent(1), k.extent(2), positions});
+    stream_rows(queue_of(s), k.count / k.extent(3), k.extent(3),
+                write_cache_row<T, In>{heads_of(all_keys), heads_of(all_values), heads_of(new_keys),
+                                       heads_of(new_values), step_end.elements(), k.extent(1),
+                                       k.extent(2), positions});
     all_keys.commit();
     all_values.commit();
 }

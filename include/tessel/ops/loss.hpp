@@ -211,6 +211,8 @@ inline constexpr index_t loss_chunk = 2048;
 template <class Error, class E, class Target>
 struct pointwise_loss_chunk {
     using T = compute_t<E>;
+    static constexpr row_tile tile{32, 256};
+
     T* losses;
     E* dx; // may be null
     const E* x;
@@ -220,15 +222,14 @@ struct pointwise_loss_chunk {
     template <class Team>
     TESSEL_INLINE void operator()(const Team& whole, index_t chunk) const {
         const index_t first = chunk * loss_chunk;
-        const Team team = whole.first(scaling.terms - first);
-        const auto sum = sum_in_range<T, false>(
-            team, [&](index_t j) { return Error::value(T(x[first + j]), T(target[first + j])); });
+        const Team team = whole.over(minimum(scaling.terms - first, loss_chunk));
+        const auto error = [](T value, T wanted) { return Error::value(value, wanted); };
+        const auto sum = sum_in_range<T, false>(team, error, x + first, target + first);
         team.once([&] { losses[chunk] = sum.total / (loss_chunk * sum.scale); });
         if (dx == nullptr) return;
         const T factor = scaling.of_gradient();
-        team.each([&](index_t j) {
-            put(dx[first + j], Error::slope(T(x[first + j]), T(target[first + j])) * factor);
-        });
+        const auto slope = [=](T value, T wanted) { return Error::slope(value, wanted) * factor; };
+        team.write(dx + first, slope, x + first, target + first);
     }
 };
 
@@ -277,10 +278,10 @@ void run(const op::pointwise_loss<Error>& op, const basic_stream<Backend>& s,
     const loss_factors<T> scaling{static_cast<T>(op.weight), x.count, nullptr,
                                   gradient_scale.elements()};
     if (x.count > 0) {
-        for_each_row(queue_of(s), losses.size(), loss_chunk,
-                     pointwise_loss_chunk<Error, E, Target>{losses.data(), out.elements(),
-                                                            given.elements(), wanted.elements(),
-                                                            scaling});
+        stream_rows(queue_of(s), losses.size(), loss_chunk,
+                    pointwise_loss_chunk<Error, E, Target>{losses.data(), out.elements(),
+                                                           given.elements(), wanted.elements(),
+                                                           scaling});
     }
     stream_rows(queue_of(s), 1, losses.size(),
                 mean_of_parts<T>{loss.elements(), losses.data(), scaling, loss_chunk});

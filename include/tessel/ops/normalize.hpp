@@ -203,8 +203,12 @@ struct terms_from_moments {
     const row_moments<T>* moments;
     row_pointers<const E> dy, x;
 
-    TESSEL_INLINE auto operator()(index_t i, index_t j) const {
+    TESSEL_INLINE auto read(index_t i, index_t j) const {
         return norm_parameter_terms<Centred, T>{}(dy[i][j], moments[i].standardise(x[i][j]));
+    }
+    template <class Sums>
+    TESSEL_INLINE Sums operator()(index_t, index_t, const Sums& terms) const {
+        return terms;
     }
 };
 

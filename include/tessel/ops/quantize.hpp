@@ -3,6 +3,7 @@
 
 #include <tessel/ops/detail/quantize_group.hpp>
 #include <tessel/ops/quantized_dense.hpp>
+#include <tessel/runtime/element_group.hpp>
 #include <tessel/runtime/for_each.hpp>
 
 namespace tessel::op {
@@ -105,9 +106,16 @@ struct expand_block {
         const index_t count = out.extent(0) - block * block_depth;
         const index_t stride = out.stride(0);
         T* const to = &out(block * block_depth, column);
+        const auto weight = [&](int i) {
+            return static_cast<float>(codes[i] - layout.zero_code()) * scale;
+        };
+        if (std::same_as<Backend, cuda> && stride == 1) {
+            element_group<float, block_depth> weights;
+            for (int i = 0; i < block_depth; ++i) weights.values[i] = weight(i);
+            return weights.store(to, count);
+        }
         for (int i = 0; i < block_depth; ++i) {
-            if (i < count)
-                put(to[i * stride], static_cast<float>(codes[i] - layout.zero_code()) * scale);
+            if (i < count) put(to[i * stride], weight(i));
         }
     }
 };

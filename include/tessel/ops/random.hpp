@@ -6,6 +6,7 @@
 
 #include <tessel/core/random.hpp>
 #include <tessel/ops/random_generator.hpp>
+#include <tessel/runtime/element_group.hpp>
 #include <tessel/runtime/for_each.hpp>
 #include <tessel/runtime/rows.hpp>
 
@@ -186,12 +187,18 @@ struct random_groups {
         const index_t group = Ragged ? count / size : index;
         const auto drawn = draw(words_of(key.get(), group));
         T* const to = out + size * group;
+#ifdef __CUDA_ARCH__
+        element_group<std::remove_cvref_t<decltype(drawn.value[0])>, size> values;
+        memcpy(values.values, drawn.value, sizeof values);
+        values.store(to, Ragged ? count % size : size);
+#else // The compiler vectorises across groups only if there is no loop within one.
         put(to[0], drawn.value[0]);
         if (!Ragged || count % size > 1) put(to[1], drawn.value[1]);
         if constexpr (size == 4) {
             if (!Ragged || count % size > 2) put(to[2], drawn.value[2]);
             if (!Ragged) put(to[3], drawn.value[3]);
         }
+#endif
     }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/ops/detail/head_rows.hpp>
+#include <tessel/runtime/element_group.hpp>
 
 #include <cmath>
 #include <vector>
@@ -74,7 +75,8 @@ struct rope_angle_row {
     }
 };
 
-template <class T>
+/// A member of the team rotates `Size` pairs at a time.
+template <class T, int Size>
 struct rope_row {
     head_rows<T> y;
     head_rows<const T> x;
@@ -87,13 +89,21 @@ struct rope_row {
         T* const to = at.in(y);
         const T* const from = at.in(x);
         const float* const angles = table[at.token];
-        team.each([&](index_t i) {
-            const float a = from[i];
-            const float b = from[pairs + i];
-            const float cosine = angles[i];
-            const float sine = angles[pairs + i];
-            put(to[i], a * cosine - b * sine);
-            put(to[pairs + i], b * cosine + a * sine);
+        team.each([&](index_t group) {
+            using floats = element_group<float, Size>;
+            const index_t i = group * Size;
+            const index_t count = Size == 1 ? 1 : pairs - i;
+            const floats a = floats::load(from + i, count);
+            const floats b = floats::load(from + pairs + i, count);
+            const floats cosines = floats::load(angles + i, count);
+            const floats sines = floats::load(angles + pairs + i, count);
+            floats first, second;
+            for (int k = 0; k < Size; ++k) {
+                first.values[k] = a.values[k] * cosines.values[k] - b.values[k] * sines.values[k];
+                second.values[k] = b.values[k] * cosines.values[k] + a.values[k] * sines.values[k];
+            }
+            first.store(to + i, count);
+            second.store(to + pairs + i, count);
         });
     }
 };
@@ -116,9 +126,10 @@ void run(const op::rope&, const basic_stream<Backend>& s, const typed_view<T>& y
     const auto to = as_heads(s, y);
     const auto angles = as_rows(s, table);
     const index_t pairs = x.extent(3) / 2;
-    for_each_row(
-        queue_of(s), x.count / x.extent(3), pairs,
-        rope_row<T>{heads_of(to), heads_of(from), angles.rows(), x.extent(1), x.extent(2), pairs});
+    constexpr int size = group_size_on<Backend, 16 / sizeof(T)>;
+    for_each_row(queue_of(s), x.count / x.extent(3), ceil_div(pairs, size),
+                 rope_row<T, size>{heads_of(to), heads_of(from), angles.rows(), x.extent(1),
+                                   x.extent(2), pairs});
     to.commit();
 }
 

@@ -116,7 +116,7 @@ inline model from_decoder(const decoder_shape& shape) {
     m.parameters = m.in_matrices + m.in_tables + (2 * layers + 1) * width;
     m.multiplied = m.in_matrices + vocabulary * width;
 
-    // The residual stream, the branch that is added to it, the RoPE angles, and the intermediate
+    // The residual stream, its normalised copy, the RoPE angles, and the intermediate
     // values of attention or of the gated network, whichever are more.
     m.plain.live = 2 * width + head_size + std::max(heads + queries, 2 * hidden);
     // The inputs of each norm, product, attention and gate. Scores are never stored.
@@ -129,9 +129,9 @@ inline model from_decoder(const decoder_shape& shape) {
 
     m.logits = vocabulary;
     m.crossing_bytes = 2 * sizeof(int);
-    // Each layer has four GEMMs, two norms, two residual additions, RoPE, the write to the cache,
-    // attention and the gate.
-    m.launches = 12 * layers + 5;
+    // Each layer has four GEMMs, two norms, RoPE, the write to the cache, attention and the gate.
+    // The residual additions are epilogues.
+    m.launches = 10 * layers + 5;
     m.width = width;
     m.exchanges = 2 * layers;
     m.takes_tokens = true;

@@ -3,6 +3,7 @@
 
 #include <tessel/backend/shared/index_guard.hpp>
 #include <tessel/core/any_integer.hpp>
+#include <tessel/core/element.hpp>
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
@@ -38,6 +39,20 @@ struct indexed_rows {
             team.each([&](index_t j) { visit(a[j], b[j]); });
         } else {
             team.each([&](index_t j) { visit(a[j * a_step], b[j * b_step]); });
+        }
+    }
+};
+
+template <class T, class Out>
+struct gather_row {
+    indexed_rows<const T, Out> rows;
+
+    template <class Team>
+    TESSEL_INLINE void operator()(const Team& team, index_t i) const {
+        if (const index_t row = rows.row_of(i); rows.guard.admits(row)) {
+            rows.each_pair(team, row, i, [](const T& from, Out& to) { put(to, from); });
+        } else {
+            team.each([&](index_t j) { rows.batch[i][j * rows.batch.column_stride] = Out{}; });
         }
     }
 };

@@ -52,11 +52,13 @@ template <class Sums>
 struct partial_sums {
     row_pointers<Sums> partial;
 
-    TESSEL_INLINE Sums operator()(index_t i, index_t j) const { return partial[i][j]; }
+    TESSEL_INLINE Sums read(index_t i, index_t j) const { return partial[i][j]; }
+    TESSEL_INLINE Sums operator()(index_t, index_t, const Sums& sums) const { return sums; }
 };
 
-/// Sums `term(i, j)`, which gives one `column_sums` entry for each of `vectors`, over i, in a fixed
-/// order. `term` is called once for each position, so it may also write there.
+/// Sums `term(i, j, term.read(i, j))`, which gives one `column_sums` entry for each of `vectors`,
+/// over i, in a fixed order. `term` is called once for each position, so it may also write there.
+/// Reading is a step of its own, so that a GPU can start many loads before any such write.
 template <class Backend, class Term, class... T>
 void sum_columns(const basic_stream<Backend>& s, index_t rows, const Term& term, gradient mode,
                  const typed_view<T>&... vectors) {

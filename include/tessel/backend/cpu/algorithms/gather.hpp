@@ -1,8 +1,8 @@
-// Scatter-add of rows, which is the backward pass of a gather.
+// Gathers rows, and adds to them, which is the backward pass of a gather.
 //
-// The table's rows are divided among threads, called owners. Every owner scans all the indices and
-// adds only to its own rows, in order. That needs no atomics, and gives exactly the result of a
-// serial loop.
+// For adding, the table's rows are divided among threads, called owners. Every owner scans all the
+// indices and adds only to its own rows, in order. That needs no atomics, and gives exactly the
+// result of a serial loop.
 #pragma once
 
 #include <tessel/backend/cpu/launch/rows.hpp>
@@ -44,6 +44,11 @@ void scatter_add_rows(queue& q, const indexed_rows<T, const Value>& rows, index_
         parallel_tasks(owners, owners,
                        [&](index_t owner, int) { kernel(&rows, count, width, owner, owners); });
     });
+}
+
+template <class T, class Out>
+void gather_rows(queue& q, const indexed_rows<const T, Out>& rows, index_t count, index_t width) {
+    for_each_row(q, count, width, gather_row<T, Out>{rows});
 }
 
 } // namespace tessel::detail::host::inline TESSEL_BUILD

@@ -44,7 +44,7 @@ public:
         sort_columns<Rows>(v);
         if constexpr (width > 1) {
             merge_columns<Rows, width>(v);
-            to_row_major<Rows>(v);
+            interleave_rows<width, Rows>(v);
         }
         TESSEL_UNROLL
         for (int i = 0; i < Rows; ++i) {
@@ -131,20 +131,6 @@ private:
             }
         }
         finish_columns<Rows>(v);
-    }
-
-    /// Each perfect shuffle moves one bit of a word's row number to the bottom of its address.
-    template <int Rows, int Done = 1>
-    TESSEL_HOST_INLINE static void to_row_major(vector* v) {
-        if constexpr (Done < Rows) {
-            vector zipped[Rows];
-            TESSEL_UNROLL
-            for (int i = 0; i < Rows / 2; ++i)
-                zip<width>(zipped[2 * i], zipped[2 * i + 1], v[i], v[i + Rows / 2]);
-            TESSEL_UNROLL
-            for (int i = 0; i < Rows; ++i) v[i] = zipped[i];
-            to_row_major<Rows, 2 * Done>(v);
-        }
     }
 };
 

@@ -24,7 +24,7 @@ struct column_sums_kernel {
         const index_t end = std::min(rows, (chunk + 1) * column_chunk_rows);
         for (index_t i = chunk * column_chunk_rows; i < end; ++i) {
             each_in_lanes(index_t{0}, width, [&](index_t j) {
-                const Sums terms = term(i, first + j);
+                const Sums terms = term(i, first + j, term.read(i, first + j));
                 totals[0][j] += terms.of[0];
                 if constexpr (last > 0) totals[last][j] += terms.of[last];
             });
@@ -37,7 +37,7 @@ struct column_sums_kernel {
     }
 };
 
-/// Calls `store(chunk, j, sums)` with the sums of `term(i, j)` over each chunk of rows.
+/// Calls `store(chunk, j, sums)` with the sums of the terms over each chunk of rows.
 template <class Sums, class Term, class Store>
 void sum_column_chunks(queue& q, index_t chunks, index_t rows, index_t columns, const Term& term,
                        const Store& store) {

@@ -33,18 +33,25 @@ TESSEL_HOST_INLINE void zip(V& low, V& high, const V& a, const V& b) {
     zip_lanes(low, high, a, b, std::make_integer_sequence<int, Lanes>{});
 }
 
-/// Transposes a square of vectors in registers, in log2(Lanes) rounds of interleaving.
+/// Reorders `Rows` vectors so that memory order runs down their columns, in log2(Rows) rounds of
+/// interleaving. Each round moves one bit of a lane's row number to the bottom of its address.
+template <int Lanes, int Rows, class V>
+TESSEL_HOST_INLINE void interleave_rows(V* rows) {
+    TESSEL_UNROLL
+    for (int round = 0; round < __builtin_ctz(Rows); ++round) {
+        V mixed[Rows];
+        TESSEL_UNROLL
+        for (int i = 0; i < Rows / 2; ++i)
+            zip<Lanes>(mixed[2 * i], mixed[2 * i + 1], rows[i], rows[i + Rows / 2]);
+        TESSEL_UNROLL
+        for (int i = 0; i < Rows; ++i) rows[i] = mixed[i];
+    }
+}
+
+/// Transposes a square of vectors in registers.
 template <int Lanes, class V>
 TESSEL_HOST_INLINE void transpose_vectors(V (&rows)[Lanes]) {
-    TESSEL_UNROLL
-    for (int round = 0; round < __builtin_ctz(Lanes); ++round) {
-        V mixed[Lanes];
-        TESSEL_UNROLL
-        for (int i = 0; i < Lanes / 2; ++i)
-            zip<Lanes>(mixed[2 * i], mixed[2 * i + 1], rows[i], rows[i + Lanes / 2]);
-        TESSEL_UNROLL
-        for (int i = 0; i < Lanes; ++i) rows[i] = mixed[i];
-    }
+    interleave_rows<Lanes, Lanes>(rows);
 }
 
 /// Transposes an n x n square, where n is the number of lanes. 16-bit floats are converted to

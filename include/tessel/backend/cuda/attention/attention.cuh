@@ -9,6 +9,7 @@
 
 #include <tessel/backend/cuda/attention/attention_float.cuh>
 #include <tessel/backend/cuda/attention/attention_mma.cuh>
+#include <tessel/backend/cuda/attention/attention_wgmma.cuh>
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
@@ -21,6 +22,16 @@ inline constexpr int tile_keys = std::min<int>(16384 / (Width * sizeof(K)), 64);
 template <int Width, class Q, class K>
 bool attend_within(queue& q, const attention_problem<Q, K>& p) {
     using short_tile = attention_tile<Width, 16, tile_keys<K, Width>>;
+    if constexpr (narrow_float<K>) {
+        // This kernel does not split the keys, so many of them need tasks for much of the device.
+        using hopper_tile = wgmma_attention_tile<Width, Width <= 128 ? 128 : 64>;
+        const index_t tasks = ceil_div(p.rows(), hopper_tile::rows) * p.batch * p.key_heads;
+        const bool suits = p.rows() > short_tile::rows &&
+                           (p.capacity <= 512 || 3 * tasks > q.context().info.processors);
+        if (suits && attend_with_wgmma<hopper_tile>(q, p)) return true;
+    } else if (!p.tf32) {
+        return attend_with_mma<short_tile, /*Split=*/true>(q, p);
+    }
     if constexpr (Width <= 128) { // the sums of 32 wider rows would take all the registers
         using tall_tile = attention_tile<Width, 32, Width == 64 ? tile_keys<K, Width> : 32>;
         const index_t blocks = ceil_div(p.rows(), tall_tile::rows) * p.batch * p.key_heads;
@@ -32,10 +43,7 @@ bool attend_within(queue& q, const attention_problem<Q, K>& p) {
 
 template <class Q, class K>
 void attend(queue& q, const attention_problem<Q, K>& p) {
-    const bool may_use_mma = narrow_float<K> || p.tf32;
-    if (may_use_mma &&
-        (attend_within<64>(q, p) || attend_within<128>(q, p) || attend_within<256>(q, p)))
-        return;
+    if (attend_within<64>(q, p) || attend_within<128>(q, p) || attend_within<256>(q, p)) return;
     attend_in_float(q, p);
 }
 

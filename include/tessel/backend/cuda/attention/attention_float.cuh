@@ -1,5 +1,4 @@
-// Flash attention in float arithmetic, for float operands without TF32, and for GPUs that cannot
-// run the Tensor Core kernel.
+// Flash attention in float arithmetic, for GPUs and builds that cannot run the Tensor Core kernel.
 //
 // A block keeps its query rows in shared memory, and stages the keys and then the values there, 32
 // at a time. Each warp runs the online softmax for four rows. While it computes scores, each lane
@@ -161,7 +160,7 @@ template <class K>
 __global__ void __launch_bounds__(float_attention::threads)
     float_attention_kernel(const attention_grid<K> grid) {
     extern __shared__ float4 attention_floats[];
-    if (const attention_task task = grid.task(); task.rows > 0)
+    if (const attention_task task = grid.task(blockIdx.x); task.rows > 0)
         float_attention(&attention_floats->x, grid.head_size).run(grid, task);
 }
 
@@ -172,7 +171,8 @@ void attend_in_float(queue& q, const attention_problem<Q, K>& p) {
     if (shared_bytes > 48 * 1024)
         admit_block(q, "causal_attention", reinterpret_cast<const void*>(kernel),
                     float_attention::threads, shared_bytes);
-    const attention_grid<K> grid(p, float_attention::tile_rows, q.context().info.processors);
+    attention_grid<K> grid(p, float_attention::tile_rows);
+    grid.split_to_fill(q.context().info.processors);
     launch_attention(q, kernel, grid, float_attention::threads, shared_bytes,
                      /*always_merges=*/false);
 }

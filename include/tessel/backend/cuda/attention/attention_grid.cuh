@@ -8,6 +8,7 @@
 // The number of splits has not been measured on a GPU.
 #pragma once
 
+#include <tessel/backend/cuda/launch/divisor.cuh>
 #include <tessel/backend/cuda/launch/launch.cuh>
 #include <tessel/backend/shared/attention.hpp>
 
@@ -54,26 +55,51 @@ struct attention_grid : attention_shape {
     head_rows<const K> k, v;
     bool has_float_queries;
     int tile_rows;
+    index_t tiles;
     int splits = 1;
+    // A division takes hundreds of cycles, during which a block's Tensor Cores would be idle.
+    divisor by_group{group}, by_key_heads{key_heads}, by_pairs{pairs()}, by_splits;
     /// [pair][row][split][partial_floats]: the maximum score, the sum of weights, and then the
     /// weighted sums of values. Null if the blocks write y themselves.
     float* partials = nullptr;
 
     template <class Q>
-    attention_grid(const attention_problem<Q, K>& p, int rows_of_tile, int processors)
+    attention_grid(const attention_problem<Q, K>& p, int rows_of_tile)
         : attention_shape(p), y(rows_in_bytes<std::byte>(p.y)),
           q(rows_in_bytes<const std::byte>(p.q)), k(p.k), v(p.v),
-          has_float_queries(std::same_as<Q, float>), tile_rows(rows_of_tile) {
-        // Aim at four blocks for each multiprocessor. The limit comes from the cache's capacity and
-        // not its length, because the grid is fixed in a graph while the length changes.
+          has_float_queries(std::same_as<Q, float>), tile_rows(rows_of_tile),
+          tiles(ceil_div(rows(), rows_of_tile)) {}
+
+    /// Aims at four blocks for each multiprocessor. The limit comes from the cache's capacity and
+    /// not its length, because the grid is fixed in a graph while the length changes.
+    void split_to_fill(int processors) {
         const index_t most = std::min<index_t>(ceil_div(capacity, split_unit), 64);
-        splits = static_cast<int>(std::clamp<index_t>(4 * processors / blocks(), 1, most));
+        splits = static_cast<int>(std::clamp<index_t>(4 * processors / tasks(), 1, most));
+        by_splits = divisor(splits);
     }
 
     TESSEL_INLINE index_t pairs() const { return batch * key_heads; }
-    TESSEL_INLINE index_t tiles() const { return ceil_div(rows(), tile_rows); }
-    TESSEL_INLINE index_t blocks() const { return tiles() * pairs() * splits; }
+    TESSEL_INLINE index_t tasks() const { return tiles * pairs() * splits; }
     TESSEL_INLINE index_t partial_floats() const { return 2 + round_up(head_size, 2); }
+
+    // These three stand in for those of `attention_shape`, and differ only in how they divide.
+
+    __device__ index_t visible(index_t row, index_t keys) const {
+        return keys - queries + 1 + minimum(by_group.quotient(row), queries - 1);
+    }
+
+    template <class T>
+    __device__ T* query_row(const head_rows<T>& x, index_t pair, index_t row) const {
+        const index_t key_head = by_key_heads.divide(pair);
+        const index_t head = key_head * group + by_group.divide(row);
+        return x.at(pair, head, row);
+    }
+
+    template <class T>
+    __device__ T* first_key(const head_rows<T>& x, index_t pair) const {
+        const index_t key_head = by_key_heads.divide(pair);
+        return x.at(pair, key_head, 0);
+    }
 
     __device__ bool in_float() const { return std::same_as<K, float> || has_float_queries; }
 
@@ -84,27 +110,32 @@ struct attention_grid : attention_shape {
     }
 
     __device__ index_t split_length(index_t keys) const {
-        return ceil_div(keys, splits * split_unit) * split_unit;
+        return by_splits.quotient(ceil_div(keys, split_unit) + splits - 1) * split_unit;
     }
 
     __device__ float* partial(index_t pair, index_t row, index_t split) const {
         return partials + ((pair * rows() + row) * splits + split) * partial_floats();
     }
 
-    /// This block's task. Under the causal mask later rows see more keys, so their tiles take
-    /// longer. They get the lowest block numbers, so that short tasks balance the load at the end.
-    __device__ attention_task task() const {
-        const auto sweeps = static_cast<unsigned>(pairs() * splits);
+    /// Under the causal mask later rows see more keys, so their tiles take longer. They get the
+    /// lowest numbers, so that short tasks balance the load at the end.
+    __device__ attention_task task(unsigned number) const {
+        index_t rest = number;
         attention_task t;
-        t.pair = blockIdx.x % sweeps / splits;
-        t.split = blockIdx.x % sweeps % splits;
-        t.first_row = (tiles() - 1 - blockIdx.x / sweeps) * tile_rows;
+        t.split = by_splits.divide(rest);
+        t.pair = by_pairs.divide(rest);
+        t.first_row = (tiles - 1 - rest) * tile_rows;
         t.keys = keys();
         t.begin = t.split * split_length(t.keys);
         t.rows = static_cast<int>(minimum(rows() - t.first_row, tile_rows));
         t.end = minimum(t.begin + split_length(t.keys), visible(t.first_row + t.rows - 1, t.keys));
         if (t.begin >= t.keys) t.rows = 0;
         return t;
+    }
+
+    /// How many keys the task's row `index` sees, counted from the task's first.
+    __device__ int visible_in(const attention_task& t, int index) const {
+        return static_cast<int>(visible(t.first_row + index, t.keys) - t.begin);
     }
 };
 
@@ -172,14 +203,14 @@ void launch_attention(queue& q, void (*kernel)(attention_grid<K>, Args...), atte
                       int threads, std::size_t shared_bytes, bool always_merges, Args... args) {
     const bool merges = always_merges || grid.splits > 1;
     const index_t rows = grid.pairs() * grid.rows();
-    if (grid.blocks() > INT_MAX || (merges && rows > INT_MAX))
+    if (grid.tasks() > INT_MAX || (merges && rows > INT_MAX))
         fail("causal_attention", "there are too many heads and queries for one launch");
     std::shared_ptr<allocation> scratch;
     if (merges) {
         scratch = q.allocate(rows * grid.splits * grid.partial_floats() * sizeof(float));
         grid.partials = static_cast<float*>(scratch->data);
     }
-    launch_kernel(q, kernel, grid.blocks(), threads, shared_bytes, grid, args...);
+    launch_kernel(q, kernel, grid.tasks(), threads, shared_bytes, grid, args...);
     if (merges) launch_kernel(q, merge_splits_kernel<K>, rows, grid.head_size, 0, grid);
 }
 

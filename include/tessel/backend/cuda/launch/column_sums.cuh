@@ -9,6 +9,8 @@
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
 inline constexpr int column_warps = 16;
+/// A thread reads this many rows before it uses any, to keep enough bytes in flight.
+inline constexpr int column_batch = 8;
 
 template <class Sums, class Term, class Store>
 __global__ void __launch_bounds__(warp_size* column_warps)
@@ -19,10 +21,19 @@ __global__ void __launch_bounds__(warp_size* column_warps)
         const index_t begin = chunk * column_chunk_rows;
         const index_t end = rows - begin < column_chunk_rows ? rows : begin + column_chunk_rows;
         Sums sums{};
-        for (index_t i = begin + threadIdx.y; i < end && j < columns; i += column_warps) {
-            const Sums terms = term(i, j);
+        const auto add = [&](const Sums& terms) {
             for (int k = 0; k < Sums::count; ++k) sums.of[k] += terms.of[k];
+        };
+        index_t i = j < columns ? begin + threadIdx.y : end;
+        for (; i + (column_batch - 1) * column_warps < end; i += column_batch * column_warps) {
+            decltype(term.read(i, j)) inputs[column_batch];
+#pragma unroll
+            for (int b = 0; b < column_batch; ++b) inputs[b] = term.read(i + b * column_warps, j);
+#pragma unroll
+            for (int b = 0; b < column_batch; ++b) add(term(i + b * column_warps, j, inputs[b]));
         }
+#pragma unroll 1
+        for (; i < end; i += column_warps) add(term(i, j, term.read(i, j)));
         for (int k = 0; k < Sums::count; ++k) of_warp[k][threadIdx.y][threadIdx.x] = sums.of[k];
         __syncthreads();
         if (threadIdx.y == 0 && j < columns) {
@@ -35,7 +46,7 @@ __global__ void __launch_bounds__(warp_size* column_warps)
     }
 }
 
-/// Calls `store(chunk, j, sums)` with the sums of `term(i, j)` over each chunk of rows.
+/// Calls `store(chunk, j, sums)` with the sums of the terms over each chunk of rows.
 template <class Sums, class Term, class Store>
 void sum_column_chunks(queue& q, index_t chunks, index_t rows, index_t columns, const Term& term,
                        const Store& store) {

@@ -33,6 +33,11 @@ public:
         return static_cast<index_t>(dividend) - n * value_;
     }
 
+    TESSEL_INLINE index_t quotient(index_t n) const {
+        divide(n);
+        return n;
+    }
+
 private:
     index_t value_ = 1;
     int shift_ = 0;

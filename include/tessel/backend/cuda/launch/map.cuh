@@ -1,6 +1,7 @@
 // The elementwise kernel: 16 bytes at a time where the layout allows, else element by element.
 #pragma once
 
+#include <tessel/backend/cuda/launch/divisor.cuh>
 #include <tessel/backend/cuda/launch/launch.cuh>
 #include <tessel/core/element.hpp>
 #include <tessel/core/layout.hpp>
@@ -17,7 +18,7 @@ struct map_layout {
     index_t count;
     index_t packed_count; // elements before this position are moved in packs
     int rank;
-    index_t extents[max_rank]; // the innermost axis first
+    divisor extents[max_rank]; // the innermost axis first
     index_t strides[max_rank][Operands];
     void* data[Operands];
 
@@ -29,10 +30,7 @@ struct map_layout {
         };
         if (rank == 1) return advance(0, position);
 #pragma unroll 1
-        for (int axis = 0; axis + 1 < rank; ++axis) {
-            advance(axis, position % extents[axis]);
-            position /= extents[axis];
-        }
+        for (int axis = 0; axis + 1 < rank; ++axis) advance(axis, extents[axis].divide(position));
         advance(rank - 1, position);
     }
 };
@@ -149,11 +147,11 @@ void map_elements(queue& q, type_list<Out...>, type_list<In...>, const F& f,
     for (std::size_t i = 0; i < Count; ++i) {
         l.data[i] = operands[i].data;
         if (!moves_in_packs(operands[i], body::width)) l.packed_count = 0;
-        for (int axis = 0; axis < l.rank; ++axis) {
-            l.extents[axis] = operands[i].axes[l.rank - 1 - axis].extent;
+        for (int axis = 0; axis < l.rank; ++axis)
             l.strides[axis][i] = operands[i].axes[l.rank - 1 - axis].stride;
-        }
     }
+    for (int axis = 0; axis + 1 < l.rank; ++axis)
+        l.extents[axis] = divisor(operands[0].axes[l.rank - 1 - axis].extent);
     const index_t items = std::max(l.packed_count / body::width, l.count - l.packed_count);
     launch_over<map_kernel<body, F>>(q, items, l, f);
 }

@@ -25,24 +25,37 @@ inline constexpr int mma_architecture = std::same_as<T, half> ? 75 : 80;
 template <class T>
 inline constexpr bool compiled_with_mma = compiled_architecture >= mma_architecture<T>;
 
-/// Prepares `Kernel` for launch by opting into all of the device's shared memory, and returns
-/// whether it has Tensor Core instructions for `T`. That depends on the architecture that it was
-/// compiled for: PTX for an older GPU runs on a newer one, but without the newer instructions.
+/// What tells which architecture a kernel was compiled for.
+struct alignas(4) kernel_attributes {
+    std::int16_t ptx_version = 0;
+    std::int16_t most_threads = 0;
+};
+
+/// Also prepares `Kernel` for launch, by opting into all of the device's shared memory.
+template <auto Kernel>
+kernel_attributes prepared_attributes(queue& q) {
+    constexpr int cached_devices = 16;
+    static std::atomic<kernel_attributes> for_device[cached_devices];
+    const bool cached = q.device() < cached_devices;
+    kernel_attributes known = cached ? for_device[q.device()].load() : kernel_attributes{};
+    if (known.ptx_version == 0) {
+        const auto* const kernel = reinterpret_cast<const void*>(Kernel);
+        cudaFuncAttributes all{};
+        check_status("launch", cudaFuncGetAttributes(&all, kernel));
+        admit_block(q, "launch", kernel, warp_size,
+                    q.context().info.max_shared_bytes - all.sharedSizeBytes);
+        known = {static_cast<std::int16_t>(all.ptxVersion),
+                 static_cast<std::int16_t>(all.maxThreadsPerBlock)};
+        if (cached) for_device[q.device()] = known;
+    }
+    return known;
+}
+
+/// Prepares `Kernel` for launch, and returns whether it has Tensor Core instructions for `T`. PTX
+/// for an older GPU runs on a newer one, but without the newer instructions.
 template <auto Kernel, class T>
 bool admit_mma_kernel(queue& q) {
-    constexpr int cached_devices = 16;
-    static std::atomic<int> architecture_for_device[cached_devices];
-    const bool cached = q.device() < cached_devices;
-    int architecture = cached ? architecture_for_device[q.device()].load() : 0;
-    if (architecture == 0) {
-        const auto* const kernel = reinterpret_cast<const void*>(Kernel);
-        admit_block(q, "launch", kernel, warp_size, q.context().info.max_shared_bytes);
-        cudaFuncAttributes attributes{};
-        check_status("launch", cudaFuncGetAttributes(&attributes, kernel));
-        architecture = attributes.ptxVersion;
-        if (cached) architecture_for_device[q.device()] = architecture;
-    }
-    return architecture >= mma_architecture<T>;
+    return prepared_attributes<Kernel>(q).ptx_version >= mma_architecture<T>;
 }
 
 using shared_address = std::uint32_t;
@@ -188,6 +201,40 @@ __device__ inline std::uint32_t round_to_tf32(float value) {
     std::uint32_t bits;
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
     return bits;
+}
+
+/// What an mma ignores of each float of a fragment.
+__device__ inline fragment beyond_tf32(fragment floats) {
+#pragma unroll
+    for (std::uint32_t& bits : floats.pairs)
+        bits = to_bits(from_bits(bits) - from_bits(bits & 0xffffe000U));
+    return floats;
+}
+
+/// A fragment of floats as the nearest TF32 values, and what those leave.
+struct split_fragment {
+    fragment high, low;
+
+    split_fragment() = default;
+    __device__ explicit split_fragment(const fragment& floats) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            high.pairs[i] = round_to_tf32(from_bits(floats.pairs[i]));
+            low.pairs[i] = to_bits(from_bits(floats.pairs[i]) - from_bits(high.pairs[i]));
+        }
+    }
+};
+
+/// Adds the two parts of a 3xTF32 product to `sums`. An infinite operand has no remainder to speak
+/// of, so then the large part stands alone.
+__device__ inline void add_split_sums(accumulator& sums, const accumulator& large,
+                                      const accumulator& small) {
+    const auto joined = [](float high, float low) { return is_finite(high) ? high + low : high; };
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        sums.pairs[i].x += joined(large.pairs[i].x, small.pairs[i].x);
+        sums.pairs[i].y += joined(large.pairs[i].y, small.pairs[i].y);
+    }
 }
 
 template <class T>

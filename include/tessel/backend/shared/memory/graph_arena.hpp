@@ -70,7 +70,6 @@ TESSEL_ONCE graph_arena::~graph_arena() {
 TESSEL_ONCE memory_block* graph_arena::reuse(std::size_t bytes, stream_order* order) {
     const std::size_t size = padded(bytes);
     pool::lock_type lock(pool_.mutex_);
-    pool_.list_latest();
     memory_block* const block = free_.best_fit(pool::rounded(bytes));
     if (block == nullptr || !pool_.claim(*block, order, lock)) return nullptr;
     if (block->size > size) free_.insert_merged(pool_.spares_.split(*block, size), pool_.spares_);
