@@ -15,7 +15,7 @@ namespace tessel {
 struct attention_options {
     /// Multiplies the scores. By default 1 / sqrt(head size).
     std::optional<float> scale = std::nullopt;
-    /// Lets a GPU reduce float operands to TF32 (10 bits of fraction) and use Tensor Cores.
+    /// Lets a GPU reduce float operands to TF32 (10 bits of fraction), which is faster.
     bool tf32 = false;
 
     bool operator==(const attention_options&) const = default;
@@ -104,8 +104,8 @@ namespace tessel::inline TESSEL_BUILD {
 /// are the last of the keys' tokens: query i sees the keys up to i + keys - queries.
 ///
 /// Sums are in float. With 16-bit k and v, a GPU may round q and the softmax's weights to that
-/// type, for its Tensor Cores. With float ones it uses them only if `tf32` is set. The head size is
-/// at most 256.
+/// type, for its Tensor Cores. Float ones lose precision only if `tf32` is set. The head size is at
+/// most 256.
 template <class Backend, writable Y, viewable Q, viewable K, viewable V>
 void causal_attention(const basic_stream<Backend>& s, Y&& y, const Q& q, const K& k, const V& v,
                       const attention_options& options = {}) {

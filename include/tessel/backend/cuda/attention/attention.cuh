@@ -1,6 +1,7 @@
-// Causal flash attention on the GPU: chooses a kernel and its tile. 16-bit keys use Tensor Cores
-// (attention_mma.cuh), and so do float ones if TF32 is allowed. Everything else uses float
-// arithmetic (attention_float.cuh). attention_grid.cuh divides the work for both.
+// Causal flash attention on the GPU: chooses a kernel and its tile. Prompts in 16 bits take
+// Hopper's warpgroup instructions if the build has them (attention_wgmma.cuh). Everything else
+// takes mma (attention_mma.cuh) or, without that, float arithmetic (attention_float.cuh).
+// attention_grid.cuh divides the work for all three.
 //
 // The tiles are the largest that ptxas fits in registers and that need at most 99 KiB of shared
 // memory, which every GPU from sm_80 on has. They have not been measured on a GPU;

@@ -4,7 +4,8 @@
 // of tiles in shared memory. Each of the two consumers multiplies 64 query rows with wgmma. A
 // consumer starts the scores of one tile and the values of the tile before together, and computes
 // the softmax of the first while the second is in flight. The two take turns to start their
-// products (ping-pong), so that one's softmax runs beside the other's products.
+// products (ping-pong), so that one's softmax runs beside the other's products. Heads of 256 leave
+// no registers for that, so their consumers do one thing at a time.
 //
 // The kernel is persistent: each multiprocessor has one block, which takes many tasks, so the
 // copies for a task overlap the end of the one before. The producer uses cp.async and not the

@@ -63,7 +63,7 @@ inline constexpr index_t longest_shared_row = 32768;
 
 /// The kernel for a single row.
 template <int Bits, class In, class Output>
-__global__ void __launch_bounds__(row_warps* warp_size)
+__global__ void __launch_bounds__(row_warps* warp_size, 1)
     quantized_row_kernel(const std::byte* weights, quantized_layout layout, const In* x,
                          warp_split<row_warps> split, Output output) {
     extern __shared__ int8_run rounded_row[];
