@@ -103,9 +103,11 @@ private:
         fetch_queries(task, queries_in_chunks);
 #pragma unroll 1
         for (int key = 0; key < count; key += Tile::keys) {
-            fetch(values_, values, grid_.v.token_stride, key, count);
+            // With ping-pong, the stage for the next keys is free before that for these values.
+            if (!Tile::ping_pong) fetch(values_, values, grid_.v.token_stride, key, count);
             if (key + Tile::keys < count)
                 fetch(keys_, keys, grid_.k.token_stride, key + Tile::keys, count);
+            if (Tile::ping_pong) fetch(values_, values, grid_.v.token_stride, key, count);
         }
     }
 
