@@ -106,7 +106,8 @@ endfunction()
 # Sets <families> to those that TESSEL_COMPILED_FAMILIES calls for, and <mask> to TESSEL_COMPILED.
 function(_tessel_compiled_families families mask)
     # The slowest come first, so that a parallel build does not end waiting for one of them.
-    set(known algorithms training nn dense quantized elementwise language softmax files runtime)
+    set(known algorithms training arrays programs nn dense quantized elementwise language softmax
+        files runtime)
     set(${families} ${known} PARENT_SCOPE)
     set(${mask} 1 PARENT_SCOPE)
     get_property(wanted GLOBAL PROPERTY _TESSEL_COMPILED_FAMILIES)
@@ -124,6 +125,9 @@ function(_tessel_compiled_families families mask)
     list(APPEND wanted files runtime)
     if(nn IN_LIST wanted) # as in <tessel/core/compiled.hpp>
         list(APPEND wanted elementwise dense softmax training)
+    endif()
+    if(arrays IN_LIST wanted)
+        list(APPEND wanted elementwise dense softmax training algorithms programs)
     endif()
     list(JOIN wanted "|" pattern)
     list(FILTER known INCLUDE REGEX "^(${pattern})$")

@@ -70,3 +70,9 @@
 #include <tessel/ops/quantize.hpp>
 #include <tessel/ops/scaled_dense.hpp>
 #endif
+#if TESSEL_IMPLEMENTS(PROGRAMS)
+#include <tessel/ops/evaluate.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(ARRAYS)
+#include <tessel/ndarray.hpp>
+#endif

@@ -58,7 +58,7 @@ TEST_CASE("a wrong safetensors header is refused") {
 TEST_CASE("a wrong .npy, .npz or IDX file is refused") {
     const std::string one = npy_of("|u1", "()", "\1");
     check_unreadable(one + one, "several arrays");
-    check_unreadable(npy_of("<c8", "(0,)", ""), "complex");
+    check_unreadable(npy_of("<c32", "(0,)", ""), "complex");
     check_unreadable(npy_of("<V2", "(0,)", ""), "bfloat16");
     check_unreadable(npy_of("<M8[D]", "(0,)", ""), "dates");
     check_unreadable(npy_of("<f4", "(-1,)", ""), "impossible");

@@ -4,10 +4,18 @@
 
 #include <tessel/core/math.hpp>
 
+// Lets an activation take an `ndarray`, whose header defines `activate`.
+#define TESSEL_ACTIVATES_ARRAYS                                                                    \
+    template <detail::array_handle Array>                                                          \
+    Array operator()(const Array& x) const {                                                       \
+        return activate(*this, x);                                                                 \
+    }
+
 namespace tessel {
 
 struct identity {
-    template <class T>
+    TESSEL_ACTIVATES_ARRAYS
+    template <detail::not_array T>
     TESSEL_INLINE T operator()(const T& x) const {
         return x;
     }
@@ -18,7 +26,8 @@ struct identity {
 };
 
 struct relu {
-    template <class T>
+    TESSEL_ACTIVATES_ARRAYS
+    template <detail::not_array T>
     TESSEL_INLINE T operator()(T x) const {
         return select(x < 0, T(0), x);
     }
@@ -31,7 +40,8 @@ struct relu {
 struct leaky_relu {
     double negative_slope = 0.01;
 
-    template <class T>
+    TESSEL_ACTIVATES_ARRAYS
+    template <detail::not_array T>
     TESSEL_INLINE T operator()(T x) const {
         return x * slope(x);
     }
@@ -42,7 +52,8 @@ struct leaky_relu {
 };
 
 struct sigmoid {
-    template <class T>
+    TESSEL_ACTIVATES_ARRAYS
+    template <detail::not_array T>
     TESSEL_INLINE T operator()(T x) const {
         // Not 1 / (1 + exp(-x)): under -ffast-math, dividing by infinity gives NaN.
         const T e = exp(-abs(x));
@@ -57,7 +68,8 @@ struct sigmoid {
 
 /// The hyperbolic tangent. `tanh` is the function.
 struct tanh_activation {
-    template <class T>
+    TESSEL_ACTIVATES_ARRAYS
+    template <detail::not_array T>
     TESSEL_INLINE T operator()(T x) const {
         return tanh(x);
     }
@@ -69,7 +81,8 @@ struct tanh_activation {
 
 /// x sigmoid(x), also called swish.
 struct silu {
-    template <class T>
+    TESSEL_ACTIVATES_ARRAYS
+    template <detail::not_array T>
     TESSEL_INLINE T operator()(T x) const {
         return x * sigmoid{}(x);
     }
@@ -82,7 +95,8 @@ struct silu {
 
 /// The exact GELU, which is PyTorch's default.
 struct gelu {
-    template <class T>
+    TESSEL_ACTIVATES_ARRAYS
+    template <detail::not_array T>
     TESSEL_INLINE T operator()(T x) const {
         return x * normal_cdf(x);
     }
@@ -100,7 +114,8 @@ private:
 
 /// GELU's tanh approximation, computed as the equal x sigmoid(a x + b x^3).
 struct gelu_tanh {
-    template <class T>
+    TESSEL_ACTIVATES_ARRAYS
+    template <detail::not_array T>
     TESSEL_INLINE T operator()(T x) const {
         return x * sigmoid{}(cubic(x));
     }
@@ -124,7 +139,8 @@ private:
 
 /// log(1 + exp(x))
 struct softplus {
-    template <class T>
+    TESSEL_ACTIVATES_ARRAYS
+    template <detail::not_array T>
     TESSEL_INLINE T operator()(T x) const {
         return relu{}(x) + log1p(exp(-abs(x)));
     }

@@ -69,7 +69,8 @@ public:
         }
     }
 
-    template <class T>
+    TESSEL_ACTIVATES_ARRAYS
+    template <detail::not_array T>
     TESSEL_INLINE T operator()(T x) const {
         return visit([x](const auto& f) -> T { return f(x); });
     }

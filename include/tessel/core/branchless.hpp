@@ -14,11 +14,13 @@ TESSEL_INLINE T abs(T x) {
     return detail::from_bits<T>(detail::to_bits(x) & (~detail::bits_t<T>{0} >> 1));
 }
 
-template <class T>
+template <detail::not_array T>
 TESSEL_INLINE bool is_nan([[maybe_unused]] T x) {
     if constexpr (real<T> || float8<T>) {
         return detail::to_bits(abs(compute_t<T>(x))) >
                detail::to_bits(detail::infinity<compute_t<T>>);
+    } else if constexpr (complex_number<T>) {
+        return is_nan(x.real()) || is_nan(x.imag());
     } else {
         return false;
     }
@@ -30,18 +32,18 @@ TESSEL_INLINE bool is_finite(T x) {
 }
 
 /// The smaller of two values, or NaN if either is NaN.
-template <class A, class B, class T = detail::chosen_t<A, B>>
+template <detail::not_array A, detail::not_array B, class T = detail::chosen_t<A, B>>
 TESSEL_INLINE T minimum(A a, B b) {
     return select(static_cast<bool>((T(a) < T(b)) | is_nan(a)), T(a), T(b));
 }
 
 /// The larger of two values, or NaN if either is NaN.
-template <class A, class B, class T = detail::chosen_t<A, B>>
+template <detail::not_array A, detail::not_array B, class T = detail::chosen_t<A, B>>
 TESSEL_INLINE T maximum(A a, B b) {
     return select(static_cast<bool>((T(a) > T(b)) | is_nan(a)), T(a), T(b));
 }
 
-template <class X, class Low, class High,
+template <detail::not_array X, detail::not_array Low, detail::not_array High,
           class T = detail::chosen_t<detail::chosen_t<X, Low>, High>>
 TESSEL_INLINE T clamp(X x, Low low, High high) {
     return select(T(x) < T(low), T(low), select(T(x) > T(high), T(high), T(x)));

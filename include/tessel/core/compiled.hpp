@@ -19,12 +19,17 @@
 #define TESSEL_FAMILY_ALGORITHMS 256
 #define TESSEL_FAMILY_LANGUAGE 512
 #define TESSEL_FAMILY_QUANTIZED 1024
+#define TESSEL_FAMILY_PROGRAMS 2048 // the kernels of elementwise programs
+#define TESSEL_FAMILY_ARRAYS 4096
 // NOLINTEND(modernize-macro-to-enum)
 
 #ifndef TESSEL_COMPILED
 #define TESSEL_COMPILED_FAMILIES 0
 #elif (TESSEL_COMPILED + 0) <= 1
 #define TESSEL_COMPILED_FAMILIES (~0)
+#elif (TESSEL_COMPILED) & TESSEL_FAMILY_ARRAYS // array functions call the ops of these families
+#define TESSEL_COMPILED_FAMILIES                                                                   \
+    ((TESSEL_COMPILED) | (TESSEL_FAMILY_NN - 1) | TESSEL_FAMILY_ALGORITHMS | TESSEL_FAMILY_PROGRAMS)
 #elif (TESSEL_COMPILED) & TESSEL_FAMILY_NN // models are made of the families listed before theirs
 #define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | (TESSEL_FAMILY_NN - 1))
 #else
@@ -50,6 +55,16 @@
 #else
 #define TESSEL_ONCE __attribute__((noinline)) inline
 #define TESSEL_DEFINES(family) 1
+#endif
+
+// The same for the functions of arrays, which stay inline in a library that leaves their family
+// out.
+#if TESSEL_COMPILES(ARRAYS)
+#define TESSEL_ARRAYS_ONCE
+#define TESSEL_DEFINES_ARRAYS TESSEL_IMPLEMENTS(ARRAYS)
+#else
+#define TESSEL_ARRAYS_ONCE __attribute__((noinline)) inline
+#define TESSEL_DEFINES_ARRAYS 1
 #endif
 
 // A template is instantiated explicitly, behind its family's macro. That is `extern` in every file
@@ -98,6 +113,11 @@
 #define TESSEL_EXTERN_QUANTIZED
 #else
 #define TESSEL_EXTERN_QUANTIZED extern
+#endif
+#if TESSEL_IMPLEMENTS(ARRAYS)
+#define TESSEL_EXTERN_ARRAYS
+#else
+#define TESSEL_EXTERN_ARRAYS extern
 #endif
 
 #if defined(TESSEL_COMPILED_FOR_CPU) && defined(TESSEL_BACKEND_CUDA)

@@ -11,7 +11,25 @@
 
 namespace tessel {
 
-enum class dtype { boolean, u8, i8, u16, i16, u32, i32, u64, i64, e4m3, e5m2, f16, bf16, f32, f64 };
+enum class dtype {
+    boolean,
+    u8,
+    i8,
+    u16,
+    i16,
+    u32,
+    i32,
+    u64,
+    i64,
+    e4m3,
+    e5m2,
+    f16,
+    bf16,
+    f32,
+    f64,
+    c64,
+    c128
+};
 
 namespace detail {
 
@@ -37,13 +55,23 @@ inline constexpr dtype_facts dtypes[] = {
     {"bfloat16", "BF16", 2},
     {"float32", "F32", 4},
     {"float64", "F64", 8},
+    {"complex64", "C64", 8},
+    {"complex128", "C128", 16},
 };
 
 inline const dtype_facts& facts(dtype type) { return dtypes[static_cast<int>(type)]; }
 
-inline bool is_float(dtype type) { return type >= dtype::e4m3; }
+/// Whether it is a real floating-point type.
+constexpr bool is_float(dtype type) { return type >= dtype::e4m3 && type <= dtype::f64; }
 
-inline bool is_integer(dtype type) { return type >= dtype::boolean && type <= dtype::i64; }
+constexpr bool is_complex(dtype type) { return type >= dtype::c64; }
+
+/// The type of a complex number's parts. Any other type is its own.
+constexpr dtype part_type(dtype type) {
+    return type == dtype::c64 ? dtype::f32 : type == dtype::c128 ? dtype::f64 : type;
+}
+
+constexpr bool is_integer(dtype type) { return type >= dtype::boolean && type <= dtype::i64; }
 
 /// As `compute_t`.
 inline dtype compute_type(dtype type) {
@@ -59,12 +87,15 @@ using unsigned_of_size = std::conditional_t<
     std::conditional_t<Bytes == 2, std::uint16_t,
                        std::conditional_t<Bytes == 4, std::uint32_t, std::uint64_t>>>;
 
+/// Whether `T` has a `dtype` and is not complex.
 template <class T>
 concept has_dtype = real<T> || float8<T> || (std::is_integral_v<T> && sizeof(T) <= 8);
 
 template <class T>
 constexpr dtype find_dtype() {
-    static_assert(real<T> || float8<T> || std::is_integral_v<T>, "files hold integers and floats");
+    static_assert(real<T> || float8<T> || std::is_integral_v<T> || complex_number<T>,
+                  "files hold integers and floats");
+    if (complex_number<T>) return sizeof(T) == 8 ? dtype::c64 : dtype::c128;
     if (std::same_as<T, bool>) return dtype::boolean;
     if (float8<T>) return std::same_as<T, float8_e4m3> ? dtype::e4m3 : dtype::e5m2;
     if (std::same_as<T, half>) return dtype::f16;
@@ -94,7 +125,8 @@ namespace detail {
 template <class T>
 inline constexpr dtype dtype_or_opaque = opaque_dtype;
 
-template <has_dtype T>
+template <class T>
+    requires has_dtype<T> || complex_number<T>
 inline constexpr dtype dtype_or_opaque<T> = dtype_of<T>;
 
 /// Calls `visit(T{})` with the C++ type that stores `type`.
@@ -116,6 +148,8 @@ void visit_dtype(dtype type, Visit visit) {
     case dtype::f64: return visit(double{});
     case dtype::e4m3: return visit(float8_e4m3{});
     case dtype::e5m2: return visit(float8_e5m2{});
+    case dtype::c64: return visit(complex64{});
+    case dtype::c128: return visit(complex128{});
     }
 }
 

@@ -1,6 +1,7 @@
 // What the library knows about element types, and the conversion between them.
 #pragma once
 
+#include <tessel/core/complex.hpp>
 #include <tessel/core/float8.hpp>
 #include <tessel/core/half.hpp>
 
@@ -23,6 +24,13 @@ using compute_t =
                        std::remove_cv_t<T>>;
 
 namespace detail {
+
+/// `ndarray`, which the functions of single elements leave to overloads of its own.
+template <class T>
+concept array_handle = requires { typename T::is_ndarray; };
+
+template <class T>
+concept not_array = !array_handle<T>;
 
 #if defined(__clang__) // which objects under -ffast-math, where only finite results are promised
 #pragma clang diagnostic push
@@ -47,13 +55,19 @@ inline constexpr T lowest =
 } // namespace detail
 
 /// Converts as `static_cast` does, except that a float beyond an integer type's range saturates
-/// and NaN becomes 0, on every back end.
+/// and NaN becomes 0, on every back end. A complex number gives its real part to any real type
+/// but bool.
 template <class To, class From>
 TESSEL_INLINE To convert(const From& value) {
     if constexpr (std::same_as<To, From>) {
         return value;
     } else if constexpr (narrow_float<From> || float8<From>) {
         return convert<To>(static_cast<float>(value));
+    } else if constexpr (complex_number<From> && std::same_as<To, bool>) {
+        return value != From(0);
+    } else if constexpr (complex_number<From> && !complex_number<To> &&
+                         (std::is_arithmetic_v<To> || narrow_float<To> || float8<To>)) {
+        return convert<To>(value.real());
     } else if constexpr (std::floating_point<From> && std::integral<To> &&
                          !std::same_as<To, bool>) {
         constexpr auto low = static_cast<From>(detail::lowest<To>);

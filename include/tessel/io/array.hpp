@@ -62,6 +62,8 @@ template <class T>
 void convert_elements(void* to, const std::byte* from, dtype type, index_t count,
                       const std::string& source) {
     auto* const target = static_cast<std::byte*>(to);
+    if (is_complex(type) && !complex_number<T>)
+        fail(source, "its elements are ", type, ", which ", dtype_of<T>, " cannot hold");
     if (type == dtype::boolean) { // any byte but 0 is true
         for (index_t i = 0; i < count; ++i) {
             const T value = convert<T>(from[i] != std::byte{0} ? 1 : 0);

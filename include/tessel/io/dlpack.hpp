@@ -60,6 +60,8 @@ inline int type_code(dtype type) {
     case dtype::f32:
     case dtype::f64: return 2;
     case dtype::bf16: return 4;
+    case dtype::c64:
+    case dtype::c128: return 5;
     case dtype::boolean: return 6;
     case dtype::e4m3: return 10;
     case dtype::e5m2: return 12;

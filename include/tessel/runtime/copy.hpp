@@ -38,6 +38,7 @@ struct scratch_view : any_view {
 /// overwritten, then no error is left in it.
 inline void pass_on_writer(const any_view& to, const allocation* from) {
     if (to.owner == nullptr) return;
+    to.owner->advance_version();
     const caller_id writer =
         from != nullptr ? from->writer.load(std::memory_order_relaxed) : nobody;
     if (writer != nobody || std::cmp_equal(to.bytes(), to.owner->bytes))

@@ -7,6 +7,7 @@
 #include <tessel/runtime/misuse.hpp>
 #include <tessel/runtime/prologue.hpp>
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -310,10 +311,17 @@ namespace tessel::inline TESSEL_BUILD {
 ///
 /// Runs an op on views whose element types and ranks are known only at run time. It makes the same
 /// checks as the op's typed function, and throws `invalid_argument` if the op has no kernel for the
-/// types. Without the compiled library, a call compiles all the kernels of the op.
+/// types. Without the compiled library, a call compiles all the kernels of the op. Optional
+/// inputs at the end may be left out.
 template <class Op, class Backend>
 void dispatch(const Op& op, const basic_stream<Backend>& s, detail::list_of<any_view> outputs,
               detail::list_of<any_view> inputs) {
+    constexpr std::size_t listed = detail::input_count<Op>;
+    if (detail::operands_of(op).leaves_out_optional(inputs.size())) {
+        std::array<any_view, listed> all;
+        std::copy(inputs.begin(), inputs.end(), all.begin());
+        return dispatch(op, s, outputs, all);
+    }
     if constexpr (detail::compiled_for<Op, Backend>) {
         detail::compiled_dispatch(op, s, outputs, inputs);
     } else if constexpr (!detail::compiles_kernels<Backend>) {

@@ -100,6 +100,14 @@ struct operand_table {
                                      : repeated[(index - inputs.size()) % repeated.size()];
     }
 
+    /// Whether `input_count` is too few, but only by optional inputs.
+    bool leaves_out_optional(std::size_t input_count) const {
+        for (std::size_t i = input_count; i < inputs.size(); ++i) {
+            if (!inputs[i].is_optional) return false;
+        }
+        return input_count < inputs.size();
+    }
+
     void check_counts(std::size_t output_count, std::size_t input_count) const {
         const bool inputs_fit = repeated.empty()
                                     ? input_count == inputs.size()

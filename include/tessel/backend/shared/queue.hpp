@@ -54,7 +54,9 @@ public:
 
     /// Notes that the calling thread, or the graph being captured, writes to `block`.
     void note_writer(allocation* block) const {
-        if (block != nullptr) block->writer.store(caller(), std::memory_order_relaxed);
+        if (block == nullptr) return;
+        block->writer.store(caller(), std::memory_order_relaxed);
+        block->advance_version();
     }
 
 protected:

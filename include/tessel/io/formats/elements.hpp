@@ -56,9 +56,10 @@ public:
             if (to_.run != nullptr) unconverted_.resize(run * size);
             const std::span bytes(to_.run != nullptr ? unconverted_.data() : target, run * size);
             in_.read(bytes);
-            if (stored_.big_endian && size == 2) swap_words<std::uint16_t>(bytes);
-            if (stored_.big_endian && size == 4) swap_words<std::uint32_t>(bytes);
-            if (stored_.big_endian && size == 8) swap_words<std::uint64_t>(bytes);
+            const std::size_t word = size_of(part_type(stored_.type));
+            if (stored_.big_endian && word == 2) swap_words<std::uint16_t>(bytes);
+            if (stored_.big_endian && word == 4) swap_words<std::uint32_t>(bytes);
+            if (stored_.big_endian && word == 8) swap_words<std::uint64_t>(bytes);
             if (to_.run != nullptr) to_.run(target, bytes.data(), stored_.type, run, source());
         }
     }

@@ -12,10 +12,10 @@ namespace tessel::detail {
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
 
 inline constexpr std::pair<std::string_view, dtype> npy_types[] = {
-    {"b1", dtype::boolean}, {"u1", dtype::u8},  {"i1", dtype::i8},  {"u2", dtype::u16},
-    {"i2", dtype::i16},     {"u4", dtype::u32}, {"i4", dtype::i32}, {"u8", dtype::u64},
-    {"i8", dtype::i64},     {"f2", dtype::f16}, {"f4", dtype::f32}, {"f8", dtype::f64},
-    {"?", dtype::boolean}};
+    {"b1", dtype::boolean}, {"u1", dtype::u8},    {"i1", dtype::i8},    {"u2", dtype::u16},
+    {"i2", dtype::i16},     {"u4", dtype::u32},   {"i4", dtype::i32},   {"u8", dtype::u64},
+    {"i8", dtype::i64},     {"f2", dtype::f16},   {"f4", dtype::f32},   {"f8", dtype::f64},
+    {"c8", dtype::c64},     {"c16", dtype::c128}, {"?", dtype::boolean}};
 
 inline const char* why_not_numbers(std::string_view code) {
     switch (code.empty() ? ' ' : code[0]) {
@@ -24,7 +24,8 @@ inline const char* why_not_numbers(std::string_view code) {
     case 'S': return "it holds strings, not numbers";
     case 'M':
     case 'm': return "it holds dates or durations; save its astype('int64')";
-    case 'c': return "it holds complex numbers; save its real and imaginary parts";
+    case 'c':
+        return "it holds complex numbers of an unsupported width; save its astype('complex128')";
     case 'V':
         return "it holds bytes of no stated type, which is how NumPy saves bfloat16 and FP8; save "
                "it with safetensors, or its astype('float32')";

@@ -26,6 +26,11 @@ inline array checked_contents(const std::filesystem::path& path, const state_ent
 
 TESSEL_RARE inline void write_safetensors(const std::filesystem::path& path,
                                           const entry_list& entries, const metadata_map& metadata) {
+    for (const state_entry* e : entries) {
+        if (e->info.type == dtype::c128)
+            fail(path_text(path), "safetensors has no complex128; save ", excerpt(e->name),
+                 " as .npy or .npz");
+    }
     entry_list ordered; // the widest types first, so that every array is aligned
     for (std::size_t width = 8; width > 0; width /= 2) {
         for (const state_entry* e : entries) {

@@ -17,6 +17,13 @@ struct allocation : std::enable_shared_from_this<allocation> {
     std::size_t bytes = 0;
     /// Who last queued an op that writes the memory. Whoever reads it is told of that op's errors.
     std::atomic<caller_id> writer{0};
+    /// Changes whenever a write is queued, so that a gradient can tell that its input is stale.
+    std::atomic<std::uint64_t> version{0};
+
+    /// Not an atomic increment, which would slow small ops. Racing writers still change the number.
+    void advance_version() {
+        version.store(version.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
 };
 
 using allocations = std::vector<std::shared_ptr<allocation>>;
