@@ -1,0 +1,20 @@
+// How the arrays are built. Their code is not templates: the headers of this folder declare it, and
+// those of impl/ define it, either inline or once in the compiled library.
+#pragma once
+
+#include <tessel/core/config.hpp>
+
+// Arrays work on the default back end. The namespace lets files with different defaults be linked.
+#ifdef TESSEL_BACKEND_CUDA
+#define TESSEL_ARRAYS cuda_arrays
+#else
+#define TESSEL_ARRAYS cpu_arrays
+#endif
+
+#if TESSEL_COMPILES(ARRAYS)
+#define TESSEL_ARRAY_ONCE
+#define TESSEL_DEFINES_ARRAYS TESSEL_IMPLEMENTS(ARRAYS)
+#else
+#define TESSEL_ARRAY_ONCE __attribute__((noinline)) inline
+#define TESSEL_DEFINES_ARRAYS 1
+#endif
