@@ -70,6 +70,12 @@ public:
             fail(known.name, "it takes ", known.arity, " arguments, not ", arguments.size());
         if (function == scalar_fn::bitwise_invert && type == dtype::boolean) // it has only one bit
             return apply(scalar_fn::equal, type, {arguments[0], constant(type, false)});
+        if (type == dtype::boolean &&
+            !needs_no_rounding(function)) { // kernels lack bool arithmetic
+            value widened[3];
+            for (int i = 0; i < known.arity; ++i) widened[i] = cast(arguments[i], type);
+            return cast(apply(function, dtype::i32, std::span(widened, arguments.size())), type);
+        }
         instruction call{function, {}, result_type(function, type)};
         for (int i = 0; i < known.arity; ++i) {
             const bool is_condition = function == scalar_fn::where && i == 0;
@@ -105,6 +111,8 @@ public:
 private:
     value append(const instruction& next) {
         if (size_ == most_instructions) refuse_more(most_instructions, "instructions");
+        if (next.type == dtype::e4m3 || next.type == dtype::e5m2)
+            fail("program", "arrays cannot hold ", next.type, "; convert it with ts::cast");
         instructions_[size_] = next;
         return size_++;
     }

@@ -49,7 +49,7 @@
     ROW(imag, 1, complexes, part, a.imag())                                                        \
     ROW(isfinite, 1, inexact, boolean, has_only_finite(a))                                         \
     ROW(isinf, 1, inexact, boolean, has_infinity(a))                                               \
-    ROW(isnan, 1, inexact, boolean, has_nan(a))                                                    \
+    ROW(isnan, 1, inexact, boolean, is_nan(a))                                                     \
     ROW(leaky_relu, 2, floats, same, select(a > 0, a, (a * b)))                                    \
     ROW(less, 2, ordered, boolean, a < b)                                                          \
     ROW(less_equal, 2, ordered, boolean, a <= b)                                                   \
@@ -139,6 +139,15 @@ inline constexpr scalar_facts scalar_table[] = {
 
 constexpr const scalar_facts& facts(scalar_fn function) {
     return scalar_table[static_cast<int>(function)];
+}
+
+/// Whether the result always fits its type, even if it is computed in a wider one.
+constexpr bool needs_no_rounding(scalar_fn function) {
+    return function >= scalar_fn::cast || facts(function).gives == result_rule::boolean ||
+           function == scalar_fn::bitwise_and || function == scalar_fn::bitwise_or ||
+           function == scalar_fn::bitwise_xor || function == scalar_fn::minimum ||
+           function == scalar_fn::maximum || function == scalar_fn::clip ||
+           function == scalar_fn::where;
 }
 
 /// The type that `function` gives for arguments of `type`.

@@ -7,15 +7,15 @@
 namespace tessel::detail {
 
 /// Applies `code` to each element in one pass. The outputs have one shape, to which the inputs
-/// broadcast. Each view has the type that the program gives it, and an output may be the same view
-/// as an input. `name` is for messages and profiles, and must outlive the latter.
+/// broadcast. Each view has the type that the program gives it, and a lone output may be the same
+/// view as an input. `name` is for messages and profiles, and must outlive the latter.
 template <class Backend>
 void evaluate(const basic_stream<Backend>& s, const char* name, const program& code,
               any_views outputs, any_views inputs);
 
 /// Combines the results of `code`, which has one output, without storing them. The inputs broadcast
 /// to `shape`. `output` has the same rank, and one element along each axis that is reduced. The
-/// results are combined in their own type, or in float for 16-bit floats, and then converted to the
+/// results are combined in their own type, but with at least 32 bits, and then converted to the
 /// type of `output`. No results give the neutral element.
 template <class Backend>
 void evaluate_and_reduce(const basic_stream<Backend>& s, const char* name, const program& code,
@@ -23,3 +23,33 @@ void evaluate_and_reduce(const basic_stream<Backend>& s, const char* name, const
                          any_views inputs);
 
 } // namespace tessel::detail
+
+#if !TESSEL_COMPILES(PROGRAMS) || TESSEL_IMPLEMENTS(PROGRAMS)
+#include <tessel/ops/detail/launch_program.hpp>
+
+namespace tessel::detail {
+
+template <class Backend>
+void evaluate(const basic_stream<Backend>& s, const char* name, const program& code,
+              any_views outputs, any_views inputs) {
+    require_kernels<Backend>();
+    if constexpr (compiles_kernels<Backend>) map_program(s, name, code, outputs, inputs);
+}
+
+template <class Backend>
+void evaluate_and_reduce(const basic_stream<Backend>& s, const char* name, const program& code,
+                         reduction_kind kind, const any_dims& shape, const any_view& output,
+                         any_views inputs) {
+    require_kernels<Backend>();
+    if constexpr (compiles_kernels<Backend>)
+        reduce_program(s, name, code, kind, shape, output, inputs);
+}
+
+#if TESSEL_IMPLEMENTS(PROGRAMS)
+template void evaluate(const stream&, const char*, const program&, any_views, any_views);
+template void evaluate_and_reduce(const stream&, const char*, const program&, reduction_kind,
+                                  const any_dims&, const any_view&, any_views);
+#endif
+
+} // namespace tessel::detail
+#endif

@@ -19,6 +19,8 @@ struct allocation : std::enable_shared_from_this<allocation> {
     std::atomic<caller_id> writer{0};
     /// Changes whenever a write is queued, so that a gradient can tell that its input is stale.
     std::atomic<std::uint64_t> version{0};
+    /// The recording of gradients under which an array last assigned to the memory.
+    std::weak_ptr<const void> assigned_in;
 
     /// Not an atomic increment, which would slow small ops. Racing writers still change the number.
     void advance_version() {
