@@ -78,7 +78,6 @@ void map_program(const basic_stream<Backend>& s, const char* name, const program
 
     const program_scope scope(s, name, outputs, inputs);
     program_launch launch;
-    launch.reduces = false;
     lowering(launch.code, code, lowering_for(scope.queue(), false));
     launch.space.set(shape, outputs, inputs, launch.code.uses_position);
     run_program(scope.queue(), launch);

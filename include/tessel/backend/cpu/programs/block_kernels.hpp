@@ -57,7 +57,7 @@ auto chosen_version() {
 template <scalar_fn Function, class T>
 struct function_kernel {
     using function = scalar::function_of<Function, T>;
-    using First = std::conditional_t<Function == scalar_fn::where, scalar::flag, T>;
+    using First = typename function::first_type;
     using Result = decltype(function::value(First{}, T{}, T{}, dtype{}));
     static constexpr int chunk = chunk_for<First, T, Result>;
     static constexpr bool vectorises =

@@ -188,7 +188,7 @@ inline void run_program(queue& q, const program_launch& launch) {
             const without_traps quiet;
             return body(job, grid, 0, 1);
         }
-        const index_t segments = job.reduces ? job.reduction.segments : 1;
+        const index_t segments = job.reduction.segments;
         parallel_ranges(grid.kept_tiles * segments,
                         ceil_div(tiles_per_task(job, grid) * segments, grid.reduced_tiles),
                         [&](index_t begin, index_t end) { body(job, grid, begin, end); });

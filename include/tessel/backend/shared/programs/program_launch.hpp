@@ -107,14 +107,14 @@ struct program_reduction {
     lane_value neutral;
     /// The reduced elements of each output are cut into this many segments, which run in parallel.
     /// Each stores its own partial result, `segment_stride` bytes after the one before it.
-    index_t segments;
-    index_t segment_stride;
+    index_t segments = 1;
+    index_t segment_stride = 0;
 };
 
 struct program_launch {
     register_program code;
     iteration_space space;
-    bool reduces;
+    bool reduces = false;
     program_reduction reduction;
 };
 

@@ -107,7 +107,7 @@ public:
         : lowered_(lowered), code_(code), options_(options) {
         const auto instructions = code.instructions();
         for (std::uint8_t i = 0; i < instructions.size(); ++i) {
-            values_[i] = {i, register_program::no_output, 0, {}, false};
+            values_[i] = {i, register_program::no_output, 0, dtype::boolean, false};
             for (const program::value argument : arguments_of(instructions[i]))
                 values_[argument].last_use = i;
         }

@@ -37,15 +37,17 @@ template <scalar_fn Function, class T>
 struct function_of {
     static constexpr scalar_facts known = facts(Function);
     static constexpr int arity = known.arity;
+    static constexpr result_rule gives = known.gives;
     static constexpr bool exists = contains(known.takes, lane_type_of<T>) &&
                                    (!std::same_as<T, flag> || needs_no_rounding(Function));
 
-    template <class First>
-    TESSEL_INLINE static auto value(First a, T b, T c, dtype type) {
+    using first_type = std::conditional_t<Function == scalar_fn::where, flag, T>;
+
+    TESSEL_INLINE static auto value(first_type a, T b, T c, dtype type) {
         const auto result = row<Function>::value(a, b, c, type);
-        if constexpr (known.gives == result_rule::boolean) {
+        if constexpr (gives == result_rule::boolean) {
             return static_cast<flag>(result);
-        } else if constexpr (known.gives == result_rule::same) {
+        } else if constexpr (gives == result_rule::same) {
             return static_cast<T>(result);
         } else {
             return result;
@@ -54,8 +56,9 @@ struct function_of {
 };
 
 /// Calls `visit(T{})` with the C++ type of a lane. See `lane_type`.
+TESSEL_FORWARDS_CALL
 template <class Visit>
-auto visit_lane(dtype lane, const Visit& visit) {
+TESSEL_INLINE auto visit_lane(dtype lane, const Visit& visit) {
     switch (lane) {
     case dtype::boolean: return visit(flag{});
     case dtype::i32: return visit(std::int32_t{});
