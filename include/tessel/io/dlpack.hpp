@@ -13,6 +13,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -69,15 +70,17 @@ inline int type_code(dtype type) {
     }
 }
 
-inline void check_type(dtype expected, int code, std::size_t bits, int lanes) {
+/// The element type, which must be `expected` if that is given.
+inline dtype checked_type(std::optional<dtype> expected, int code, std::size_t bits, int lanes) {
     std::string found = concat("DLPack's type ", code, " of ", bits, " bits in ", lanes, " lanes");
     for (const dtype_facts& known : dtypes) {
         const auto type = static_cast<dtype>(&known - dtypes);
         if (code != type_code(type) || bits != 8 * known.size || lanes != 1) continue;
-        if (type == expected) return;
+        if (type == expected.value_or(type)) return type;
         found = known.name;
     }
-    fail("from_dlpack", "expected ", expected, ", but found ", found);
+    fail("from_dlpack", "expected ", expected ? to_string(*expected) : "a known type",
+         ", but found ", found);
 }
 
 /// The kind of memory, if the stream can use it.
@@ -106,15 +109,117 @@ device_type place_of(const allocation* block) {
 }
 
 /// What a consumer holds. The stream stays, so that freeing is ordered after the work on it.
-template <class Managed, int Rank, class Backend>
+template <class Managed, class Backend>
 struct loan {
     basic_stream<Backend> stream;
     std::shared_ptr<allocation> memory;
-    dims<Rank> shape;
-    dims<Rank> strides;
+    index_t shape[max_rank]{};
+    index_t strides[max_rank]{};
     Managed managed{};
 };
 
+/// What the caller needs of another library's tensor. By default any will do.
+struct demand {
+    std::optional<dtype> type = {};
+    std::optional<int> rank = {};
+    bool writes = false;
+};
+
+/// Another library's elements, and the record that gives them back.
+struct borrowed {
+    any_view elements;
+    std::shared_ptr<allocation> record;
+};
+
+template <class Described>
+spec checked_layout(const Described& given, const demand& wanted) {
+    constexpr const char* op = "from_dlpack";
+    const dtype type =
+        checked_type(wanted.type, given.dtype.code, given.dtype.bits, given.dtype.lanes);
+    if (wanted.rank && given.ndim != *wanted.rank)
+        fail(op, "expected ", *wanted.rank, " axes, but found ", given.ndim);
+    if (given.ndim < 0 || given.ndim > max_rank)
+        fail(op, "expected at most 8 axes, but found ", given.ndim);
+    const std::span<const index_t> shape(given.shape, static_cast<std::size_t>(given.ndim));
+    check_shape(op, shape, static_cast<index_t>(size_of(type)));
+    spec layout(type, any_dims(shape));
+    for (int axis = 0; axis < layout.rank && given.strides != nullptr && layout.count > 0; ++axis) {
+        if (shape[axis] > 1) layout.axes[axis].stride = given.strides[axis]; // others are arbitrary
+    }
+    return layout;
+}
+
+inline namespace TESSEL_BUILD {
+
+template <class Managed, class Backend>
+Managed* lend(const basic_stream<Backend>& s, const any_view& x) {
+    constexpr const char* op = "to_dlpack";
+    if (x.rank == 0 && x.count == 0) fail(op, "the tensor has no memory");
+    if (x.read_only && !versioned<Managed>)
+        fail(op, "only DLManagedTensorVersioned can say that an array is read-only");
+    queue_of(s).refuse_in_capture(op);
+    const op_scope scope(s, op, x.bytes(), transfer{});
+    scope.use_in_kernel(op, x);
+    if (x.owner != nullptr) scope.queue().wait_for_users(*x.owner);
+    const device_type place = place_of<Backend>(x.owner);
+    if (place == cuda_pinned) s.synchronize(); // consumers read it from the host
+
+    using own_loan = loan<Managed, Backend>;
+    auto* const lent = new own_loan{s, x.owner != nullptr ? x.owner->shared_from_this() : nullptr};
+    for (int axis = 0; axis < x.rank; ++axis) {
+        lent->shape[axis] = x.extent(axis);
+        lent->strides[axis] = x.stride(axis);
+    }
+    Managed& managed = lent->managed;
+    managed.manager_ctx = lent;
+    managed.deleter = [](Managed* self) { delete static_cast<own_loan*>(self->manager_ctx); };
+    if constexpr (versioned<Managed>) {
+        managed.version = {major_version, minor_version};
+        managed.flags = x.read_only ? read_only_flag : 0;
+    }
+    auto& described = managed.dl_tensor;
+    described.data = x.count == 0 ? nullptr : x.data;
+    described.device = {static_cast<decltype(described.device.device_type)>(place),
+                        place == on_cuda ? s.device() : 0};
+    described.ndim = x.rank;
+    described.dtype = {static_cast<std::uint8_t>(type_code(x.type)),
+                       static_cast<std::uint8_t>(8 * x.element_size), 1};
+    described.shape = lent->shape;
+    described.strides = lent->strides;
+    return &managed;
+}
+
+template <class Backend, class Managed>
+borrowed borrow(const basic_stream<Backend>& s, Managed* managed, const demand& wanted) {
+    constexpr const char* op = "from_dlpack";
+    if (managed == nullptr) fail(op, "the tensor is a null pointer");
+    std::shared_ptr<void> keeper(managed, [](Managed* self) {
+        if (self->deleter != nullptr) self->deleter(self);
+    });
+    queue_of(s).refuse_in_capture(op);
+    bool is_read_only = false;
+    if constexpr (versioned<Managed>) {
+        if (managed->version.major != major_version)
+            fail(op, "the tensor is of DLPack version ", managed->version.major, ", not 1");
+        is_read_only = (managed->flags & read_only_flag) != 0;
+    }
+    if (is_read_only && wanted.writes) fail(op, "the tensor is read-only; ask for const elements");
+    const auto& given = managed->dl_tensor;
+    const memory kind = checked_memory(s, given.device.device_type, given.device.device_id);
+    const spec layout = dlpack::checked_layout(given, wanted);
+    if (given.data == nullptr && layout.count > 0) fail(op, "the tensor has no data");
+    void* const data =
+        layout.count == 0 ? nullptr : static_cast<char*>(given.data) + given.byte_offset;
+    any_view elements(data, layout, Backend{});
+    if (elements.address() % size_of(part_type(layout.type)) != 0)
+        fail(op, "the elements are not aligned to their size; pass a copy");
+    std::shared_ptr<allocation> record = adopt(queue_of(s), data, kind, std::move(keeper));
+    elements.owner = record.get();
+    elements.read_only = is_read_only;
+    return {elements, std::move(record)};
+}
+
+} // namespace TESSEL_BUILD
 } // namespace detail::dlpack
 } // namespace tessel
 
@@ -125,77 +230,27 @@ namespace tessel::inline TESSEL_BUILD {
 /// `s.native()`, or you call `s.synchronize()` first.
 template <class Managed, class Backend, viewable X>
 [[nodiscard]] Managed* to_dlpack(const basic_stream<Backend>& s, X&& x) {
-    namespace dl = detail::dlpack;
-    using T = value_t<X>;
-    using loan = dl::loan<Managed, rank_v<X>, Backend>;
-    static_assert(writable<X> || dl::versioned<Managed>,
+    static_assert(writable<X> || detail::dlpack::versioned<Managed>,
                   "only DLManagedTensorVersioned can say that a tensor is read-only");
-    const auto view = x.view();
-    if (rank_v<X> == 0 && view.empty()) detail::fail("to_dlpack", "the tensor has no memory");
-    queue_of(s).refuse_in_capture("to_dlpack");
-    const detail::op_scope scope(s, "to_dlpack", view);
-    detail::allocation* const block = view.owner();
-    if (block != nullptr) scope.queue().wait_for_users(*block);
-    const dl::device_type place = dl::place_of<Backend>(block);
-    if (place == dl::cuda_pinned) s.synchronize(); // consumers read it from the host
-
-    auto* const lent = new loan{s, block != nullptr ? block->shared_from_this() : nullptr,
-                                view.shape(), view.strides()};
-    Managed& managed = lent->managed;
-    managed.manager_ctx = lent;
-    managed.deleter = [](Managed* self) { delete static_cast<loan*>(self->manager_ctx); };
-    if constexpr (dl::versioned<Managed>) {
-        managed.version = {dl::major_version, dl::minor_version};
-        managed.flags = writable<X> ? 0 : dl::read_only_flag;
-    }
-    auto& described = managed.dl_tensor;
-    described.data = view.empty() ? nullptr : const_cast<T*>(view.data());
-    described.device = {static_cast<decltype(described.device.device_type)>(place),
-                        place == dl::on_cuda ? s.device() : 0};
-    described.ndim = rank_v<X>;
-    described.dtype = {static_cast<std::uint8_t>(dl::type_code(dtype_of<T>)), 8 * sizeof(T), 1};
-    described.shape = lent->shape.values;
-    described.strides = lent->strides.values;
-    return &managed;
+    static_assert(std::same_as<backend_t<X>, Backend>,
+                  "an op's tensors must be on its stream's back end; move them with ts::copy");
+    any_view elements = x.view();
+    elements.type = dtype_of<value_t<X>>; // which refuses a user's type at compile time
+    return detail::dlpack::lend<Managed>(s, elements);
 }
 
 /// Takes over another library's tensor, also if it then refuses it. `T` must be const if the tensor
 /// is read-only. On a GPU the contents must be ready on `s`: give the producer `s.native()`.
 template <class T, int Rank, class Backend, class Managed>
 dlpack_tensor<T, Rank, Backend> from_dlpack(const basic_stream<Backend>& s, Managed* managed) {
-    namespace dl = detail::dlpack;
-    constexpr const char* op = "from_dlpack";
-    if (managed == nullptr) detail::fail(op, "the tensor is a null pointer");
-    std::shared_ptr<void> keeper(managed, [](Managed* self) {
-        if (self->deleter != nullptr) self->deleter(self);
-    });
-    queue_of(s).refuse_in_capture(op);
-    if constexpr (dl::versioned<Managed>) {
-        if (managed->version.major != dl::major_version)
-            detail::fail(op, "the tensor is of DLPack version ", managed->version.major, ", not 1");
-        if ((managed->flags & dl::read_only_flag) != 0 && !std::is_const_v<T>)
-            detail::fail(op, "the tensor is read-only; ask for const elements");
+    const auto given = detail::dlpack::borrow(
+        s, managed, {dtype_of<std::remove_const_t<T>>, Rank, /*writes=*/!std::is_const_v<T>});
+    for (int axis = 0; axis < Rank; ++axis) {
+        if (given.elements.stride(axis) < 0)
+            detail::fail("from_dlpack", "a stride is negative; pass a contiguous copy");
     }
-    const auto& given = managed->dl_tensor;
-    const memory kind = dl::checked_memory(s, given.device.device_type, given.device.device_id);
-    dl::check_type(dtype_of<std::remove_const_t<T>>, given.dtype.code, given.dtype.bits,
-                   given.dtype.lanes);
-    if (given.ndim != Rank) detail::fail(op, "expected ", Rank, " axes, but found ", given.ndim);
-
-    dims<Rank> shape;
-    for (int axis = 0; axis < Rank; ++axis) shape[axis] = given.shape[axis];
-    dims<Rank> strides = detail::row_major_strides(detail::checked_shape<T>(op, shape));
-    const bool is_empty = shape.count() == 0;
-    for (int axis = 0; axis < Rank && given.strides != nullptr && !is_empty; ++axis) {
-        if (shape[axis] > 1) strides[axis] = given.strides[axis]; // the others may be anything
-        if (strides[axis] < 0) detail::fail(op, "a stride is negative; pass a contiguous copy");
-    }
-    if (given.data == nullptr && !is_empty) detail::fail(op, "the tensor has no data");
-    void* const data = is_empty ? nullptr : static_cast<char*>(given.data) + given.byte_offset;
-    if (reinterpret_cast<std::uintptr_t>(data) % alignof(T) != 0)
-        detail::fail(op, "the elements are not aligned to their size; pass a copy");
-    const auto record = adopt(queue_of(s), data, kind, std::move(keeper));
-    return dlpack_tensor<T, Rank, Backend>({static_cast<T*>(data), shape, strides, record.get()});
+    return dlpack_tensor<T, Rank, Backend>(
+        detail::typed_view<T>(given.elements).template fixed<Rank>(Backend{}));
 }
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -7,6 +7,13 @@
 #include <utility>
 #include <variant>
 
+namespace tessel::detail::inline TESSEL_ARRAYS {
+
+/// Waits for the elements, and writes them to host memory as `type`, in row-major order.
+void download_elements(const char* function, const ndarray& x, void* target, dtype type);
+
+} // namespace tessel::detail::inline TESSEL_ARRAYS
+
 namespace tessel::inline TESSEL_ARRAYS {
 
 class array_or_scalar;
@@ -53,7 +60,7 @@ public:
     T item() const {
         if (size() != 1) detail::fail("item", "the shape ", shape(), " is not one element");
         T element{};
-        download("item", &element, dtype_of<T>);
+        detail::download_elements("item", *this, &element, dtype_of<T>);
         return element;
     }
 
@@ -62,7 +69,7 @@ public:
     std::vector<T> values() const {
         // A vector<bool> has no array to copy into.
         std::vector<std::conditional_t<std::same_as<T, bool>, unsigned char, T>> result(size());
-        download("values", result.data(), dtype_of<T>);
+        detail::download_elements("values", *this, result.data(), dtype_of<T>);
         if constexpr (std::same_as<T, bool>) {
             return {result.begin(), result.end()};
         } else {
@@ -101,7 +108,6 @@ public:
 private:
     const spec& layout() const { return value_of(*this).view; }
     const any_view& checked_elements(dtype wanted, int rank, bool writes) const;
-    void download(const char* function, void* target, dtype wanted) const;
 
     std::shared_ptr<detail::array_value> value_;
 };

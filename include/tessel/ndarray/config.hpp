@@ -10,11 +10,3 @@
 #else
 #define TESSEL_ARRAYS cpu_arrays
 #endif
-
-#if TESSEL_COMPILES(ARRAYS)
-#define TESSEL_ARRAY_ONCE
-#define TESSEL_DEFINES_ARRAYS TESSEL_IMPLEMENTS(ARRAYS)
-#else
-#define TESSEL_ARRAY_ONCE __attribute__((noinline)) inline
-#define TESSEL_DEFINES_ARRAYS 1
-#endif

@@ -110,7 +110,8 @@ public:
     void close() const { record_->token.reset(); }
     std::uint64_t serial() const { return record_->serial; }
 
-    /// The same elements, read-only, behind a node of their own, at which a gradient can be asked for.
+    /// The same elements, read-only, behind a node of their own, at which a gradient can be asked
+    /// for.
     ndarray track(const ndarray& x) const;
 
     /// A traced array of this type and shape. Its node has no operation.
@@ -127,13 +128,14 @@ array_value allocate_value(const stream& s, const spec& layout);
 
 /// Runs an operation on values that have memory, and records nothing. Its outputs are appended.
 void run_operation(const operation& op, const stream& s, std::span<const array_value* const> inputs,
-              std::vector<array_value>& outputs);
+                   std::vector<array_value>& outputs);
 
 /// Runs an operation of one output on the first input's stream, or traces it if an input is traced.
 /// It links a node if an input is tracked.
 ndarray call_operation(const operation& op, std::span<const ndarray* const> inputs);
 
 /// The same for any number of outputs.
-std::vector<ndarray> call_for_all_outputs(const operation& op, std::span<const ndarray* const> inputs);
+std::vector<ndarray> call_for_all_outputs(const operation& op,
+                                          std::span<const ndarray* const> inputs);
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS
