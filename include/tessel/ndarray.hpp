@@ -3,6 +3,7 @@
 
 #include <tessel/core/push_macros.inc>
 
+#include <tessel/engine/compile.hpp>
 #include <tessel/ndarray/creation.hpp>
 #include <tessel/ndarray/dlpack.hpp>
 #include <tessel/ndarray/gradients.hpp>
@@ -33,6 +34,8 @@
 #include <tessel/ndarray/impl/subscripts.hpp>
 #include <tessel/ndarray/impl/types.hpp>
 #include <tessel/ndarray/impl/views.hpp>
+
+#include <tessel/engine/implementation.hpp>
 #endif
 
 #include <tessel/core/pop_macros.inc>
