@@ -183,7 +183,7 @@ function(_tessel_add_compiled_library backend)
     set(sources "")
     foreach(family IN LISTS families)
         set(source "${CMAKE_CURRENT_BINARY_DIR}/tessel_compiled/${family}.cpp")
-        if(backend STREQUAL "cuda" AND NOT family STREQUAL "files") # which has no kernels
+        if(backend STREQUAL "cuda" AND NOT family MATCHES "^(files|arrays)$") # no kernels
             cmake_path(REPLACE_EXTENSION source cu)
         endif()
         _tessel_family_sum(held "${family}")

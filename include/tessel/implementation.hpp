@@ -20,7 +20,7 @@
 #include <tessel/core/config.hpp>
 
 #if defined(TESSEL_BACKEND_CUDA) && !defined(__CUDACC__) &&                                        \
-    (TESSEL_IMPLEMENTED & ~TESSEL_FAMILY_FILES)
+    (TESSEL_IMPLEMENTED & ~(TESSEL_FAMILY_FILES | TESSEL_FAMILY_ARRAYS))
 #error "the compiled library holds GPU kernels: compile this file with nvcc"
 #endif
 
@@ -62,6 +62,9 @@
 #endif
 #if TESSEL_IMPLEMENTS(ALGORITHMS)
 #include <tessel/ops/algorithms.hpp>
+#include <tessel/ops/running_product.hpp>
+#include <tessel/ops/search_sorted.hpp>
+#include <tessel/ops/take_along.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(LANGUAGE)
 #include <tessel/ops/language.hpp>

@@ -31,6 +31,9 @@ public:
         scope.queue().replay(*recorded_);
     }
 
+    /// For the library's own use.
+    friend const recording& recording_of(const basic_graph& g) { return *g.recorded_; }
+
 private:
     basic_stream<Backend> stream_;
     std::shared_ptr<const recording> recorded_;

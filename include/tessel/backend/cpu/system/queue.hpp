@@ -85,6 +85,7 @@ public:
     }
     std::shared_ptr<event> record(bool /*timed*/) const { return std::make_shared<event>(); }
     void wait(const std::shared_ptr<event>&) const {}
+    void follow(const queue&) const {}
 
     /// Runs `work`, or adds a copy of it to the graph being captured.
     template <class Work>

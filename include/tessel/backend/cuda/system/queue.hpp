@@ -108,6 +108,9 @@ public:
         guests.push_back(timeline_);
     }
 
+    /// Orders this stream after what `other` has queued, even if that is being captured.
+    void follow(const queue& other) { wait(other.timeline_->mark()); }
+
     /// Orders this stream after all work that other streams have queued on `block`.
     TESSEL_OUTLINE void wait_for_users(allocation& block) {
         auto& record = static_cast<leased&>(block);
