@@ -6,6 +6,7 @@
 
 #include <tessel/core/activation.hpp>
 #include <tessel/core/atomic.hpp>
+#include <tessel/core/complex_math.hpp>
 #include <tessel/core/operators.hpp>
 #include <tessel/core/reshape.hpp>
 #include <tessel/ops/argmax.hpp>

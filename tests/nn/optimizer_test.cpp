@@ -337,3 +337,42 @@ TEST_CASE("the gradient norm is right where its square does not fit a float") {
         check_close(fetch(s, optimizer.gradient_norm()), {50.0 * size}, {0, 1e-5});
     }
 }
+
+TEST_CASE("parameters and optimizers keep the precision of double") {
+    const ts::stream s;
+    const std::vector<double> start{0.1, -2.0 / 3, 1e-3};
+    const auto after_steps = [&](const auto& rule) {
+        const nn::parameter_list<double> parameters{{{s, {3}}, "w"}};
+        const nn::parameter<double>& w = parameters[0];
+        ts::copy(s, w.master(), ts::host_view(start));
+        nn::optimizer optimizer(s, parameters, rule, {.max_norm = 0.5});
+        for (int step = 0; step < 4; ++step) {
+            ts::copy(s, w.gradient(), w.value()); // the gradient of half the sum of squares
+            optimizer.step();
+        }
+        CHECK(optimizer.state().back().info.type == ts::dtype::f64);
+        return ts::download(s, w.value());
+    };
+
+    // The algorithms as PyTorch's manual gives them.
+    const auto reference = [&](bool is_adam) {
+        std::vector<double> w = start;
+        std::vector<double> mean(3);
+        std::vector<double> square(3);
+        for (int step = 1; step <= 4; ++step) {
+            const double clip = std::min(1.0, 0.5 / (std::hypot(w[0], w[1], w[2]) + 1e-6));
+            for (int i = 0; i < 3; ++i) {
+                const double g = w[i] * clip;
+                mean[i] = 0.9 * mean[i] + (is_adam ? 0.1 : 1) * g;
+                square[i] = 0.999 * square[i] + 0.001 * g * g;
+                const double root = std::sqrt(square[i] / (1 - std::pow(0.999, step))) + 1e-8;
+                const double adam = 0.01 * w[i] + mean[i] / (1 - std::pow(0.9, step)) / root;
+                w[i] -= 0.03 * (is_adam ? adam : mean[i]);
+            }
+        }
+        return w;
+    };
+    check_close(after_steps(nn::adamw{.learning_rate = 0.03}), reference(true), {1e-14, 1e-14});
+    check_close(after_steps(nn::sgd{.learning_rate = 0.03, .momentum = 0.9}), reference(false),
+                {1e-14, 1e-14});
+}

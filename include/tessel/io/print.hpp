@@ -34,6 +34,10 @@ std::string element_text(T value, int digits) {
         return value ? "true" : "false";
     } else if constexpr (std::integral<T>) {
         return std::to_string(value);
+    } else if constexpr (complex_number<T>) {
+        const std::string imaginary = element_text(value.imag(), digits);
+        return concat(element_text(value.real(), digits), imaginary[0] == '-' ? "" : "+", imaginary,
+                      "j");
     } else {
         const auto number = static_cast<double>(static_cast<compute_t<T>>(value));
         const std::string text = formatted(concat("%.", digits, "g").c_str(), number);

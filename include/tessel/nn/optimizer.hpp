@@ -27,7 +27,8 @@ struct optimizer_options {
 template <class T, class Rule, class Backend = default_backend>
 class optimizer {
     using device_state = detail::optimizer_state;
-    using group_state = detail::group_state<Rule>;
+    using full = compute_t<T>;
+    using group_state = detail::group_state<Rule, full>;
     static constexpr index_t moment_count = std::size(Rule::moments);
 
 public:
@@ -110,8 +111,8 @@ public:
                 const auto name =
                     detail::concat("optimizer.", t.weights.name, ".", Rule::moments[i]);
                 const auto moment = at(t.moments, 0, i);
-                entries.push_back(t.piece_of ? t.piece_of->state(name, moment)
-                                             : state_of(stream_, name, moment, t.weights.shape()));
+                entries.push_back(detail::state_of_piece(stream_, name, moment, t.weights.shape(),
+                                                         t.piece_of.get()));
             }
         }
         return entries;
@@ -160,8 +161,8 @@ protected:
 
 private:
     struct tracked : assignment {
-        rows<float, Backend> gradient;
-        rows<float, Backend> moments;
+        rows<full, Backend> gradient;
+        rows<full, Backend> moments;
     };
 
     void refuse_if_moved_from(const char* op) const {
@@ -207,7 +208,7 @@ private:
         scales_of(p).clear(); // a new optimizer takes the gradient as it finds it
         if (a.piece_of) ranks_ = a.piece_of;
         for (index_t first = a.range.first; first < a.range.end(); first += detail::update_chunk) {
-            float* const moment = t.moments.data() + (first - a.range.first);
+            full* const moment = t.moments.data() + (first - a.range.first);
             chunks.push_back({p.master().data() + first,
                               p.compute_copy().data() + first,
                               t.gradient.data() + first,
@@ -290,9 +291,9 @@ void optimizer<T, Rule, Backend>::step() {
         note_in_graph(stream_, p);
     }
     for_each_row(scope.queue(), 1, squares_.empty() ? 0 : sum_squares(scope.queue()),
-                 plan_step<Rule>{state_.data(), groups_.data(), groups_.size(), squares_.data(),
-                                 static_cast<float>(max_norm_), scaling_.has_value(),
-                                 scaling_.value_or(loss_scaling{})});
+                 plan_step<Rule, full>{state_.data(), groups_.data(), groups_.size(),
+                                       squares_.data(), static_cast<full>(max_norm_),
+                                       scaling_.has_value(), scaling_.value_or(loss_scaling{})});
     for (const tracked& t : tracked_) scales_of(t.weights).clear();
     if (chunks_.empty()) return;
     for_each_row(scope.queue(), chunks_.size(), update_chunk,
@@ -317,12 +318,15 @@ index_t optimizer<T, Rule, Backend>::sum_squares(detail::queue_t<Backend>& q) {
 TESSEL_EXTERN_NN template class optimizer<float, sgd>;
 TESSEL_EXTERN_NN template class optimizer<half, sgd>;
 TESSEL_EXTERN_NN template class optimizer<bfloat16, sgd>;
+TESSEL_EXTERN_NN template class optimizer<double, sgd>;
 TESSEL_EXTERN_NN template class optimizer<float, adam>;
 TESSEL_EXTERN_NN template class optimizer<half, adam>;
 TESSEL_EXTERN_NN template class optimizer<bfloat16, adam>;
+TESSEL_EXTERN_NN template class optimizer<double, adam>;
 TESSEL_EXTERN_NN template class optimizer<float, adamw>;
 TESSEL_EXTERN_NN template class optimizer<half, adamw>;
 TESSEL_EXTERN_NN template class optimizer<bfloat16, adamw>;
+TESSEL_EXTERN_NN template class optimizer<double, adamw>;
 #endif
 
 } // namespace tessel::nn

@@ -23,10 +23,10 @@ inline int chunk_length(index_t first, index_t end) {
 /// parameters (a multi-tensor apply).
 template <class T>
 struct parameter_chunk {
-    float* master;
+    compute_t<T>* master;
     T* compute_copy;
-    float* gradient;
-    float* moments[2];
+    compute_t<T>* gradient;
+    compute_t<T>* moments[2];
     int length;
     int group = 0;
 };
@@ -39,14 +39,24 @@ struct optimizer_state {
     float gradient_norm;
     // `plan_step` sets these for `update_weights`.
     bool skipped;
-    float gradient_factor;
+    double gradient_factor;
 };
 
-template <class Rule>
+/// The update of weights of the type `M`, which is float or double.
+template <class M, class Rule>
+TESSEL_INLINE auto update_at(const Rule& rule, index_t step, double rate) {
+    if constexpr (std::same_as<M, float>) {
+        return rule.at(step, rate);
+    } else {
+        return rule.template at<M>(step, rate);
+    }
+}
+
+template <class Rule, class M>
 struct group_state {
     Rule rule;
     nn::schedule schedule;
-    decltype(Rule{}.at(1, 1)) update = {}; // `plan_step` sets it for `update_weights`
+    decltype(update_at<M>(Rule{}, 1, 1)) update = {}; // `plan_step` sets it for `update_weights`
 };
 
 template <class T>
@@ -57,9 +67,9 @@ struct sum_gradient_squares {
 
     template <class Team>
     TESSEL_INLINE void operator()(const Team& team, index_t index) const {
-        const float* const gradient = chunks[index].gradient;
+        const compute_t<T>* const gradient = chunks[index].gradient;
         const float unscale = 1 / *loss_scale;
-        const auto sum = sum_in_range<float, true>(
+        const auto sum = sum_in_range<compute_t<T>, true>(
             team.first(chunks[index].length), [=](index_t j) { return gradient[j] * unscale; });
         team.once([&] { squares[index] = double{sum.total} / sum.scale / sum.scale; });
     }
@@ -75,27 +85,27 @@ struct sum_into_first {
     }
 };
 
-template <class Rule>
+template <class Rule, class M>
 struct plan_step {
     optimizer_state* state;
-    group_state<Rule>* groups;
+    group_state<Rule, M>* groups;
     index_t group_count;
     const double* squares; // one for each chunk, or none if the norm is not needed
-    float max_norm;
+    M max_norm;
     bool scales_loss;
     nn::loss_scaling scaling;
 
     template <class Team>
     TESSEL_INLINE void operator()(const Team& team, index_t) const {
         const double total = team.reduce(0.0, plus{}, [this](index_t j) { return squares[j]; });
-        team.once([&] { plan(*state, static_cast<float>(sqrt(total))); });
+        team.once([&] { plan(*state, static_cast<M>(sqrt(total))); });
     }
 
 private:
-    TESSEL_INLINE void plan(optimizer_state& s, float norm) const {
-        s.gradient_norm = norm;
+    TESSEL_INLINE void plan(optimizer_state& s, M norm) const {
+        s.gradient_norm = static_cast<float>(norm);
         s.gradient_factor =
-            (max_norm > 0 ? minimum(max_norm / (norm + 1e-6F), 1) : 1) / s.loss_scale;
+            (max_norm > 0 ? minimum(max_norm / (norm + M(1e-6)), 1) : 1) / s.loss_scale;
         s.skipped = scales_loss && !is_finite(norm);
         if (s.skipped) {
             // The scale has a floor, because once it reached 0 it could never grow again.
@@ -103,8 +113,9 @@ private:
             s.good_steps = 0;
             return;
         }
-        for (group_state<Rule>* g = groups; g != groups + group_count; ++g)
-            g->update = g->rule.at(s.steps + 1, g->rule.learning_rate * g->schedule(s.steps));
+        for (group_state<Rule, M>* g = groups; g != groups + group_count; ++g)
+            g->update =
+                update_at<M>(g->rule, s.steps + 1, g->rule.learning_rate * g->schedule(s.steps));
         ++s.steps;
         if (scales_loss && ++s.good_steps >= scaling.growth_interval) {
             if (is_finite(s.loss_scale * scaling.growth)) s.loss_scale *= scaling.growth;
@@ -117,7 +128,7 @@ template <class T, class Rule>
 struct update_weights {
     const parameter_chunk<T>* chunks;
     const optimizer_state* state;
-    const group_state<Rule>* groups;
+    const group_state<Rule, compute_t<T>>* groups;
 
     template <class Team>
     TESSEL_INLINE void operator()(const Team& whole, index_t index) const {
@@ -125,9 +136,9 @@ struct update_weights {
         const Team team = whole.first(c.length);
         if (state->skipped) return team.each([=](index_t j) { c.gradient[j] = 0; });
         const auto update = groups[c.group].update;
-        const float factor = state->gradient_factor;
+        const auto factor = static_cast<compute_t<T>>(state->gradient_factor);
         team.each([=](index_t j) {
-            const float weight =
+            const compute_t<T> weight =
                 update(c.master[j], c.gradient[j] * factor, c.moments[0] + j, c.moments[1] + j);
             c.master[j] = weight;
             if constexpr (narrow_float<T>) put(c.compute_copy[j], weight);

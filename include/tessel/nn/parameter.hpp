@@ -11,13 +11,31 @@
 #include <string>
 #include <vector>
 
+namespace tessel::detail {
+
+/// The entry for a parameter's weights or moments, which only floats can hold as a piece.
+template <class T, class Backend>
+state_entry state_of_piece(const basic_stream<Backend>& s, std::string name,
+                           const tensor_view<T, 1, Backend>& elements,
+                           const std::vector<index_t>& shape,
+                           [[maybe_unused]] const partition<Backend>* piece_of) {
+    if constexpr (std::same_as<T, float>) {
+        if (piece_of != nullptr) return piece_of->state(std::move(name), elements);
+    }
+    return state_of(s, std::move(name), elements, shape);
+}
+
+} // namespace tessel::detail
+
 namespace tessel::nn {
 
 /// Float master weights, their copy in the compute type `T`, and, once asked for, a float gradient.
-/// All are flat; `reshape` them as needed. It is a handle: copies share the tensors.
+/// If `T` is double, so are they all. All are flat; `reshape` them as needed. It is a handle:
+/// copies share the tensors.
 template <class T, class Backend = default_backend>
 class parameter {
-    static_assert(std::same_as<compute_t<T>, float>, "models compute in float, half or bfloat16");
+    static_assert(real<T>, "parameters are double, float, half or bfloat16");
+    using full = compute_t<T>;
     template <class E>
     using flat = tensor_view<E, 1, Backend>;
 
@@ -27,9 +45,11 @@ public:
     /// All zeros. With `piece_of`, it is this rank's piece of a larger parameter.
     TESSEL_OUTLINE parameter(const basic_stream<Backend>& s, std::vector<index_t> shape,
                              partition piece_of = nullptr) {
-        detail::check_shape("parameter", shape, sizeof(float));
+        detail::check_shape("parameter", shape, sizeof(full));
+        if (piece_of && std::same_as<T, double>)
+            detail::fail("parameter", "a parameter of doubles cannot be split over ranks");
         const index_t count = array_info{dtype::f32, shape}.size();
-        data_ = std::make_shared<data>(data{s, std::move(shape), zeros<float>(s, {count}),
+        data_ = std::make_shared<data>(data{s, std::move(shape), zeros<full>(s, {count}),
                                             zeros<T>(s, {narrow_float<T> ? count : 0}),
                                             std::move(piece_of)});
     }
@@ -44,10 +64,10 @@ public:
     /// What layers compute with.
     flat<const T> value() const { return compute_copy(); }
 
-    /// The float weights. After writing them, call `refresh`.
-    flat<float> master() const { return self().master; }
+    /// The weights in full precision. After writing them, call `refresh`.
+    flat<full> master() const { return self().master; }
 
-    /// The master weights themselves, if `T` is float.
+    /// The master weights themselves, if `T` is float or double.
     flat<T> compute_copy() const {
         if constexpr (narrow_float<T>) {
             return self().narrow;
@@ -60,7 +80,7 @@ public:
         if constexpr (narrow_float<T>) cast(self().stream, self().narrow, self().master);
     }
 
-    void fill(float constant) const {
+    void fill(full constant) const {
         tessel::fill(self().stream, master(), constant);
         refresh();
     }
@@ -72,9 +92,9 @@ public:
     }
 
     /// Backward passes add to it, and an optimizer's step sets it to zero.
-    flat<float> gradient() const {
+    flat<full> gradient() const {
         if (!trainable()) detail::fail("gradient", "the parameter is frozen");
-        if (self().gradient.empty()) keep_gradient_in(zeros<float>(self().stream, {size()}).view());
+        if (self().gradient.empty()) keep_gradient_in(zeros<full>(self().stream, {size()}).view());
         // Backward passes and optimizers all come here, so their graphs need not say so themselves.
         queue_of(self().stream).depend_on(self().gradient_moves);
         return self().gradient;
@@ -87,7 +107,7 @@ public:
     }
 
     /// Makes `place`, which is `size()` contiguous elements of a tensor, the gradient.
-    void keep_gradient_in(const flat<float>& place) const {
+    void keep_gradient_in(const flat<full>& place) const {
         if (!self().gradient.empty() && self().gradient.data() != place.data()) {
             self().gradient_moves->advance(trainable() ? "a gradient was moved to a new optimizer"
                                                        : "a parameter was frozen");
@@ -116,9 +136,8 @@ public:
     }
 
     TESSEL_OUTLINE state_entry state(std::string name) const {
-        state_entry entry = piece_of()
-                                ? piece_of()->state(std::move(name), master())
-                                : state_of(self().stream, std::move(name), master(), shape());
+        state_entry entry = detail::state_of_piece(self().stream, std::move(name), master(),
+                                                   shape(), piece_of().get());
         if constexpr (narrow_float<T>) entry.set = with_refresh(entry.set);
         return entry;
     }
@@ -135,10 +154,10 @@ private:
     struct data {
         basic_stream<Backend> stream;
         std::vector<index_t> shape;
-        buffer<float, Backend> master;
+        buffer<full, Backend> master;
         buffer<T, Backend> narrow;
         partition piece_of;
-        flat<float> gradient = {};
+        flat<full> gradient = {};
         std::shared_ptr<detail::allocation> gradient_memory = nullptr;
         std::function<void()> on_backward = nullptr;
         detail::gradient_scales scales = {};
@@ -180,6 +199,7 @@ using parameter_list = std::vector<named_parameter<T, Backend>>;
 TESSEL_EXTERN_NN template class parameter<float>;
 TESSEL_EXTERN_NN template class parameter<half>;
 TESSEL_EXTERN_NN template class parameter<bfloat16>;
+TESSEL_EXTERN_NN template class parameter<double>;
 #endif
 
 } // namespace tessel::nn

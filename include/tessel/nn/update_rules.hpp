@@ -8,8 +8,10 @@ namespace tessel::detail {
 
 /// Flushes a tiny moment to zero. With zero gradients a moment only decays, and would end up
 /// subnormal, where a CPU's arithmetic is many times slower.
-TESSEL_INLINE float flushed(float moment, float least) {
-    return select(abs(moment) < least, 0.0F, moment);
+template <class T>
+TESSEL_INLINE T flushed(T moment, float least_float) {
+    const T least = std::same_as<T, float> ? T(least_float) : T(1e-290);
+    return select(abs(moment) < least, T(0), moment);
 }
 
 inline void check_range(const char* what, double value, double low, double high) {
@@ -17,13 +19,14 @@ inline void check_range(const char* what, double value, double low, double high)
         fail("optimizer", what, " is ", value, ", not in [", low, ", ", high, ")");
 }
 
+template <class T>
 struct sgd_step {
-    float rate, momentum, decay;
-    float lookahead; // the momentum if it is Nesterov's, and else 0
+    T rate, momentum, decay;
+    T lookahead; // the momentum if it is Nesterov's, and else 0
 
-    TESSEL_INLINE float operator()(float weight, float gradient, float* velocity, float*) const {
-        const float last = *velocity;
-        const float next = momentum * last + gradient + decay * weight;
+    TESSEL_INLINE T operator()(T weight, T gradient, T* velocity, T*) const {
+        const T last = *velocity;
+        const T next = momentum * last + gradient + decay * weight;
         *velocity = flushed(next, 1e-30F);
         // Nesterov's direction is the decayed gradient plus momentum * next. This form of it shares
         // no product with `next`, so it cannot change which of those the compiler fuses, and with
@@ -32,15 +35,16 @@ struct sgd_step {
     }
 };
 
+template <class T>
 struct adam_step {
-    float mean_share, square_share; // 1 - beta1, 1 - beta2
-    float beta2, epsilon, l2, shrink;
-    float step_size, root_correction;
+    T mean_share, square_share; // 1 - beta1, 1 - beta2
+    T beta2, epsilon, l2, shrink;
+    T step_size, root_correction;
 
-    TESSEL_INLINE float operator()(float weight, float gradient, float* mean, float* square) const {
+    TESSEL_INLINE T operator()(T weight, T gradient, T* mean, T* square) const {
         gradient += l2 * weight;
-        const float m = flushed(*mean + mean_share * (gradient - *mean), 1e-30F);
-        const float v = flushed(beta2 * *square + square_share * gradient * gradient, 1e-34F);
+        const T m = flushed(*mean + mean_share * (gradient - *mean), 1e-30F);
+        const T v = flushed(beta2 * *square + square_share * gradient * gradient, 1e-34F);
         *mean = m;
         *square = v;
         return weight * shrink - step_size * m / (root(v) * root_correction + epsilon);
@@ -57,6 +61,8 @@ private:
         return finite * inverse_root(finite);
 #endif
     }
+
+    TESSEL_INLINE static double root(double v) { return sqrt(v); }
 };
 
 } // namespace tessel::detail
@@ -77,9 +83,10 @@ struct sgd {
             detail::fail("optimizer", "Nesterov momentum needs a momentum above 0");
     }
 
-    TESSEL_INLINE detail::sgd_step at(index_t /*step*/, double rate) const {
-        return {static_cast<float>(rate), static_cast<float>(momentum),
-                static_cast<float>(weight_decay), static_cast<float>(nesterov ? momentum : 0)};
+    template <class T = float>
+    TESSEL_INLINE detail::sgd_step<T> at(index_t /*step*/, double rate) const {
+        return {static_cast<T>(rate), static_cast<T>(momentum), static_cast<T>(weight_decay),
+                static_cast<T>(nesterov ? momentum : 0)};
     }
 };
 
@@ -101,8 +108,9 @@ struct basic_adam {
     }
 
     /// `step` counts from 1.
-    TESSEL_INLINE detail::adam_step at(index_t step, double rate) const {
-        const auto narrow = [](double value) { return static_cast<float>(value); };
+    template <class T = float>
+    TESSEL_INLINE detail::adam_step<T> at(index_t step, double rate) const {
+        const auto narrow = [](double value) { return static_cast<T>(value); };
         const auto correction = [=](double beta) {
             return 1 - ::pow(beta, static_cast<double>(step));
         };

@@ -25,7 +25,7 @@ struct matmul {
     static constexpr const char* name = "matmul";
     static constexpr std::array outputs{operand("c").of_ranks(2)};
     static constexpr std::array inputs{operand("a").of_ranks(2), operand("b").of_ranks(2)};
-    using types = real_types;
+    using types = type_list<float, half, bfloat16, double, complex64, complex128>;
     template <class T>
     using signatures = type_list<signature<T, T, T>, signature<compute_t<T>, T, T>>;
 
@@ -123,6 +123,31 @@ void run(const op::matmul& op, const basic_stream<Backend>& s, const typed_view<
     result.commit();
 }
 
+/// The real or the imaginary parts of complex numbers, where they lie.
+template <class Part>
+typed_view<Part> parts_of(any_view z, int which) {
+    z.type = part_type(z.type);
+    z.element_size /= 2;
+    if (z.count > 0) z.data += which * z.element_size;
+    for (int axis = 0; axis < z.rank; ++axis) z.axes[axis].stride *= 2;
+    return typed_view<Part>(z);
+}
+
+/// Four real products. Three would do, but would lose the accuracy of a small imaginary part.
+template <class Backend, class T>
+void run(const op::matmul& op, const basic_stream<Backend>& s,
+         const typed_view<basic_complex<T>>& c, const typed_view<const basic_complex<T>>& a,
+         const typed_view<const basic_complex<T>>& b) {
+    const auto [alpha, beta, tf32] = op.options;
+    for (const int of_b : {0, 1}) {
+        for (const int of_a : {0, 1}) {
+            run(op::matmul{{of_a + of_b == 2 ? -alpha : alpha, of_b == 0 ? beta : 1, tf32}}, s,
+                parts_of<T>(c, of_a ^ of_b), parts_of<const T>(a, of_a),
+                parts_of<const T>(b, of_b));
+        }
+    }
+}
+
 } // namespace tessel::detail::inline TESSEL_BUILD
 
 TESSEL_COMPILED_OP(DENSE, matmul);
@@ -131,13 +156,18 @@ namespace tessel::inline TESSEL_BUILD {
 
 /// c = alpha a b + beta c, for a [..., m, k], b [..., k, n] and c [..., m, n]. Leading axes are a
 /// batch, to which a and b broadcast. To transpose a factor, pass `transpose(a)`; it costs nothing.
-/// 16-bit factors are summed in float. c must not overlap a or b.
+/// 16-bit factors are summed in float, and complex ones give their own type. c must not overlap a
+/// or b.
 template <class Backend, writable C, viewable A, viewable B>
 void matmul(const basic_stream<Backend>& s, C&& c, const A& a, const B& b,
             const matmul_options& options = {}) {
     static_assert(rank_v<C> >= 2 && rank_v<const A> >= 2 && rank_v<const B> >= 2,
                   "matmul takes matrices; reshape a vector, or use dense");
-    if constexpr (detail::product_types<value_t<C>, value_t<const A>, value_t<const B>>) {
+    constexpr bool is_complex = complex_number<value_t<C>> &&
+                                std::same_as<value_t<C>, value_t<const A>> &&
+                                std::same_as<value_t<C>, value_t<const B>>;
+    if constexpr (is_complex ||
+                  detail::product_types<value_t<C>, value_t<const A>, value_t<const B>>) {
         detail::call(op::matmul{options}, s, c, a, b);
     } else {
         detail::check_product_types<value_t<C>, value_t<const A>, value_t<const B>>();

@@ -118,10 +118,19 @@ struct square_root {
     TESSEL_INLINE double operator()(double x) const { return ::sqrt(x); }
 };
 
+struct squared_magnitude {
+    TESSEL_INLINE double operator()(complex128 z) const {
+        return z.real() * z.real() + z.imag() * z.imag();
+    }
+};
+
 struct divided_by {
     double count;
 
     TESSEL_INLINE double operator()(double x) const { return x / count; }
+    TESSEL_INLINE complex128 operator()(complex128 z) const {
+        return {z.real() / count, z.imag() / count};
+    }
 };
 
 /// Integers and halves are far from the limits of the floats that they are added in, as floats are
@@ -149,11 +158,16 @@ auto plan_reduction(average, index_t terms) {
 
 template <class Out, class In>
 auto plan_reduction(euclidean_norm, index_t /*terms*/) {
-    return plan_sum<Out, In, squared<sum_t<Out, In>>>(square_root{});
+    if constexpr (complex_number<In>) {
+        return reduction<double, plus, squared_magnitude, square_root>{.neutral = 0};
+    } else {
+        return plan_sum<Out, In, squared<sum_t<Out, In>>>(square_root{});
+    }
 }
 
 template <class Out, class In, class Best>
 auto plan_reduction(extreme<Best>, index_t /*terms*/) {
+    static_assert(!complex_number<In>, "complex numbers have no order; reduce their abs");
     return reduction<compute_t<In>, Best>{Best::template neutral<compute_t<In>>};
 }
 
@@ -235,11 +249,13 @@ void sum(const basic_stream<Backend>& s, Out&& out, const X& x, Axis axis = {}) 
 /// The mean of nothing is NaN.
 template <class Backend, writable Out, viewable X, detail::axis_or_all Axis = detail::all_axes>
 void mean(const basic_stream<Backend>& s, Out&& out, const X& x, Axis axis = {}) {
-    static_assert(real<value_t<Out>>, "mean writes a floating-point type");
+    static_assert(real<value_t<Out>> || complex_number<value_t<Out>>,
+                  "mean writes a floating-point type");
     detail::call_reduction(detail::average{}, s, out, axis, x);
 }
 
-/// The square root of the sum of squares, which is kept in the type that `sum` would use.
+/// The square root of the sum of squares, which is kept in the type that `sum` would use. Of
+/// complex numbers it takes the magnitudes, and keeps their squares in double.
 template <class Backend, writable Out, viewable X, detail::axis_or_all Axis = detail::all_axes>
 void norm(const basic_stream<Backend>& s, Out&& out, const X& x, Axis axis = {}) {
     static_assert(real<value_t<Out>>, "norm writes a floating-point type");
