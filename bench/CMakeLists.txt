@@ -21,6 +21,7 @@ endif()
 
 foreach(backend IN LISTS TESSEL_BACKENDS)
     tessel_add_program(bench_soak ${backend} WITHOUT_KERNELS soak/main.cpp)
+    tessel_add_program(bench_arrays ${backend} WITHOUT_KERNELS arrays/main.cpp)
 endforeach()
 
 # The planner's estimates, beside what the model of the example generate does.
