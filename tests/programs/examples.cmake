@@ -18,8 +18,16 @@ foreach(backend cpu cuda)
     tessel_add_test(image_filter ${on} image_filter_${backend} "${stars}" "${stars}.jpg")
     set_tests_properties(${backend}/nbody PROPERTIES FIXTURES_SETUP stars_${backend})
     set_tests_properties(${backend}/image_filter PROPERTIES FIXTURES_REQUIRED stars_${backend})
+    tessel_add_test(kmeans ${on} kmeans_${backend} --points 2000
+        --picture "${CMAKE_CURRENT_BINARY_DIR}/kmeans_${backend}.png" OUTPUT "^wrote ")
     tessel_add_test(transfer_cost ${on} transfer_cost_${backend} --elements 100001 OUTPUT "^pipelined")
 endforeach()
+
+# A simulated GPU is too slow for all the steps, so there the loss only has to fall.
+set(curve --picture "${CMAKE_CURRENT_BINARY_DIR}/pinn")
+tessel_add_test(pinn BACKEND cpu COMMAND pinn_cpu --steps 600 ${curve}_cpu.png OUTPUT "^largest error 0.00")
+tessel_add_test(pinn BACKEND cuda COMMAND pinn_cuda --steps 30 --points 16 ${curve}_cuda.png
+    OUTPUT "^30 steps .* residual 0.[0-3]")
 
 tessel_add_test(classify/wrong-file BACKEND cpu STATUS 1 OUTPUT "Git LFS pointer"
     COMMAND classify_cpu --model "${CMAKE_CURRENT_SOURCE_DIR}/data/files/refused/pointer.safetensors")

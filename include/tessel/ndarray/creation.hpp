@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tessel/core/random.hpp>
-#include <tessel/ndarray/array.hpp>
+#include <tessel/ndarray/types.hpp>
 
 #include <iterator>
 
@@ -31,13 +31,15 @@ ndarray asarray(const stream& s, const nested_list& numbers, std::optional<dtype
 /// A tensor or view on the stream's back end is shared. One on the other is copied.
 ndarray asarray(const stream& s, const any_view& elements);
 
-/// A copy of a container's elements, as a vector of their type.
+/// A copy of a container's elements, as a vector, by default of their type.
 template <class Range>
     requires(!viewable<const Range>) && requires(const Range& r) { std::data(r); }
-ndarray asarray(const stream& s, const Range& container) {
+ndarray asarray(const stream& s, const Range& container, std::optional<dtype> type = {}) {
     using T = std::remove_cvref_t<decltype(*std::data(container))>;
     const spec layout(dtype_of<T>, {static_cast<index_t>(std::size(container))});
-    return detail::copy_to_device(s, "asarray", any_view(std::data(container), layout, cpu{}));
+    const ndarray x =
+        detail::copy_to_device(s, "asarray", any_view(std::data(container), layout, cpu{}));
+    return astype(x, type.value_or(layout.type), {.copy = false});
 }
 
 ndarray empty(const stream& s, const array_shape& shape, dtype type = dtype::f64);
@@ -83,6 +85,11 @@ struct meshgrid_options {
 /// Broadcast views of the vectors.
 std::vector<ndarray> meshgrid(const std::vector<ndarray>& vectors,
                               const meshgrid_options& options = {});
+
+template <std::derived_from<ndarray>... Arrays>
+std::vector<ndarray> meshgrid(const Arrays&... vectors) {
+    return meshgrid(std::vector<ndarray>{vectors...});
+}
 
 struct uniform_options {
     double low = 0;

@@ -70,6 +70,9 @@ auto unflatten(arrays flat, const Forms&... forms) {
 template <class T>
 using form_of = std::conditional_t<std::is_convertible_v<T, ndarray>, ndarray, arrays>;
 
+template <class T>
+concept differentiable = std::is_convertible_v<T, form_of<T>>;
+
 /// Such an argument is copied, to be replaced. Any other is passed on as it is.
 template <bool IsDifferentiated, class T>
 using argument_of = std::conditional_t<IsDifferentiated, form_of<T>, T&&>;
@@ -81,6 +84,8 @@ auto differentiate(const char* function, F& f, std::index_sequence<Index...>,
                   "grad<N> needs a call with more than N arguments");
     constexpr unsigned long long chosen = ((1ULL << Chosen) | ...);
     static_assert(((1ULL << Chosen) + ...) == chosen, "grad names one argument twice");
+    static_assert((((chosen >> Index & 1) == 0 || differentiable<Arguments>) && ...),
+                  "a gradient is taken for an ndarray or a vector of them; use ts::asarray");
     std::tuple<argument_of<(chosen >> Index & 1) != 0, Arguments>...> arguments(
         std::forward<Arguments>(given)...);
     tape recorded(function);

@@ -64,15 +64,29 @@ public:
     /// Adds to the gradients of the inputs. It is written in array functions, so that it can be
     /// differentiated and traced in turn. Operations that give integers never get the call.
     virtual void backward(backward_pass& /*pass*/) const {}
+
+    /// Null unless this is an `Op`. Unlike `dynamic_cast`, it works without RTTI.
+    template <class Op>
+    const Op* as() const {
+        return type_tag() == &Op::tag ? static_cast<const Op*>(this) : nullptr;
+    }
+
+private:
+    virtual const char* type_tag() const = 0;
 };
 
-/// Gives an operation its `clone`.
+/// Gives an operation its `clone`, and an address that stands for its type.
 template <class Derived>
 class operation_of : public operation {
 public:
+    static inline char tag = 0;
+
     std::unique_ptr<operation> clone() const override {
         return std::make_unique<Derived>(static_cast<const Derived&>(*this));
     }
+
+private:
+    const char* type_tag() const override { return &tag; }
 };
 
 /// One call of `grad`, `vjp` or `compile`. It is open while the user's function runs.

@@ -17,13 +17,20 @@ ndarray expand_dims(const ndarray& x, int axis = 0);
 /// Removes axes of one element; with `{}`, all of them.
 ndarray squeeze(const ndarray& x, const axis_list& axes);
 
-ndarray permute_dims(const ndarray& x, const axis_list& axes);
+/// Without axes, it reverses their order.
+ndarray permute_dims(const ndarray& x, const axis_list& axes = {});
+
 ndarray moveaxis(const ndarray& x, const axis_list& source, const axis_list& destination);
 ndarray matrix_transpose(const ndarray& x);
 ndarray flip(const ndarray& x, const axis_list& axes = {});
 ndarray broadcast_to(const ndarray& x, const array_shape& shape);
-std::vector<ndarray> broadcast_arrays(const std::vector<ndarray>& arrays);
 std::vector<ndarray> unstack(const ndarray& x, int axis = 0);
+std::vector<ndarray> broadcast_arrays(const std::vector<ndarray>& arrays);
+
+template <std::derived_from<ndarray>... Arrays>
+std::vector<ndarray> broadcast_arrays(const Arrays&... arrays) {
+    return broadcast_arrays(std::vector<ndarray>{arrays...});
+}
 
 /// A new array, in row-major order.
 ndarray clone(const ndarray& x);

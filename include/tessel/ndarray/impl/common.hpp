@@ -35,8 +35,6 @@ void check_array_type(const char* function, dtype type);
 bool fits(const scalar& number, dtype type);
 void check_fits(const char* function, const scalar& number, dtype type);
 
-dtype promoted_type(const char* function, std::span<const array_or_scalar> arguments);
-
 inline void check_ordered(const char* function, const ndarray& x) {
     if (is_complex(x.type())) fail(function, "complex numbers have no order, but x is ", x.type());
 }
@@ -146,6 +144,11 @@ ndarray new_array(const char* function, const stream& s, const any_dims& shape, 
 
 /// `x` itself if it has the type.
 ndarray as_type(const ndarray& x, dtype type);
+
+/// `x` itself if it is real.
+inline ndarray conjugated(ndarray x) {
+    return is_complex(x.type()) ? conj(std::move(x)) : std::move(x);
+}
 
 /// A number becomes an array with no axes.
 ndarray as_array(const char* function, const stream& s, const array_or_scalar& x, dtype type);

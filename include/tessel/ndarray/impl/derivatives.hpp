@@ -140,10 +140,7 @@ private:
 
     ndarray times(const scalar& factor) const { return detail::chain(g_, conjugate(factor)); }
 
-    ndarray times(ndarray factor) const {
-        if (is_complex(factor.type())) factor = conj(std::move(factor));
-        return detail::chain(g_, std::move(factor));
-    }
+    ndarray times(ndarray factor) const { return detail::chain(g_, conjugated(std::move(factor))); }
 
     ndarray x(int i = 0) const {
         if (op_.constants[i]) return full(g_.stream(), {}, *op_.constants[i], op_.type);

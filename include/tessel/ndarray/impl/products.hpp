@@ -41,20 +41,13 @@ TESSEL_ARRAYS_ONCE void matmul_op::run(const stream& s, any_views outputs, any_v
 
 TESSEL_ARRAYS_ONCE void matmul_op::backward(backward_pass& pass) const {
     const ndarray g = pass.gradient();
-    if (pass.needs(0)) pass.add(0, tessel::matmul(g, matrix_transpose(pass.input(1))));
-    if (pass.needs(1)) pass.add(1, tessel::matmul(matrix_transpose(pass.input(0)), g));
+    const auto adjoint = [&](int i) { return matrix_transpose(conjugated(pass.input(i))); };
+    if (pass.needs(0)) pass.add(0, tessel::matmul(g, adjoint(1)));
+    if (pass.needs(1)) pass.add(1, tessel::matmul(adjoint(0), g));
 }
 
 /// The product of checked factors of one type and of rank 2 or more.
 inline ndarray multiply_matrices(const ndarray& a, const ndarray& b) {
-    if (is_complex(a.type())) {
-        const ndarray a_parts[] = {a.real(), a.imag()};
-        const ndarray b_parts[] = {b.real(), b.imag()};
-        const auto product = [&](int i, int j) {
-            return multiply_matrices(a_parts[i], b_parts[j]);
-        };
-        return make_complex(product(0, 0) - product(1, 1), product(0, 1) + product(1, 0));
-    }
     if (a.ndim() == 2 || b.ndim() > 2) return call_on(matmul_op(), a, b);
     // One tall product is faster than a batch, and so is the gradient of b.
     const ndarray rows = tessel::reshape(a, {a.shape().without(-1).count(), a.extent(-1)});
@@ -128,8 +121,7 @@ TESSEL_ARRAYS_ONCE ndarray vecdot(const ndarray& a, const ndarray& b, int axis) 
              " must have one extent");
     common_shape("vecdot", left.shape(), right.shape());
     const dtype type = tessel::result_type(a.type(), b.type());
-    const ndarray terms =
-        as_type(is_complex(a.type()) ? conj(left) : left, compute_type(type)) * right;
+    const ndarray terms = as_type(conjugated(left), compute_type(type)) * right;
     return as_type(tessel::sum(terms, -1), type);
 }
 

@@ -117,7 +117,7 @@ TESSEL_ARRAYS_ONCE ndarray searchsorted(const ndarray& sorted, const array_or_sc
     if (has_sorter && options.sorter.shape() != sorted.shape())
         fail(function, "the sorter is ", options.sorter.shape(), ", but the vector is ",
              sorted.shape());
-    const dtype common = tessel::result_type({sorted, keys});
+    const dtype common = tessel::result_type(sorted, keys);
     if (is_complex(common)) fail(function, "complex numbers have no order");
     const dtype type = wide_type(common);
     const ndarray table = as_type(has_sorter ? take(sorted, options.sorter) : sorted, type);

@@ -87,7 +87,7 @@ TESSEL_ARRAYS_ONCE void reduce_op::backward(backward_pass& pass) const {
         pass.add(0, tessel::broadcast_to(g, pass.input_spec(0).shape()));
     } else if (kind == reduction_kind::product) {
         const ndarray others = product_of_others(as_type(pass.input(0), type), axes_in(axes));
-        pass.add(0, chain(g, tessel::conj(others)));
+        pass.add(0, chain(g, conjugated(others)));
     } else {
         const ndarray x = pass.input(0);
         const ndarray is_best = (x == tessel::reshape(pass.output(), kept)) | tessel::isnan(x);

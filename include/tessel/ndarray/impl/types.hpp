@@ -49,27 +49,32 @@ TESSEL_ARRAYS_ONCE bool fits(const scalar& number, dtype type) {
 }
 
 TESSEL_ARRAYS_ONCE void check_fits(const char* function, const scalar& number, dtype type) {
-    if (is_complex(number.type()) && !is_complex(type))
+    if (is_complex(number.type()) && !is_complex(type) && type != dtype::boolean)
         fail(function, "a complex number does not fit ", type);
     if (!fits(number, type))
         fail(function, "the number ", number.as<double>(), " does not fit ", type);
 }
 
-TESSEL_ARRAYS_ONCE dtype promoted_type(const char* function,
-                                       std::span<const array_or_scalar> arguments) {
-    std::optional<dtype> type;
-    number_kind kind = number_kind::boolean;
-    for (const array_or_scalar& x : arguments) {
-        if (x.array() == nullptr) {
-            kind = (std::max)(kind, kind_of(x.number().type()));
-        } else {
-            type = type ? tessel::result_type(*type, x.array()->type()) : x.array()->type();
-        }
-    }
-    if (!type) fail(function, "at least one argument must be an array");
-    if (kind <= kind_of(*type)) return *type;
-    if (kind == number_kind::complex) return complex_type(inexact_type(*type));
-    return kind == number_kind::real ? dtype::f64 : dtype::i64;
+TESSEL_ARRAYS_ONCE void promotion::add(dtype type) {
+    of_arrays_ = of_arrays_.value_or(type) == type ? type : tessel::result_type(*of_arrays_, type);
+}
+
+TESSEL_ARRAYS_ONCE void promotion::add(const array_or_scalar& x) {
+    if (x.array() != nullptr) return add(x.array()->type());
+    if (kind_of(x.number().type()) > kind_of(of_numbers_)) of_numbers_ = x.number().type();
+}
+
+TESSEL_ARRAYS_ONCE dtype promotion::result(const char* function) const {
+    if (!of_arrays_) fail(function, "at least one argument must be an array");
+    if (kind_of(of_numbers_) <= kind_of(*of_arrays_)) return *of_arrays_;
+    if (is_complex(of_numbers_)) return complex_type(inexact_type(*of_arrays_));
+    return is_float(of_numbers_) ? dtype::f64 : dtype::i64;
+}
+
+inline dtype promoted_type(const char* function, std::span<const array_or_scalar> arguments) {
+    promotion all;
+    for (const array_or_scalar& x : arguments) all.add(x);
+    return all.result(function);
 }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS
@@ -122,10 +127,6 @@ TESSEL_ARRAYS_ONCE dtype result_type(dtype a, dtype b) {
     if (is_integer(a)) return promote_integers(a, b);
     const dtype part = promote_float(part_type(a), part_type(b));
     return is_complex(a) ? complex_type(part) : part;
-}
-
-TESSEL_ARRAYS_ONCE dtype result_type(std::initializer_list<array_or_scalar> arguments) {
-    return detail::promoted_type("result_type", arguments);
 }
 
 TESSEL_ARRAYS_ONCE bool can_cast(dtype from, dtype to) { return result_type(from, to) == to; }

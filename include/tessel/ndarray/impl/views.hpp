@@ -166,7 +166,8 @@ TESSEL_ARRAYS_ONCE ndarray squeeze(const ndarray& x, const axis_list& axes) {
 }
 
 TESSEL_ARRAYS_ONCE ndarray permute_dims(const ndarray& x, const axis_list& axes) {
-    const any_dims order = axes.resolve("permute_dims", x.shape());
+    any_dims order = axes.resolve("permute_dims", x.shape());
+    if (axes.is_all()) std::reverse(order.values, order.values + order.rank);
     if (order.rank != x.ndim())
         detail::fail("permute_dims", order, " does not name each axis of ", x.shape());
     return detail::permuted(x, order);

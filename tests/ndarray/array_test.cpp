@@ -1,0 +1,304 @@
+#include "ndarray/arrays.hpp"
+#include "support/dlpack.hpp"
+#include "support/files.hpp"
+
+#include <sstream>
+
+static_assert(!ts::viewable<ndarray>);
+
+TEST_CASE("arrays and tensors share their memory") {
+    const ts::stream s;
+    auto t = ts::upload(s, std::vector<float>{1, 2, 3, 4, 5, 6}, {2, 3});
+    const ndarray x(s, t);
+    CHECK(x.type() == ts::dtype::f32);
+    CHECK(x.as<float, 2>().data() == t.data());
+    x[{1, range(1)}] = 0;
+    check_close(fetch(s, t), {1, 2, 3, 4, 0, 0});
+
+    SECTION("an op writes into a view of an array") {
+        ts::fill(s, ts::matrix_transpose(x)[0].as<float, 1>(), 9.0F);
+        check_values(x, {9, 2, 3, 9, 0, 0});
+    }
+    SECTION("the array outlives the tensor") {
+        t = {};
+        const auto next = ts::zeros<float>(s, {2, 3});
+        check_values(x, {1, 2, 3, 4, 0, 0});
+    }
+    SECTION("a wrong view is refused") {
+        check_refused([&] { x.as<double, 2>(); }, {"float64", "float32 [2, 3]"});
+        check_refused([&] { x.as<float, 1>(); }, {"1 axes", "[2, 3]"});
+        check_refused([&] { ts::flip(x).as<float, 2>(); }, {"reversed", "clone"});
+        const ndarray constant(s, std::as_const(t));
+        check_refused([&] { constant.as<float, 2>(); }, {"read-only"});
+        check_refused([&] { constant[0] = 1; }, {"assign", "read-only"});
+        check_refused([&] { constant[ts::arange(s, 1)] = 1; }, {"assign", "read-only"});
+    }
+}
+
+TEST_CASE("arrays come from lists, containers and host views") {
+    const ts::stream s;
+    const ndarray nested = ts::asarray(s, {{1, 2, 3}, {4, 5, 6.5}});
+    CHECK(nested.shape() == ts::any_dims{2, 3});
+    check_values(nested, {1, 2, 3, 4, 5, 6.5});
+    CHECK(ts::asarray(s, {true, false}).type() == ts::dtype::boolean);
+    CHECK(ts::asarray(s, {{1}, {2}}).shape() == ts::any_dims{2, 1});
+    CHECK(ts::asarray(s, {INT64_MAX, 1}).values<index_t>()[0] == INT64_MAX);
+    check_refused([&] { ts::asarray(s, {{1, 2}, {3}}); }, {"asarray", "ragged", "[2, 2]"});
+    check_refused([&] { ts::asarray(s, {1, 300}, ts::dtype::u8); }, {"300", "uint8"});
+
+    std::vector<std::int16_t> numbers{1, 2, 3, 4};
+    const ndarray copied = ts::asarray(s, numbers);
+    check_values(ts::asarray(s, ts::transpose(ts::host_view(numbers, {2, 2}))), {1, 3, 2, 4});
+    CHECK(ts::asarray(s, numbers, ts::dtype::f16).type() == ts::dtype::f16);
+    numbers[0] = 7;
+    CHECK(copied.type() == ts::dtype::i16);
+    check_values(copied, {1, 2, 3, 4});
+}
+
+TEST_CASE("assignment follows NumPy") {
+    const ts::stream s;
+    ndarray x = ts::arange(s, 5.0);
+
+    SECTION("the source may overlap the target") {
+        x[range(1)] = x[range({}, -1)];
+        check_values(x, {0, 0, 1, 2, 3});
+        x += ts::flip(x);
+        check_values(x, {3, 2, 2, 2, 3});
+        x[ts::asarray(s, {1, 2, 0})] = x[range(0, 3)];
+        check_values(x, {2, 3, 2, 2, 3});
+    }
+    SECTION("compound assignment reaches every name of the array") {
+        const ndarray same = x;
+        x *= 2;
+        x[range(3)] -= 1;
+        x[x > 4] += 10;
+        check_values(same, {0, 2, 4, 15, 17});
+    }
+    SECTION("a variable is renamed, not written") {
+        auto part = x[range(0, 2)];
+        part = ts::ones(s, 3);
+        part = x[range(3)];
+        check_values(part, {3, 4});
+        check_values(x, {0, 1, 2, 3, 4});
+    }
+    SECTION("a mask with no axes chooses all or nothing") {
+        CHECK(x[ts::asarray(s, false)].shape() == ts::any_dims{0, 5});
+        x[ts::asarray(s, true)] = 1;
+        check_values(x, {1, 1, 1, 1, 1});
+    }
+    SECTION("what cannot be stored is refused") {
+        ndarray counts = ts::arange(s, 5);
+        check_refused([&] { counts /= 2; }, {"divide", "float64", "int64"});
+        check_refused([&] { x += ts::ones(s, {2, 5}); }, {"add", "[2, 5]", "[5]"});
+        check_refused([&] { x[range(2)] = x; }, {"assign", "[5]", "[3]"});
+        check_refused([&] { ts::broadcast_to(x, {2, 5}).assign(1); }, {"broadcast", "clone"});
+        check_values(x, {0, 1, 2, 3, 4});
+    }
+}
+
+TEST_CASE("a result takes over a temporary only if nothing else can see it") {
+    const ts::stream s;
+    ndarray x = ts::arange(s, 3.0);
+    const std::byte* const memory = x.elements().data;
+
+    SECTION("alone") { CHECK(ts::exp(std::move(x) + 1).elements().data == memory); }
+    SECTION("with another name") {
+        const ndarray kept = x;
+        check_values(std::move(x) + 1, {1, 2, 3});
+        check_values(kept, {0, 1, 2});
+    }
+    SECTION("with a view") {
+        const ndarray kept = ts::flip(x);
+        check_values(-std::move(x), {0, -1, -2});
+        check_values(kept, {2, 1, 0});
+    }
+    SECTION("over a user's memory") {
+        const ts::any_view elements(const_cast<std::byte*>(memory), x.elements());
+        check_values(ndarray(s, elements) + 1, {1, 2, 3});
+        check_values(x, {0, 1, 2});
+    }
+}
+
+TEST_CASE("the operators call their functions") {
+    const ts::stream s;
+    const ndarray a = ts::asarray(s, {-7, 2, 5});
+    const ndarray b = ts::asarray(s, {2, 2, 3});
+    check_values(
+        ts::stack({a + b, a - b, a * b, a / 2, a % b, a & b, a | b, a ^ b, a << b, 64 >> b}),
+        {-5, 4, 8, -9, 0, 2, -14, 4, 15, -3.5, 1, 2.5, 1,  0,  2,
+         0,  2, 1, -5, 2, 7, -5,  0, 6,  -28,  8, 40,  16, 16, 8});
+    check_values(ts::stack({a == b, a != b, a<b, a <= b, a> b, a >= b, !(a - b), +a, -a, ~a}),
+                 {0, 1, 0, 1, 0, 1, 1,  0, 0, 1, 1,  0,  0, 0,  1,
+                  0, 1, 1, 0, 1, 0, -7, 2, 5, 7, -2, -5, 6, -3, -6});
+    check_values(ts::astype(b, ts::dtype::u8) > -1, {1, 1, 1});
+}
+
+TEST_CASE("the activations take arrays") {
+    const ts::stream s;
+    const std::vector<double> inputs{-3, -0.5, 0, 2};
+    const auto check = [&](auto f) {
+        std::vector<double> want = inputs;
+        for (double& x : want) x = f(x);
+        check_values(f(ts::asarray(s, inputs)), want, {0, 1e-14});
+    };
+    std::apply([&](auto... f) { (check(f), ...); },
+               std::tuple(ts::identity{}, ts::relu{}, ts::leaky_relu{0.25}, ts::sigmoid{},
+                          ts::silu{}, ts::tanh_activation{}, ts::gelu{}, ts::gelu_tanh{},
+                          ts::softplus{}));
+}
+
+TEST_CASE("bfloat16, which NumPy lacks, is promoted and summed as half is") {
+    const ts::stream s;
+    using enum ts::dtype;
+    CHECK(ts::result_type(bf16, f16) == f32);
+    CHECK(ts::result_type(bf16, i8) == bf16);
+    CHECK(ts::result_type(bf16, i16) == f32);
+    CHECK(ts::result_type(bf16, c64) == c64);
+    CHECK(ts::result_type(u8, ts::ones(s, 1, bf16), 0.5) == bf16);
+    CHECK(ts::finfo(ts::ones(s, 1, bf16)).eps == 0x1p-7);
+
+    const ndarray x = ts::ones(s, 1024, bf16); // a running sum in bfloat16 would stop at 256
+    for (const ndarray& total :
+         {ts::sum(x), ts::matmul(x, x), ts::vecdot(x, x), ndarray(ts::cumulative_sum(x)[-1]),
+          ts::segment_sum(x, ts::zeros_like(x, i32), 1), 1024 * ts::mean(x)}) {
+        CHECK(total.type() == bf16);
+        check_values(total, {1024});
+    }
+    check_values(ts::sort(ts::asarray(s, {257, -1, 3}, bf16)), {-1, 3, 256});
+}
+
+TEST_CASE("errors name the function, the rule and the shapes") {
+    const ts::stream s;
+    const ndarray x = ts::ones(s, {2, 3});
+    const ndarray v = ts::ones(s, 2);
+    check_refused([&] { x + v; }, {"add", "[2, 3]", "[2]", "broadcast"});
+    check_refused([&] { ts::sum(x, 2); }, {"sum", "axis 2", "[2, 3]"});
+    check_refused([&] { ts::mean(x, {1, -1}); }, {"mean", "twice", "[2, 3]"});
+    check_refused([&] { ts::matmul(x, x); }, {"matmul", "columns", "[2, 3]"});
+    check_refused([&] { ts::reshape(x, {4, -1}); }, {"reshape", "[2, 3]", "[4, -1]"});
+    check_refused([&] { ts::reshape(ts::flip(x, 0), 6, {.copy = false}); }, {"reshape", "no view"});
+    check_refused([&] { ts::concat({x, v}); }, {"concat", "[2, 3]", "[2]"});
+    check_refused([&] { ts::einsum("ij,jk", x, x); }, {"einsum", "extent", "[2, 3], [2, 3]"});
+    check_refused([&] { ts::einsum("ij->k", x); }, {"einsum", "ij->k"});
+    check_refused([&] { x[{0, 3}]; }, {"index 3", "axis 1", "[2, 3]"});
+    check_refused([&] { x[{0, 0, 0}]; }, {"3 axes", "[2, 3]"});
+    check_refused([&] { x[range(0, 1, 0)]; }, {"step", "is 0"});
+    check_refused([&] { x[v]; }, {"integers", "float64"});
+    check_refused([&] { x & x; }, {"bitwise_and", "float64"});
+    check_refused([&] { x.item<double>(); }, {"item", "[2, 3]"});
+    check_refused([&] { ts::zeros(s, {2, -3}); }, {"zeros", "[2, -3]"});
+    check_refused([&] { ts::tile(x, {INT64_MAX, 1}); }, {"tile", "too large"});
+    check_refused([&] { ts::arange(s, 0, 1, 0); }, {"arange", "steps of 0"});
+    check_refused([&] { ts::zeros(s, 1, ts::dtype::e4m3); }, {"zeros", "float8"});
+    check_refused([&] { ts::expand_dims(ts::ones(s, {1, 1, 1, 1, 1, 1, 1, 1})); }, {"8 axes"});
+    check_refused([&] { ts::sin(ndarray()); }, {"no array"});
+}
+
+TEST_CASE("an index out of range is reported with the next value") {
+    const ts::stream s;
+    const ndarray x = ts::ones(s, {2, 3});
+    const auto total = [](const ndarray& y) { ts::sum(y).item<double>(); };
+    check_refused([&] { total(ts::take(x, ts::asarray(s, {-4}), 1)); }, {"take", "-4", "[0, 3)"});
+    check_refused([&] { total(x[{ts::asarray(s, {0}), ts::asarray(s, {3})}]); }, {"indexing"});
+    check_refused([&] { total(x[ts::asarray(s, {UINT64_MAX})]); }, {"indexing"});
+    check_refused([&] { total(ts::segment_sum(x, ts::asarray(s, {0, 5}), 2)); }, {"group 5"});
+    check_values(ts::sum(x), {6});
+}
+
+TEST_CASE("array functions and gradients replay from a graph") {
+    const ts::stream s;
+    const ndarray x = ts::asarray(s, {3.0, 1.0, 2.0});
+    const ndarray result = ts::zeros(s, 3);
+    const auto loss = [](const ndarray& t) {
+        const ndarray y = ts::sort(t) * ts::arange(t.stream(), 3);
+        y.assign({y > 100}, 0);
+        return ts::matmul(y, y) / 2;
+    };
+    const ts::graph step = ts::capture(s, [&] { result.assign(ts::grad(loss)(x)); });
+    step.replay();
+    check_values(result, {12, 0, 2});
+    x.assign(ts::asarray(s, {5, 60, 4}));
+    step.replay();
+    check_values(result, {5, 0, 0});
+    check_refused<ts::capture_error>([&] { (void)ts::capture(s, [&] { x.values<double>(); }); },
+                                     {"values"});
+}
+
+TEST_CASE("a function waits for arrays of other streams") {
+    const ts::stream s;
+    const ts::stream other(static_cast<int>(ts::devices().size()) - 1);
+    const ndarray x = ts::flip(ts::arange(ts::stream(), 3.0) * 2);
+    check_values(ts::ones(s, 3) + x, {5, 3, 1});
+    const ndarray moved = ts::to_device(x, other);
+    CHECK(moved.stream() == other);
+    check_values(moved + 1, {5, 3, 1});
+}
+
+TEST_CASE("random arrays follow their key and their distribution") {
+    const ts::stream s;
+    constexpr index_t count = 4000;
+    constexpr double five_sigma = 5.0 / 63; // of a mean of so many, in standard deviations
+    const ts::random_key key{7};
+    const ndarray u = ts::uniform(s, count, key, {.low = 2, .high = 5});
+    CHECK(ts::all((u >= 2) & (u < 5)).item<bool>());
+    CHECK(std::abs(u[1].item<double>() - (2 + 3 * key.uniform53(1))) < 1e-15);
+
+    const ndarray z =
+        ts::normal(s, {2, count / 2}, key, {.mean = 1, .deviation = 3, .type = ts::dtype::f32});
+    check_values(ts::stack({ts::mean(z), ts::stddev(z)}), {1, 3}, {3 * five_sigma});
+
+    const auto [faces, throws] = ts::unique_counts(ts::randint(s, count, key, -2, 2));
+    check_values(faces, {-2, -1, 0, 1});
+    check_values(throws / count, {0.25, 0.25, 0.25, 0.25}, {0.44 * five_sigma});
+    check_refused([&] { ts::randint(s, 1, key, 3, 3); }, {"randint", "[3, 3)"});
+
+    const ndarray order = ts::permutation(s, 100, key);
+    CHECK(ts::all(ts::sort(order) == ts::arange(s, 100)).item<bool>());
+    CHECK(ts::count_nonzero(order == ts::arange(s, 100)).item<int>() < 10);
+}
+
+TEST_CASE("arrays print as tensors do") {
+    const ts::stream s;
+    std::ostringstream text;
+    text << ts::flip(ts::asarray(s, {{1, 2}, {3, 40}}), 0) << '\n' << (ts::asarray(s, 2) > 1);
+    CHECK(text.str() == "int64 [2, 2]\n[[ 3, 40],\n [ 1,  2]]\nbool []\ntrue");
+    CHECK(to_string(ts::arange(s, 2000.0) / 4, {.edge = 1}) ==
+          "float64 [2000]\n[     0, ..., 499.75]");
+}
+
+TEST_CASE("arrays are saved and loaded") {
+    const ts::stream s;
+    const scratch_folder folder;
+    const ndarray x = ts::make_complex(ts::reshape(ts::arange(s, 6, ts::dtype::f32), {2, 3}), -1);
+    ts::save_ndarray(folder / "x.npy", ts::matrix_transpose(x));
+    const ndarray loaded = ts::load_ndarray(s, folder / "x.npy");
+    CHECK(loaded.type() == ts::dtype::c64);
+    CHECK(loaded.shape() == ts::any_dims{3, 2});
+    check_values(loaded.real(), {0, 3, 1, 4, 2, 5});
+    CHECK(loaded[{2, 1}].item<ts::complex128>() == ts::complex128(5, -1));
+
+    for (const char* name : {"fortran_3d", "bool", "empty", "scalar", "big_endian", "float16"}) {
+        const std::string path = std::string(TESSEL_TEST_DATA "/files/") + name + ".npy";
+        check_values(ts::load_ndarray(s, path), ts::array_file(path).read().values<double>());
+    }
+    check_refused<ts::io_error>([&] { ts::load_ndarray(s, folder / "none.npy"); }, {"none.npy"});
+}
+
+TEST_CASE("arrays cross DLPack without a copy") {
+    const ts::stream s;
+    const ndarray x = ts::flip(ts::reshape(ts::arange(s, 6, ts::dtype::i16), {2, 3}), 1);
+    auto* const lent = ts::to_dlpack<DLManagedTensorVersioned>(x);
+    CHECK(lent->dl_tensor.data == x.elements().data);
+    CHECK(lent->dl_tensor.strides[1] == -1);
+    CHECK(lent->dl_tensor.dtype.bits == 16);
+
+    const ndarray back = ts::from_dlpack(s, lent);
+    back[0] = 9;
+    check_values(x, {9, 9, 9, 5, 4, 3});
+
+    auto* const read_only = ts::to_dlpack<DLManagedTensorVersioned>(x);
+    read_only->flags = 1;
+    const ndarray constant = ts::from_dlpack(s, read_only);
+    check_refused([&] { constant.assign(0); }, {"read-only"});
+    check_refused([&] { (void)ts::to_dlpack<DLManagedTensor>(constant); }, {"read-only"});
+}
