@@ -27,7 +27,7 @@ struct array_graph {
         /// Null unless the operation is an `Op`.
         template <class Op>
         const Op* as() const {
-            return dynamic_cast<const Op*>(op.get());
+            return op ? op->as<Op>() : nullptr;
         }
     };
 

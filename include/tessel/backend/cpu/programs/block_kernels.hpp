@@ -174,6 +174,10 @@ struct strided_block {
     index_t column_stride;
 };
 
+inline strided_block dense_block(const std::byte* data, tile_shape shape, index_t size) {
+    return {const_cast<std::byte*>(data), shape.columns * size, size};
+}
+
 template <int Size>
 struct block_copy_kernel : plain_loops {
     template <class Isa>
@@ -181,23 +185,41 @@ struct block_copy_kernel : plain_loops {
                                        tile_shape shape) {
         const strided_block target = *to;
         const strided_block source = *from;
-        const index_t length = shape.columns;
+        if (shape.columns < 8 && shape.rows > shape.columns) { // the longer loop goes inside
+            for (index_t i = 0; i < shape.columns; ++i) {
+                copy_line(target.data + i * target.column_stride, target.row_stride,
+                          source.data + i * source.column_stride, source.row_stride, shape.rows);
+            }
+            return;
+        }
         for (index_t row = 0; row < shape.rows; ++row) {
             std::byte* const out = target.data + row * target.row_stride;
             const std::byte* const in = source.data + row * source.row_stride;
-            if (target.column_stride != Size ||
-                (source.column_stride != 0 && source.column_stride != Size) || length < 4) {
-                for (index_t i = 0; i < length; ++i)
-                    std::memcpy(out + i * target.column_stride, in + i * source.column_stride,
-                                Size);
-            } else if (source.column_stride == Size) {
-                std::memmove(out, in, length * Size);
-            } else {
-                unsigned_of_size<Size> value[Size == 16 ? 2 : 1];
-                std::memcpy(value, in, Size);
-                for (index_t i = 0; i < length; ++i) std::memcpy(out + i * Size, value, Size);
+            // With a constant stride the loop vectorises. These are a broadcast, a slice, and the
+            // channels of a picture.
+            switch (target.column_stride == Size ? source.column_stride : -1) {
+            case 0: repeat(out, in, shape.columns); break;
+            case Size: std::memmove(out, in, shape.columns * Size); break;
+            case 2 * Size: copy_line(out, Size, in, 2 * Size, shape.columns); break;
+            case 3 * Size: copy_line(out, Size, in, 3 * Size, shape.columns); break;
+            case 4 * Size: copy_line(out, Size, in, 4 * Size, shape.columns); break;
+            default: copy_line(out, target.column_stride, in, source.column_stride, shape.columns);
             }
         }
+    }
+
+    TESSEL_HOST_INLINE static void copy_line(std::byte* out, index_t out_stride,
+                                             const std::byte* in, index_t in_stride,
+                                             index_t count) {
+        TESSEL_INDEPENDENT
+        for (index_t i = 0; i < count; ++i)
+            std::memcpy(out + i * out_stride, in + i * in_stride, Size);
+    }
+
+    TESSEL_HOST_INLINE static void repeat(std::byte* out, const std::byte* in, index_t count) {
+        unsigned_of_size<Size> value[Size == 16 ? 2 : 1];
+        std::memcpy(value, in, Size);
+        for (index_t i = 0; i < count; ++i) std::memcpy(out + i * Size, value, Size);
     }
 };
 
@@ -210,6 +232,12 @@ inline void copy_block(const strided_block& to, const strided_block& from, tile_
                         : size == 1 ? best_kernel<block_copy_kernel<1>>()
                                     : best_kernel<block_copy_kernel<16>>();
     kernel(&to, &from, shape);
+}
+
+inline void fill_block(std::byte* to, const lane_value& value, index_t count, index_t size) {
+    const tile_shape row{1, count};
+    copy_block(dense_block(to, row, size),
+               dense_block(reinterpret_cast<const std::byte*>(&value), row, 0), row, size);
 }
 
 } // namespace tessel::detail::host::inline TESSEL_BUILD

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <tessel/backend/cpu/programs/block_kernels.hpp>
+#include <tessel/backend/cpu/programs/tile_prefetcher.hpp>
 #include <tessel/backend/shared/programs/program_launch.hpp>
 
 #include <algorithm>
@@ -21,7 +22,7 @@ class interpreter {
 public:
     /// The most elements in a tile. A multiple of every kernel's chunk.
     static index_t longest_tile(const register_program& code) {
-        constexpr index_t longest_register = 4096;
+        constexpr index_t longest_register = 8192;
         constexpr index_t unit = block_function::longest_chunk;
         const index_t bytes =
             std::min(longest_register, index_t{stack_bytes} / (code.register_count + spares));
@@ -41,7 +42,7 @@ public:
 
     /// Runs the steps. A result goes straight to its output if `stores` allows it and the tile is
     /// contiguous there.
-    void run(const program_tile& tile, bool stores) {
+    void run(const program_tile& tile, bool stores, tile_prefetcher& ahead) {
         const index_t count = tile.shape.count();
         for (int i = 0; i < code_.step_count; ++i) {
             const register_program::step& step = code_.steps[i];
@@ -49,6 +50,7 @@ public:
                 if (step.function != scalar_fn::constant) load(step, kernels_[i], tile);
                 continue;
             }
+            ahead.fetch_part();
             const bool is_stored = stores && step.output != register_program::no_output &&
                                    is_contiguous(step.output, tile, kernels_[i].result_size);
             std::byte* const target =
@@ -82,7 +84,7 @@ public:
             values = converted;
         }
         if (!is_direct) {
-            copy_block(to, dense(values, shape, size), shape, size);
+            copy_block(to, dense_block(values, shape, size), shape, size);
         } else if (values != to.data) {
             std::memcpy(to.data, values, shape.count() * size);
         }
@@ -96,12 +98,6 @@ public:
     /// Memory for a tile, beside the registers. Number 0 is overwritten by `run` and `store`.
     std::byte* spare(int number) { return own(code_.register_count + number); }
 
-    static void fill(std::byte* to, const lane_value& value, index_t count, index_t size) {
-        const tile_shape row{1, count};
-        copy_block(dense(to, row, size), dense(reinterpret_cast<const std::byte*>(&value), row, 0),
-                   row, size);
-    }
-
 private:
     static constexpr int spares = 3;
     static constexpr int stack_bytes = 48 << 10;
@@ -111,10 +107,6 @@ private:
         index_t offset;
         tile_shape shape;
     };
-
-    static strided_block dense(const std::byte* data, tile_shape shape, index_t size) {
-        return {const_cast<std::byte*>(data), shape.columns * size, size};
-    }
 
     static bool is_dense(const strided_block& block, tile_shape shape, index_t size) {
         return (block.column_stride == size || shape.columns == 1) &&
@@ -133,8 +125,8 @@ private:
         } else if (step.function == scalar_fn::cast) {
             kernel = find_conversion(step.type, step.lane);
         } else if (step.function == scalar_fn::constant) {
-            fill(own(step.target), code_.constants[step.arguments[0]], tile_length,
-                 size_of(step.lane));
+            fill_block(own(step.target), code_.constants[step.arguments[0]], tile_length,
+                       size_of(step.lane));
             values_[step.target] = own(step.target);
         } else {
             if (step.lane != step.type) kernel = find_widening(step.type);
@@ -166,7 +158,8 @@ private:
         std::byte* const packed = is_in_place              ? source.data
                                   : step.lane == step.type ? target
                                                            : spare(0);
-        if (!is_in_place) copy_block(dense(packed, tile.shape, size), source, tile.shape, size);
+        if (!is_in_place)
+            copy_block(dense_block(packed, tile.shape, size), source, tile.shape, size);
         if (step.lane != step.type) widen(target, {packed}, tile.shape.count());
     }
 

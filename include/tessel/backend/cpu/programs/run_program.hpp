@@ -99,12 +99,37 @@ private:
     int moving_axes_ = 0;
 };
 
+/// Runs a program on one tile after another.
+class tile_sweep {
+public:
+    tile_sweep(const program_launch& launch, const tile_grid& grid, index_t first)
+        : machine(launch, grid.shape.count()), tile(grid, first), next_(grid, first),
+          prefetcher_(launch, grid.shape), stores_(!launch.reduces) {}
+
+    void run() {
+        if (prefetcher_.is_active()) {
+            next_.advance();
+            prefetcher_.aim(next_.offsets);
+        }
+        machine.run(tile, stores_, prefetcher_);
+    }
+
+    interpreter machine;
+    tile_grid::cursor tile;
+
+private:
+    tile_grid::cursor next_;
+    tile_prefetcher prefetcher_;
+    bool stores_;
+};
+
 inline void map_tiles(const program_launch& launch, const tile_grid& grid, index_t begin,
                       index_t end) {
-    interpreter machine(launch, grid.shape.count());
-    tile_grid::cursor tile(grid, begin);
+    tile_sweep sweep(launch, grid, begin);
+    interpreter& machine = sweep.machine;
+    tile_grid::cursor& tile = sweep.tile;
     for (index_t number = begin; number < end; ++number, tile.advance()) {
-        machine.run(tile, /*stores=*/true);
+        sweep.run();
         for (int k = 0; k < launch.code.result_count; ++k)
             machine.store(k, machine.block_of(k, tile), tile.shape, machine.result(k));
     }
@@ -125,10 +150,11 @@ inline void reduce_pieces(const program_launch& launch, const tile_grid& grid, i
                piece % reduction.segments * grid.reduced_tiles / reduction.segments;
     };
 
-    interpreter machine(launch, grid.shape.count());
+    tile_sweep sweep(launch, grid, first_tile(begin));
+    interpreter& machine = sweep.machine;
+    tile_grid::cursor& tile = sweep.tile;
     std::byte* const totals = machine.spare(1);
     std::byte* const folded = machine.spare(2);
-    tile_grid::cursor tile(grid, first_tile(begin));
     for (index_t piece = begin; piece < end; ++piece) {
         strided_block target = machine.block_of(0, tile);
         if (reduction.segments > 1)
@@ -139,9 +165,9 @@ inline void reduce_pieces(const program_launch& launch, const tile_grid& grid, i
         const index_t layers = folds_rows && !folds_columns ? grid.shape.rows : 1;
         const index_t kept_count = kept.count();
         const index_t tiles = first_tile(piece + 1) - first_tile(piece);
-        if (!folds_columns) interpreter::fill(totals, reduction.neutral, layers * kept_count, size);
+        if (!folds_columns) fill_block(totals, reduction.neutral, layers * kept_count, size);
         for (index_t i = 0; i < tiles; ++i, tile.advance()) {
-            machine.run(tile, /*stores=*/false);
+            sweep.run();
             if (folds_columns) {
                 fold(i == 0 ? totals : folded, machine.result(0),
                      folds_rows ? tile_shape{1, tile.shape.count()} : tile.shape);
