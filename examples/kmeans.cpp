@@ -12,8 +12,11 @@ using ts::ndarray;
 
 namespace {
 
+/// The blobs lie on a sunflower's spiral, so that any number of them are evenly spaced.
 ndarray make_blobs(const ts::stream& s, index_t count, index_t blobs) {
-    const ndarray middles = ts::uniform(s, {blobs, 2}, {1}, {.low = -10, .high = 10});
+    const ndarray i = ts::arange(s, blobs);
+    const ndarray middles = ts::stack({ts::cos(2.4 * i), ts::sin(2.4 * i)}, 1) *
+                            ts::expand_dims(4 * ts::sqrt(i + 0.5), 1);
     return middles[ts::randint(s, count, {2}, 0, blobs)] + ts::normal(s, {count, 2}, {3});
 }
 

@@ -10,8 +10,10 @@
 #include "common/report.hpp"
 
 #include <tessel/ndarray.hpp>
+#include <tessel/nn/optimizer.hpp>
 
 namespace ts = tessel;
+namespace nn = ts::nn;
 using ts::index_t;
 using ts::ndarray;
 
@@ -57,27 +59,24 @@ ndarray squared_residual(const arrays& w, const ndarray& t) {
     return ts::mean(ts::square(acceleration / (frequency * frequency) + u(t)));
 }
 
-/// Adam, written out on arrays.
-class adam {
-public:
-    explicit adam(const arrays& weights) {
-        for (const ndarray& w : weights) moments_.push_back({ts::zeros_like(w), ts::zeros_like(w)});
-    }
+/// Parameters for an optimizer, and arrays over their memory.
+struct trainable {
+    nn::parameter_list<double> parameters;
+    arrays weights;
 
-    void step(arrays& weights, const arrays& gradients, double rate) {
-        ++steps_;
-        rate *= std::sqrt(1 - std::pow(0.99, steps_)) / (1 - std::pow(0.9, steps_));
-        for (std::size_t i = 0; i < weights.size(); ++i) {
-            auto& [mean, mean_square] = moments_[i];
-            mean += 0.1 * (gradients[i] - mean);
-            mean_square += 0.01 * (ts::square(gradients[i]) - mean_square);
-            weights[i] -= rate * mean / (ts::sqrt(mean_square) + 1e-12);
+    explicit trainable(const arrays& initial) {
+        for (const ndarray& w : initial) {
+            parameters.push_back({{w.stream(), {w.size()}}, std::to_string(weights.size())});
+            weights.push_back(
+                ts::reshape(ndarray(w.stream(), parameters.back().master()), w.shape()));
+            weights.back().assign(w);
         }
     }
 
-private:
-    std::vector<std::array<ndarray, 2>> moments_;
-    int steps_ = 0;
+    void set_gradients(const arrays& gradients) const {
+        for (std::size_t i = 0; const ndarray& g : gradients)
+            ndarray(g.stream(), parameters[i++].gradient()).assign(ts::reshape(g, -1));
+    }
 };
 
 /// The exact solution as a wide grey line, and the network's as a thin red one.
@@ -108,8 +107,9 @@ int run(example::command_line& arguments) {
         return ts::expand_dims(ts::linspace(s, 0, 1, count), 1);
     };
     const ndarray t = times(points);
-    arrays weights = first_weights(s);
-    adam optimizer(weights);
+    const trainable network(first_weights(s));
+    const arrays& weights = network.weights;
+    nn::optimizer optimizer(s, network.parameters, nn::adam{});
     const auto gradients = ts::compile(ts::grad(squared_residual));
 
     const ts::timer clock(s);
@@ -117,7 +117,9 @@ int run(example::command_line& arguments) {
         if (step % 500 == 0)
             std::printf("step %d: residual %.3g\n", step,
                         squared_residual(weights, t).item<double>());
-        optimizer.step(weights, gradients(weights, t), 0.01 * std::pow(0.01, 1.0 * step / steps));
+        network.set_gradients(gradients(weights, t));
+        optimizer.set_learning_rate(0.01 * std::pow(0.01, 1.0 * step / steps));
+        optimizer.step();
     }
     std::printf("%d steps in %.2f s, residual %.3g\n", steps, clock.seconds(),
                 squared_residual(weights, t).item<double>());

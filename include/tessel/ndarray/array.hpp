@@ -93,8 +93,11 @@ public:
     void assign(const std::vector<subscript>& subscripts, const array_or_scalar& source) const;
 
     /// For the library's own use.
-    explicit ndarray(detail::array_value value)
-        : value_(std::make_shared<detail::array_value>(std::move(value))) {}
+    explicit ndarray(std::shared_ptr<detail::array_value> value) : value_(std::move(value)) {}
+    explicit ndarray(const detail::array_value& value)
+        : ndarray(std::make_shared<detail::array_value>(value)) {}
+    explicit ndarray(detail::array_value&& value)
+        : ndarray(std::make_shared<detail::array_value>(std::move(value))) {}
 
     /// For the library's own use. Only a recorded assignment changes the value.
     friend detail::array_value& value_of(const ndarray& x) {

@@ -10,7 +10,7 @@ TESSEL_ARRAYS_ONCE ndarray copy_to_device(const stream& s, const char* function,
                                           const any_view& elements) {
     check_array_type(function, elements.type);
     queue_of(s).refuse_in_capture(function);
-    const ndarray result(allocate_value(s, elements.with_shape(elements.shape())));
+    const ndarray result = allocate_array(s, elements.with_shape(elements.shape()));
     copy_view<void>(s, function, value_of(result).view, elements, /*crosses=*/true);
     return result;
 }

@@ -116,6 +116,11 @@ inline bool is_recorded(const ndarray& x) {
     return value_of(x).is_traced || is_tracked(value_of(x));
 }
 
+/// Whether a kernel may read `x` with no regard to any recording.
+inline bool is_plain(const ndarray& x) {
+    return !is_recorded(x) && value_of(x).memory->assigned_in.expired();
+}
+
 inline std::uint64_t version_of(const array_value& x) {
     return x.memory->version.load(std::memory_order_relaxed);
 }
@@ -139,7 +144,8 @@ void assign_region(const ndarray& target, const slice_op& region, const ndarray&
 void write_elements(const stream& s, const char* function, const any_view& to,
                     const any_view& from);
 
-/// Not initialised.
+/// Neither of these initialises the elements. The second checks its arguments.
+ndarray allocate_array(const stream& s, const spec& layout);
 ndarray new_array(const char* function, const stream& s, const any_dims& shape, dtype type);
 
 /// `x` itself if it has the type.
@@ -162,6 +168,11 @@ ndarray slice_along(const ndarray& x, int axis, index_t start, index_t count, in
 
 /// Sums `x` over the axes along which `shape` was broadcast to it.
 ndarray sum_to_shape(const ndarray& x, const any_dims& shape);
+
+/// Sums `term(a, b)` over some axes without storing it. The term is a product, or with `subtract`
+/// the square of a difference. It is computed in `type`.
+ndarray sum_of_terms(const char* function, scalar_fn term, const ndarray& a, const ndarray& b,
+                     dtype type, unsigned axes, bool keepdims);
 
 /// Indices as int64. It refuses other kinds of number.
 ndarray as_indices(const char* function, const ndarray& indices);

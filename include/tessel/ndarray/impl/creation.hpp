@@ -13,7 +13,7 @@ TESSEL_ARRAYS_ONCE ndarray new_array(const char* function, const stream& s, cons
     check_array_type(function, type);
     check_shape(function, std::span(shape.values, shape.values + shape.rank),
                 static_cast<index_t>(size_of(type)));
-    return ndarray(allocate_value(s, spec(type, shape)));
+    return allocate_array(s, spec(type, shape));
 }
 
 /// A new array of the values that `code`, a program with no inputs, gives.
@@ -74,10 +74,11 @@ ndarray upload_as(const stream& s, const std::vector<scalar>& numbers) {
     return tessel::asarray(s, elements);
 }
 
-/// Each element's column less its row, which is the number of its diagonal.
-inline ndarray diagonals_of(const char* function, const ndarray& x) {
+/// For each row of the matrices in `x`, the column in which diagonal `k` crosses it.
+inline ndarray diagonal_columns(const char* function, const ndarray& x, index_t k) {
     if (x.ndim() < 2) fail(function, "it needs two axes, but the shape is ", x.shape());
-    return arange(x.stream(), x.extent(-1)) - expand_dims(arange(x.stream(), x.extent(-2)), 1);
+    const index_t first = std::clamp(k, -x.extent(-2), x.extent(-1));
+    return expand_dims(arange(x.stream(), first, first + x.extent(-2)), 1);
 }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS
@@ -208,11 +209,13 @@ TESSEL_ARRAYS_ONCE ndarray eye(const stream& s, index_t rows, std::optional<inde
 }
 
 TESSEL_ARRAYS_ONCE ndarray tril(const ndarray& x, index_t k) {
-    return where(detail::diagonals_of("tril", x) <= k, x, false);
+    const ndarray last = detail::diagonal_columns("tril", x, k);
+    return where(arange(x.stream(), x.extent(-1)) <= last, x, false);
 }
 
 TESSEL_ARRAYS_ONCE ndarray triu(const ndarray& x, index_t k) {
-    return where(detail::diagonals_of("triu", x) >= k, x, false);
+    const ndarray first = detail::diagonal_columns("triu", x, k);
+    return where(arange(x.stream(), x.extent(-1)) >= first, x, false);
 }
 
 TESSEL_ARRAYS_ONCE std::vector<ndarray> meshgrid(const std::vector<ndarray>& vectors,

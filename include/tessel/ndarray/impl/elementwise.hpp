@@ -65,20 +65,21 @@ TESSEL_ARRAYS_ONCE std::string elementwise_op::attributes() const {
 }
 
 /// The result keeps the memory order of the first input that is not broadcast.
-TESSEL_ARRAYS_ONCE void elementwise_op::infer(any_views inputs, std::span<spec> outputs) const {
-    any_dims shape = inputs[0].shape();
-    for (const any_view& x : inputs.subspan(1)) {
-        if (!x.has_shape(shape)) shape = detail::broadcast_shapes(shape, x.shape());
-    }
-    spec& result = outputs[0];
-    result.type = detail::result_type(function, type);
-    result.element_size = static_cast<index_t>(size_of(result.type));
+inline void lay_out_result(spec& result, dtype type, const any_dims& shape, any_views inputs) {
+    result.type = type;
+    result.element_size = static_cast<index_t>(size_of(type));
     result.set_row_major(shape);
     for (const any_view& x : inputs) {
-        if (!x.has_shape(shape) || overlaps_itself(x)) continue;
-        if (!x.is_contiguous()) adopt_order(result, x);
-        break;
+        if (!x.has_shape(shape)) continue;
+        if (x.is_contiguous()) return;
+        if (!overlaps_itself(x)) return adopt_order(result, x);
     }
+}
+
+TESSEL_ARRAYS_ONCE void elementwise_op::infer(any_views inputs, std::span<spec> outputs) const {
+    any_dims shape;
+    for (const any_view& x : inputs) shape = detail::broadcast_shapes(shape, x.shape());
+    lay_out_result(outputs[0], detail::result_type(function, type), shape, inputs);
 }
 
 TESSEL_ARRAYS_ONCE void elementwise_op::run(const stream& s, any_views outputs,
@@ -120,40 +121,44 @@ public:
 
     /// Writes the result into `target`, unless that would differ from making a new array.
     bool run_into(const ndarray& target) const {
-        const any_view& to = value_of(target).view;
-        if (is_recorded_ || to.type != detail::result_type(op_.function, op_.type) ||
-            !to.has_shape(shape_) || to.read_only || overlaps_itself(to))
+        const array_value& to = value_of(target);
+        if (!is_plain_ || to.view.type != result_type() || !to.view.has_shape(shape_) ||
+            to.view.read_only || overlaps_itself(to.view))
             return false;
-        any_view views[3];
-        for (std::size_t i = 0; i < count_; ++i) {
-            const array_value& x = value_of(*inputs_[i]);
-            if (x.queue != target.stream() || (!same_elements(to, x.view) && overlap(to, x.view)))
-                return false;
-            check_current(op_.name(), x);
-            views[i] = x.view;
+        for (const any_view& x : views()) {
+            if (overlap(to.view, x) && !same_elements(to.view, x)) return false;
         }
-        op_.run(target.stream(), {&to, 1}, {views, count_});
+        op_.run(to.queue, {&to.view, 1}, views());
         return true;
     }
 
     ndarray result() const {
+        if (!is_plain_) return call_operation(op_, {inputs_, count_});
         for (const array_or_scalar& x : arguments_) {
             if (x.expiring() != nullptr && is_disposable(*x.expiring()) && run_into(*x.expiring()))
                 return std::move(*x.expiring());
         }
-        return call_operation(op_, {inputs_, count_});
+        spec layout;
+        lay_out_result(layout, result_type(), shape_, views());
+        ndarray y = allocate_array(inputs_[0]->stream(), layout);
+        op_.run(y.stream(), {&value_of(y).view, 1}, views());
+        return y;
     }
 
 private:
+    dtype result_type() const { return detail::result_type(op_.function, op_.type); }
+    any_views views() const { return {views_, count_}; }
+
     void add_input(const char* name, const ndarray& x) {
-        const any_view& view = value_of(x).view;
+        const array_value& value = value_of(x);
         if (count_ == 0) {
-            shape_ = view.shape();
-        } else if (!view.has_shape(shape_)) {
-            shape_ = common_shape(name, shape_, view.shape());
+            shape_ = value.view.shape();
+        } else if (!value.view.has_shape(shape_)) {
+            shape_ = common_shape(name, shape_, value.view.shape());
         }
-        is_recorded_ = is_recorded_ || is_recorded(x);
+        views_[count_] = value.view;
         inputs_[count_++] = &x;
+        is_plain_ = is_plain_ && is_plain(x) && value.queue == inputs_[0]->stream();
     }
 
     /// Whether nothing else can see the elements. A replayed graph would need them again.
@@ -166,9 +171,10 @@ private:
     argument_list arguments_;
     elementwise_op op_;
     const ndarray* inputs_[3];
+    any_view views_[3];
     std::size_t count_ = 0;
     any_dims shape_;
-    bool is_recorded_ = false;
+    bool is_plain_ = true; // it needs no node and no other stream, and so skips `call_operation`
 };
 
 /// The type in which a function is computed, by NumPy's rules.

@@ -90,6 +90,17 @@ TESSEL_ARRAYS_ONCE array_value allocate_value(const stream& s, const spec& layou
     return x;
 }
 
+TESSEL_ARRAYS_ONCE ndarray allocate_array(const stream& s, const spec& layout) {
+    // This builds the value where it will live. A move would copy its axes and its stream.
+    struct holder {
+        array_value value;
+        holder(const stream& on, const spec& like) : value(allocate_value(on, like)) {}
+    };
+    auto held = std::make_shared<holder>(s, layout);
+    array_value* const value = &held->value;
+    return ndarray(std::shared_ptr<array_value>(std::move(held), value));
+}
+
 inline array_value traced_value(const stream& s, const spec& layout) {
     array_value x{{}, std::make_shared<allocation>(), s};
     x.view.spec::operator=(layout);

@@ -119,10 +119,11 @@ TESSEL_ARRAYS_ONCE ndarray vecdot(const ndarray& a, const ndarray& b, int axis) 
     if (left.extent(-1) != right.extent(-1))
         fail("vecdot", "axis ", axis, " of ", a.shape(), " and of ", b.shape(),
              " must have one extent");
-    common_shape("vecdot", left.shape(), right.shape());
+    const int last = common_shape("vecdot", left.shape(), right.shape()).rank - 1;
     const dtype type = tessel::result_type(a.type(), b.type());
-    const ndarray terms = as_type(conjugated(left), compute_type(type)) * right;
-    return as_type(tessel::sum(terms, -1), type);
+    return as_type(sum_of_terms("vecdot", scalar_fn::multiply, conjugated(left), right,
+                                compute_type(type), 1U << last, /*keepdims=*/false),
+                   type);
 }
 
 } // namespace tessel::inline TESSEL_ARRAYS

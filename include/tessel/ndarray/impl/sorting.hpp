@@ -3,6 +3,8 @@
 
 #include <tessel/ndarray/impl/common.hpp>
 #include <tessel/ops/argmax.hpp>
+#include <tessel/ops/evaluate.hpp>
+#include <tessel/ops/keep_indices.hpp>
 #include <tessel/ops/search_sorted.hpp>
 #include <tessel/ops/sort_along.hpp>
 
@@ -29,6 +31,24 @@ ndarray find_best(const ndarray& x, std::optional<int> axis, bool keepdims) {
         call_kernel(Op::name, dtype::i64, shape, dispatcher(Op{axis}), nullptr, keys);
     if (!keepdims) return found;
     return tessel::reshape(found, axis ? x.shape().with(*axis, 1) : repeated(1, x.ndim()));
+}
+
+/// Where a vector of bool is true.
+inline ndarray true_positions(const ndarray& mask) {
+    const stream& s = mask.stream();
+    const ndarray marked = tessel::empty(s, mask.size(), dtype::i64);
+    program code;
+    code.output(
+        code.apply(scalar_fn::where, dtype::i64,
+                   {code.input(dtype::boolean), code.position(), code.constant(dtype::i64, -1)}));
+    evaluate(s, "nonzero", code, {&marked.elements(), 1}, {&value_of(mask).view, 1});
+
+    const ndarray kept = empty_like(marked);
+    const ndarray count = tessel::empty(s, {}, dtype::i64);
+    dispatch(op::keep_indices{}, s, {kept.elements(), count.elements()}, {marked.elements()});
+    const ndarray positions = slice_along(kept, 0, 0, count.item<index_t>());
+    // A view of a few positions would keep the memory for all of them.
+    return 2 * positions.size() < kept.size() ? tessel::clone(positions) : positions;
 }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS
@@ -89,20 +109,12 @@ TESSEL_ARRAYS_ONCE std::vector<ndarray> nonzero(const ndarray& x) {
     using namespace detail;
     if (x.ndim() == 0) fail("nonzero", "the array needs at least one axis");
     check_not_traced("nonzero", x);
-    const stream& s = x.stream();
-    const ndarray is_chosen = flattened(as_type(x, dtype::boolean));
-    ndarray ranks = cumulative_sum(is_chosen);
-    const index_t count = x.size() > 0 ? ranks[-1].item<index_t>() : 0;
-    // The chosen positions go to the places from 1 on. All the others go to place 0.
-    const ndarray places = tessel::empty(s, {1, count + 1, 1}, dtype::i64);
-    put_in_place("nonzero: the index", places,
-                 tessel::reshape(std::move(ranks) * is_chosen, {1, x.size(), 1}),
-                 tessel::reshape(arange(s, x.size()), {1, x.size(), 1}));
-    ndarray rest = slice_along(flattened(places), 0, 1, count);
+    ndarray rest = true_positions(flattened(as_type(x, dtype::boolean)));
     std::vector<ndarray> indices(x.ndim());
     for (int axis = x.ndim() - 1; axis > 0; --axis) {
-        indices[axis] = rest % x.extent(axis);
-        rest = floor_divide(rest, x.extent(axis));
+        ndarray outer = floor_divide(rest, x.extent(axis));
+        indices[axis] = std::move(rest) - outer * x.extent(axis);
+        rest = std::move(outer);
     }
     indices[0] = rest;
     return indices;

@@ -108,6 +108,27 @@ TESSEL_ARRAYS_ONCE ndarray sum_to_shape(const ndarray& x, const any_dims& shape)
         axes == 0 ? x : call_reduce(x, reduction_kind::sum, x.type(), axes, false), shape);
 }
 
+TESSEL_ARRAYS_ONCE ndarray sum_of_terms(const char* function, scalar_fn term, const ndarray& a,
+                                        const ndarray& b, dtype type, unsigned axes,
+                                        bool keepdims) {
+    const reduction_kind kind = type == dtype::boolean ? reduction_kind::max : reduction_kind::sum;
+    const bool squares = term == scalar_fn::subtract;
+    if (!is_plain(a) || !is_plain(b)) { // gradients and the engine need the steps as nodes
+        const ndarray x = as_type(a, type);
+        return call_reduce(squares ? square(x - b) : x * b, kind, type, axes, keepdims);
+    }
+    const spec space(type, common_shape(function, a.shape(), b.shape()));
+    const ndarray totals =
+        new_array(function, a.stream(), shape_after_reduction(space, axes, true), type);
+    program code;
+    const auto value = code.apply(term, type, {code.input(a.type()), code.input(b.type())});
+    code.output(squares ? code.apply(scalar_fn::square, type, {value}) : value);
+    const any_view inputs[] = {a.elements(), b.elements()};
+    order_after(a.stream(), value_of(b));
+    evaluate_and_reduce(a.stream(), function, code, kind, space.shape(), totals.elements(), inputs);
+    return tessel::reshape(totals, shape_after_reduction(space, axes, keepdims));
+}
+
 inline unsigned reduced_axes(const char* function, const ndarray& x, const axis_list& axes) {
     return mask_of(axes.resolve(function, x.shape()));
 }
@@ -137,19 +158,23 @@ inline ndarray call_extreme(const char* function, reduction_kind kind, const nda
 }
 
 /// A mean in at least float, where the sum of 16-bit floats does not overflow.
-inline ndarray wide_mean(const ndarray& x, unsigned axes, bool keepdims, double correction = 0) {
-    const double count = static_cast<double>(reduced_count(x, axes)) - correction;
+inline ndarray wide_mean(const ndarray& x, unsigned axes, bool keepdims) {
     const dtype type = compute_type(inexact_type(x.type()));
-    return call_reduce(x, reduction_kind::sum, type, axes, keepdims) / (std::max)(count, 0.0);
+    return call_reduce(x, reduction_kind::sum, type, axes, keepdims) / reduced_count(x, axes);
 }
 
 inline ndarray wide_variance(const char* function, const ndarray& x, const axis_list& axes,
                              const variance_options& options) {
+    if (is_complex(x.type())) {
+        return wide_variance(function, x.real(), axes, options) +
+               wide_variance(function, x.imag(), axes, options);
+    }
     const unsigned mask = reduced_axes(function, x, axes);
-    ndarray deviations = x - wide_mean(x, mask, /*keepdims=*/true);
-    ndarray squares = is_complex(x.type()) ? square(deviations.real()) + square(deviations.imag())
-                                           : square(std::move(deviations));
-    return wide_mean(squares, mask, options.keepdims, options.correction);
+    const ndarray centre = wide_mean(x, mask, /*keepdims=*/true);
+    const double count = static_cast<double>(reduced_count(x, mask)) - options.correction;
+    return sum_of_terms(function, scalar_fn::subtract, x, centre, centre.type(), mask,
+                        options.keepdims) /
+           (std::max)(count, 0.0);
 }
 
 /// A scan whose kernel has only one 64-bit integer type, as wrapping makes the bits the same.

@@ -3,8 +3,38 @@
 #pragma once
 
 #include <tessel/ndarray/impl/common.hpp>
+#include <tessel/ops/evaluate.hpp>
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
+
+/// Indices into two axes, as indices into both together. If either is out of range, so is the
+/// result, which could otherwise name an element of another row.
+inline ndarray merge_indices(const ndarray& rows, index_t height, const ndarray& columns,
+                             index_t width) {
+    const auto kernel = [height, width](const stream& s, any_views outputs, any_views inputs) {
+        using fn = scalar_fn;
+        program code;
+        const auto number = [&](index_t n) { return code.constant(dtype::i64, n); };
+        const auto apply = [&](fn f, auto... x) { return code.apply(f, dtype::i64, {x...}); };
+        // As unsigned numbers, those that are still negative count as too large.
+        const auto read = [&](index_t length) {
+            const auto given = code.input(dtype::i64);
+            const auto i = apply(fn::where, apply(fn::less, given, number(0)),
+                                 apply(fn::add, given, number(length)), given);
+            return std::pair(i, code.apply(fn::less, dtype::u64, {i, number(length)}));
+        };
+        const auto [row, row_fits] = read(height);
+        const auto [column, column_fits] = read(width);
+        code.output(apply(fn::where,
+                          code.apply(fn::bitwise_and, dtype::boolean, {row_fits, column_fits}),
+                          apply(fn::add, apply(fn::multiply, row, number(width)), column),
+                          number(height * width)));
+        evaluate(s, "indexing", code, outputs, inputs);
+    };
+    return call_kernel("indexing", dtype::i64,
+                       common_shape("indexing", rows.shape(), columns.shape()), kernel, nullptr,
+                       rows, columns);
+}
 
 /// What a list of subscripts means for an array of some shape.
 class subscript_plan {
@@ -170,7 +200,7 @@ private:
         const any_dims before = extents_along(view_shape_, part_of(others, 0, place_));
         const any_dims after = extents_along(view_shape_, part_of(others, place_, others.rank));
         const index_t length = extents_along(view_shape_, axes).count();
-        const ndarray indices = flat_indices(length);
+        const ndarray indices = flat_indices();
         return {
             joined(name, {part_of(others, 0, place_), axes, part_of(others, place_, others.rank)}),
             {before.count(), length, after.count()},
@@ -178,22 +208,18 @@ private:
             joined(name, {before, indices.shape(), after})};
     }
 
-    /// One index into all the picked axes together, which have `total` elements.
-    ndarray flat_indices(index_t total) const {
+    /// One index into all the picked axes together.
+    ndarray flat_indices() const {
         ndarray flat;
-        ndarray is_valid;
+        index_t total = 1;
         for (const auto& [array, axis] : pickers_) {
             if (is_mask(array)) check_not_traced("indexing with a mask", array);
             const ndarray i = is_mask(array) ? nonzero(flattened(array))[0] : array;
-            if (pickers_.size() == 1) return i;
             const index_t length = is_mask(array) ? array.size() : view_shape_[axis];
-            const ndarray in_range = (i >= -length) & (i < length);
-            if (flat.has_value()) common_shape(name, flat.shape(), i.shape());
-            is_valid = flat.has_value() ? is_valid & in_range : in_range;
-            flat = flat.has_value() ? flat * length + i % length : i % length;
+            flat = flat.has_value() ? merge_indices(flat, total, i, length) : i;
+            total *= length;
         }
-        // An index beyond its own axis could otherwise name an element of another row.
-        return where(is_valid, flat, total);
+        return flat;
     }
 
     static bool can_write_in_place(const ndarray& x, const ndarray& table, const ndarray& indices,
