@@ -62,6 +62,7 @@
 #endif
 #if TESSEL_IMPLEMENTS(ALGORITHMS)
 #include <tessel/ops/algorithms.hpp>
+#include <tessel/ops/keep_indices.hpp>
 #include <tessel/ops/running_product.hpp>
 #include <tessel/ops/search_sorted.hpp>
 #include <tessel/ops/take_along.hpp>
