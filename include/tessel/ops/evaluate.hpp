@@ -22,6 +22,20 @@ void evaluate_and_reduce(const basic_stream<Backend>& s, const char* name, const
                          reduction_kind kind, const any_dims& shape, const any_view& output,
                          any_views inputs);
 
+/// An argument of `evaluate_contiguous`: elements, or else one number for them all.
+struct contiguous_argument {
+    const std::byte* elements;
+    const any_scalar* number;
+};
+
+inline constexpr index_t most_contiguous_bytes = 8192;
+
+/// Applies one function to a few floats or doubles in host memory, at once and with no checks. It
+/// is a template only so that the compiled library can hold it, as it does the two above.
+template <std::same_as<cpu> Backend = cpu>
+void evaluate_contiguous(scalar_fn function, dtype type, std::byte* output,
+                         const contiguous_argument* arguments, index_t count);
+
 } // namespace tessel::detail
 
 #if !TESSEL_COMPILES(PROGRAMS) || TESSEL_IMPLEMENTS(PROGRAMS)
@@ -45,7 +59,26 @@ void evaluate_and_reduce(const basic_stream<Backend>& s, const char* name, const
         reduce_program(s, name, code, kind, shape, output, inputs);
 }
 
+template <std::same_as<cpu> Backend>
+void evaluate_contiguous(scalar_fn function, dtype type, std::byte* output,
+                         const contiguous_argument* arguments, index_t count) {
+    using namespace host;
+    const block_function kernel = find_function(function, type);
+    alignas(cache_line) std::byte repeated[3][most_contiguous_bytes];
+    const std::byte* runs[3] = {};
+    for (int i = 0; i < kernel.arity; ++i) {
+        const auto [elements, number] = arguments[i];
+        if (number != nullptr)
+            fill_block(repeated[i], {*number, type}, count, kernel.argument_sizes[i]);
+        runs[i] = number != nullptr ? repeated[i] : elements;
+    }
+    const without_traps quiet;
+    kernel(output, runs, count, type);
+}
+
 #if TESSEL_IMPLEMENTS(PROGRAMS)
+template void evaluate_contiguous(scalar_fn, dtype, std::byte*, const contiguous_argument*,
+                                  index_t);
 template void evaluate(const stream&, const char*, const program&, any_views, any_views);
 template void evaluate_and_reduce(const stream&, const char*, const program&, reduction_kind,
                                   const any_dims&, const any_view&, any_views);

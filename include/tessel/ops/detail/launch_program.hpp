@@ -2,7 +2,6 @@
 #pragma once
 
 #include <tessel/backend/cpu/programs/run_program.hpp>
-#include <tessel/backend/cpu/programs/single_call.hpp>
 #include <tessel/core/overlap.hpp>
 #include <tessel/runtime/op_scope.hpp>
 #ifdef TESSEL_CUDA_KERNELS
@@ -78,9 +77,6 @@ void map_program(const basic_stream<Backend>& s, const char* name, const program
     if (has_nothing_to_write(name, outputs[0])) return;
 
     const program_scope scope(s, name, outputs, inputs);
-    if constexpr (std::same_as<Backend, cpu>) {
-        if (run_single_call(scope.queue(), code, outputs, inputs)) return;
-    }
     program_launch launch;
     lowering(launch.code, code, lowering_for(scope.queue(), false));
     launch.space.set(shape, outputs, inputs, launch.code.uses_position);
