@@ -30,17 +30,18 @@ def compare(commands: dict[str, list[str]], rounds: int) -> None:
         print(f"{command[0]:5}{name:36}{seconds:6.1f} s{seconds / fastest[0]:7.2f}x", flush=True)
 
 
-def write_training_example(folder: Path) -> Path:
-    """The first program of the manual's page on training."""
-    block = re.search(r"```cpp\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
+def write_example(folder: Path, page: str) -> Path:
+    """The first program of a page of the manual."""
+    block = re.search(r"```cpp\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
     assert block is not None
-    path = folder / "training.cpp"
+    path = folder / f"{page}.cpp"
     path.write_text(block[1])
     return path
 
 
 def time_compilation(folder: Path, args: argparse.Namespace) -> None:
-    sources = {"sample": ROOT / "examples/sample.cpp", "training": write_training_example(folder)}
+    sources = {"sample": ROOT / "examples/sample.cpp"}
+    sources |= {page: write_example(folder, page) for page in ("training", "arrays")}
     modes = {
         "compiled": [f"-I{ROOT}/include", "-DTESSEL_COMPILED"],
         "header-only": [f"-I{ROOT}/include"],

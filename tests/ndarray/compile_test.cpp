@@ -158,6 +158,11 @@ TEST_CASE("compile fuses chains, reductions and epilogues, and prints the graph"
     const auto compiled = ts::compile(layer);
     CHECK(ops_of(s, [&] { std::apply(compiled, operands); }) == std::vector<std::string>{"dense"});
     check_same(std::apply(compiled, operands), std::apply(layer, operands), 1e-14);
+
+    auto batched = operands;
+    std::get<0>(batched) = ts::flip(noise(s, {2, 6, 4}, 5), 1);
+    CHECK(ops_of(s, [&] { std::apply(compiled, batched); }) == std::vector<std::string>{"dense"});
+    check_same(std::apply(compiled, batched), std::apply(layer, batched), 1e-14);
 }
 
 TEST_CASE("a chain that is too long for one program is cut, however long it is") {

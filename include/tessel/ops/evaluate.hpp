@@ -77,8 +77,8 @@ void evaluate_contiguous(scalar_fn function, dtype type, std::byte* output,
 }
 
 #if TESSEL_IMPLEMENTS(PROGRAMS)
-template void evaluate_contiguous(scalar_fn, dtype, std::byte*, const contiguous_argument*,
-                                  index_t);
+template void evaluate_contiguous<cpu>(scalar_fn, dtype, std::byte*, const contiguous_argument*,
+                                       index_t);
 template void evaluate(const stream&, const char*, const program&, any_views, any_views);
 template void evaluate_and_reduce(const stream&, const char*, const program&, reduction_kind,
                                   const any_dims&, const any_view&, any_views);

@@ -52,6 +52,12 @@ inline std::optional<any_activation> activation_of(const elementwise_op& op) {
     }
 }
 
+inline bool is_plain_product(const array_graph& graph, const array_graph::step& step) {
+    if (step.as<matmul_op>() == nullptr) return false;
+    const spec& w = graph.values[step.inputs[1]];
+    return w.rank == 2 && is_float(w.type);
+}
+
 /// Takes `next`, the only reader of `product`'s output, into the epilogue if that has room for it.
 inline bool extend_epilogue(const array_graph& graph, dense_op& dense, array_graph::step& product,
                             const array_graph::step& next) {
@@ -81,14 +87,44 @@ inline bool extend_epilogue(const array_graph& graph, dense_op& dense, array_gra
     return true;
 }
 
+/// `matmul` folds the leading axes of x into one, and unfolds them in its result. That reshape
+/// would part the product from its epilogue, and `dense` takes x as it is.
+inline void absorb_reshapes(array_graph& graph) {
+    const auto readers = graph.readers();
+    const auto only_reader = [&](const array_graph::step& step) {
+        const std::vector<int>& read_by = readers[step.outputs[0]];
+        return read_by.size() == 1 && read_by[0] < std::ssize(graph.steps)
+                   ? &graph.steps[read_by[0]]
+                   : nullptr;
+    };
+    for (array_graph::step& fold : graph.steps) {
+        array_graph::step* const product =
+            fold.as<reshape_op>() != nullptr ? only_reader(fold) : nullptr;
+        if (product == nullptr || !is_plain_product(graph, *product) ||
+            product->inputs[0] != fold.outputs[0])
+            continue;
+        array_graph::step* const unfold = only_reader(*product);
+        const spec& x = graph.values[fold.inputs[0]];
+        const spec& w = graph.values[product->inputs[1]];
+        if (unfold == nullptr || unfold->as<reshape_op>() == nullptr || x.rank == 0 ||
+            x.extent(-1) != w.extent(0) ||
+            !graph.values[unfold->outputs[0]].has_shape(x.shape().with(-1, w.extent(1))))
+            continue;
+        unfold->op = dense_op().clone();
+        unfold->inputs = {fold.inputs[0], product->inputs[1]};
+        fold.op = product->op = nullptr;
+    }
+    graph.compact();
+}
+
 inline array_graph fuse_products(array_graph graph) {
+    absorb_reshapes(graph);
     const auto readers = graph.readers();
     for (int first = 0; first < std::ssize(graph.steps); ++first) {
-        if (graph.steps[first].as<matmul_op>() == nullptr) continue;
-        const spec& w = graph.values[graph.steps[first].inputs[1]];
-        if (w.rank != 2 || !is_float(w.type)) continue;
+        const auto* const begun = graph.steps[first].as<dense_op>();
+        if (begun == nullptr && !is_plain_product(graph, graph.steps[first])) continue;
         // The product moves down to the last step that it takes in, where all its inputs exist.
-        dense_op dense;
+        dense_op dense = begun != nullptr ? *begun : dense_op();
         for (int at = first;;) {
             array_graph::step& product = graph.steps[at];
             const std::vector<int>& read_by = readers[product.outputs[0]];
