@@ -205,6 +205,33 @@ TEST_CASE("an index out of range is reported with the next value") {
     check_values(ts::sum(x), {6});
 }
 
+TEST_CASE("indexing agrees with plain loops at sizes that threads share") {
+    const ts::stream s;
+    constexpr index_t rows = 40;
+    constexpr index_t length = 2001;
+    const ndarray x = ts::randint(s, {rows, length}, {1}, -9, 9);
+    const ndarray picks = ts::randint(s, {rows, length}, {2}, 0, length);
+    const std::vector<double> numbers = x.values<double>();
+    const std::vector<index_t> indices = picks.values<index_t>();
+    std::vector<double> taken;
+    std::vector<double> added = numbers;
+    std::vector<double> replaced = numbers;
+    std::vector<double> positive;
+    for (index_t i = 0; i < rows * length; ++i) {
+        const index_t picked = i / length * length + indices[i];
+        taken.push_back(numbers[picked]);
+        added[picked] += numbers[i];
+        replaced[picked] = numbers[i];
+        if (numbers[i] > 0) positive.push_back(numbers[i]);
+    }
+    check_values(ts::take_along_axis(x, picks), taken);
+    check_values(x[{ts::expand_dims(ts::arange(s, rows), 1), picks}], taken);
+    check_values(ts::scatter_along_axis(x, picks, x, 1, {ts::scatter_mode::add}), added);
+    check_values(ts::scatter_along_axis(x, picks, x), replaced);
+    check_values(x[x > 0], positive);
+    check_values(ts::searchsorted(ts::arange(s, -9, 9), x) - 9, numbers);
+}
+
 TEST_CASE("array functions and gradients replay from a graph") {
     const ts::stream s;
     const ndarray x = ts::asarray(s, {3.0, 1.0, 2.0});

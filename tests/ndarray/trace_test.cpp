@@ -11,7 +11,9 @@ TEST_CASE("array functions and their gradients never wait for the GPU", "[.trace
         return ts::variance(ts::cumulative_prod(ts::topk(y, 2).values, 0));
     };
     CHECK(trace(s, [&] { ts::grad(loss)(x); }).waits() == 0);
-    CHECK(trace(s, [&] { ts::nonzero(x); }).waits() == 1);
+    const int for_one_value = trace(s, [&] { x[{0, 0}].item<double>(); }).waits();
+    CHECK(for_one_value > 0);
+    CHECK(trace(s, [&] { ts::nonzero(x); }).waits() == for_one_value);
     CHECK(trace(s, [&] {
               ts::flip(ts::reshape(x, {4, -1}))[{range(1), ts::newaxis}];
           }).launches() == 0);

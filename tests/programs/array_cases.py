@@ -266,8 +266,12 @@ def power(d: Draw, name: str) -> Case:
         return same_call(name, a, abs(b) if isinstance(b, int) else np.asarray(abs(b)))
     if dtype.kind == "f" and d.coin():
         a, b = d.operands([dtype.name])
+    # For the exponent 0.5, np.pow takes a square root, which breaks the standard at -inf.
     return Case(
-        [a, b], lambda: precisely(np.pow, dtype, a, b), 32 if dtype.kind == "c" else 4, 1e-30
+        [a, b],
+        lambda: precisely(np.float_power, dtype, a, b),
+        32 if dtype.kind == "c" else 4,
+        1e-30,
     )
 
 
@@ -628,12 +632,11 @@ def scatter(d: Draw, name: str) -> Case:
         key = list(np.indices(indices.shape, sparse=True))
         key[axis] = indices
     updates = d.array([x.dtype.name], d.part_of(x[tuple(key)].shape))
-    return Case(
-        [x, indices, updates, axis, mode],
-        lambda: combined(x, tuple(key), updates, mode),
-        4 * (mode == 1),
-        8 * indices.size,
-    )
+    case = Case([x, indices, updates, axis, mode], lambda: combined(x, tuple(key), updates, mode))
+    if mode == 1:  # each addition rounds a partial sum, which is in float for float16
+        case.ulps = 1 if x.dtype == "float16" else 1 + indices.size / 2
+        case.scale = np.max(combined(abs(widened(x)), tuple(key), abs(widened(updates)), mode))
+    return case
 
 
 @cases("segment_sum segment_mean segment_min segment_max")
