@@ -180,7 +180,7 @@ private:
     const std::byte*
         values_[program::most_instructions]; // a register's own memory, or an operand's
     gathered gathered_[iteration_space::most_operands];
-    block_function kernels_[2 * program::most_instructions];
+    block_function kernels_[register_program::most_steps];
     alignas(cache_line) std::byte stack_[stack_bytes];
 };
 

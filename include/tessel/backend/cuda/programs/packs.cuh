@@ -8,50 +8,75 @@
 
 #include <cuda_runtime.h>
 
+#include <cstdint>
 #include <cstring>
+
+// A lambda that stayed a call would keep all that it captures in local memory.
+#define TESSEL_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-using program_pack = uint4;
+/// Elements are shifted in and out of whole words. Copying their bytes would put it in local
+/// memory.
+struct alignas(16) program_pack {
+    std::uint32_t words[4];
+
+    template <class T>
+    __device__ __forceinline__ T get(int i) const {
+        if constexpr (complex_number<T>) {
+            return {get<typename T::part_type>(2 * i), get<typename T::part_type>(2 * i + 1)};
+        } else if constexpr (narrow_float<T>) {
+            T x;
+            x.bits = get<std::uint16_t>(i);
+            return x;
+        } else if constexpr (sizeof(T) == 8) {
+            return from_bits<T>(std::uint64_t{words[2 * i + 1]} << 32 | words[2 * i]);
+        } else if constexpr (sizeof(T) == 4) {
+            return from_bits<T>(words[i]);
+        } else {
+            return static_cast<T>(words[i * sizeof(T) / 4] >> 8 * (i * sizeof(T) % 4));
+        }
+    }
+
+    /// The element must be 0 so far.
+    template <class T>
+    __device__ __forceinline__ void set(int i, T x) {
+        if constexpr (complex_number<T>) {
+            set(2 * i, x.real());
+            set(2 * i + 1, x.imag());
+        } else if constexpr (narrow_float<T>) {
+            set(i, x.bits);
+        } else if constexpr (sizeof(T) == 8) {
+            words[2 * i] = static_cast<std::uint32_t>(to_bits(x));
+            words[2 * i + 1] = static_cast<std::uint32_t>(to_bits(x) >> 32);
+        } else if constexpr (sizeof(T) == 4) {
+            words[i] = to_bits(x);
+        } else {
+            words[i * sizeof(T) / 4] |= std::uint32_t{static_cast<unsigned_of_size<sizeof(T)>>(x)}
+                                        << 8 * (i * sizeof(T) % 4);
+        }
+    }
+};
 
 /// Whether a pack of `Width` elements can have the type `T`.
 template <class T, int Width>
 concept fits_pack = Width * sizeof(T) <= sizeof(program_pack) && (Width == 1 || !complex_number<T>);
 
-template <class T, int Width>
-struct unpacked {
-    T elements[Width];
-
-    unpacked() = default;
-    __device__ explicit unpacked(const program_pack& pack) {
-        memcpy(elements, &pack, sizeof elements);
-    }
-
-    __device__ program_pack packed() const {
-        program_pack pack{};
-        memcpy(&pack, elements, sizeof elements);
-        return pack;
-    }
-};
-
 /// The pack of `element(i)` for each i.
 template <int Width, class Element>
 __device__ __forceinline__ program_pack pack_of(const Element& element) {
-    using T = decltype(element(0));
-    if constexpr (fits_pack<T, Width>) {
-        unpacked<T, Width> result;
+    program_pack pack{};
+    if constexpr (fits_pack<decltype(element(0)), Width>) {
 #pragma unroll
-        for (int i = 0; i < Width; ++i) result.elements[i] = element(i);
-        return result.packed();
-    } else {
-        return {};
+        for (int i = 0; i < Width; ++i) pack.set(i, element(i));
     }
+    return pack;
 }
 
 /// `visit(T{})` for the lane's type.
 template <int Width, class Visit>
 __device__ __forceinline__ program_pack for_lane(dtype lane, const Visit& visit) {
-    return scalar::visit_lane(lane, [&](auto zero) -> program_pack {
+    return scalar::visit_lane(lane, [&](auto zero) TESSEL_INLINE_LAMBDA -> program_pack {
         if constexpr (fits_pack<decltype(zero), Width>) {
             return visit(zero);
         } else {
@@ -65,11 +90,9 @@ __device__ __forceinline__ program_pack apply_to(const program_pack& a, const pr
                                                  const program_pack& c, dtype type) {
     using function = scalar::function_of<Function, T>;
     if constexpr (function::exists) {
-        const unpacked<typename function::first_type, Width> x(a);
-        const unpacked<T, Width> y(b);
-        const unpacked<T, Width> z(c);
-        return pack_of<Width>([&](int i) {
-            return function::value(x.elements[i], y.elements[i], z.elements[i], type);
+        return pack_of<Width>([&](int i) TESSEL_INLINE_LAMBDA {
+            return function::value(a.get<typename function::first_type>(i), b.get<T>(i),
+                                   c.get<T>(i), type);
         });
     } else {
         return {};
@@ -78,15 +101,15 @@ __device__ __forceinline__ program_pack apply_to(const program_pack& a, const pr
 
 /// Runs a step that is a function. `read(k)` gives the pack of its k-th argument.
 template <int Width, class Read>
-__device__ __forceinline__ program_pack apply_step(const register_program::step& step,
+__device__ __forceinline__ program_pack apply_step(scalar_fn function, dtype lane, dtype type,
                                                    const Read& read) {
     const program_pack a = read(0);
-    return for_lane<Width>(step.lane, [&](auto zero) -> program_pack {
-        switch (step.function) {
+    return for_lane<Width>(lane, [&](auto zero) TESSEL_INLINE_LAMBDA -> program_pack {
+        switch (function) {
 #define TESSEL_CASE(name, arity, ...)                                                              \
     case scalar_fn::name:                                                                          \
-        return apply_to<scalar_fn::name, decltype(zero), Width>(                                   \
-            a, (arity) > 1 ? read(1) : a, (arity) > 2 ? read(2) : a, step.type);
+        return apply_to<scalar_fn::name, decltype(zero), Width>(a, (arity) > 1 ? read(1) : a,      \
+                                                                (arity) > 2 ? read(2) : a, type);
             TESSEL_SCALAR_FUNCTIONS(TESSEL_CASE)
 #undef TESSEL_CASE
         default: return a;
@@ -97,8 +120,8 @@ __device__ __forceinline__ program_pack apply_step(const register_program::step&
 template <class To, class From, int Width>
 __device__ __forceinline__ program_pack converted(const program_pack& pack) {
     if constexpr (fits_pack<From, Width>) {
-        const unpacked<From, Width> from(pack);
-        return pack_of<Width>([&](int i) { return convert<To>(from.elements[i]); });
+        return pack_of<Width>([&](int i)
+                                  TESSEL_INLINE_LAMBDA { return convert<To>(pack.get<From>(i)); });
     } else {
         return {};
     }
@@ -107,7 +130,7 @@ __device__ __forceinline__ program_pack converted(const program_pack& pack) {
 /// From a lane type to any type.
 template <int Width>
 __device__ __noinline__ program_pack convert_pack(program_pack pack, dtype lane, dtype type) {
-    return for_lane<Width>(lane, [&](auto zero) {
+    return for_lane<Width>(lane, [&](auto zero) TESSEL_INLINE_LAMBDA {
         using From = decltype(zero);
         switch (type) {
         case dtype::boolean: return converted<bool, From, Width>(pack);
@@ -144,12 +167,13 @@ __device__ __forceinline__ program_pack widen_pack(const program_pack& pack, dty
     }
 }
 
-template <int Width>
-__device__ __forceinline__ program_pack repeated(const lane_value& value, dtype lane) {
-    return for_lane<Width>(lane, [&](auto zero) {
-        memcpy(&zero, &value, sizeof zero);
-        return pack_of<Width>([&](int) { return zero; });
-    });
+/// A whole pack of `value`.
+inline program_pack repeated(const lane_value& value, dtype lane) {
+    program_pack pack;
+    const std::size_t size = size_of(lane);
+    for (std::size_t at = 0; at < sizeof pack; at += size)
+        std::memcpy(reinterpret_cast<std::byte*>(&pack) + at, &value, size);
+    return pack;
 }
 
 template <class T>
@@ -167,11 +191,11 @@ template <int Width>
 __device__ __forceinline__ program_pack accumulate(reduction_kind kind, dtype lane,
                                                    const program_pack& totals,
                                                    const program_pack& values, int count) {
-    return for_lane<Width>(lane, [&](auto zero) {
-        const unpacked<decltype(zero), Width> a(totals);
-        const unpacked<decltype(zero), Width> b(values);
-        return pack_of<Width>([&](int i) {
-            return i < count ? combined(kind, a.elements[i], b.elements[i]) : a.elements[i];
+    return for_lane<Width>(lane, [&](auto zero) TESSEL_INLINE_LAMBDA {
+        using T = decltype(zero);
+        return pack_of<Width>([&](int i) TESSEL_INLINE_LAMBDA {
+            return i < count ? combined(kind, totals.get<T>(i), values.get<T>(i))
+                             : totals.get<T>(i);
         });
     });
 }
@@ -180,12 +204,12 @@ __device__ __forceinline__ program_pack accumulate(reduction_kind kind, dtype la
 template <int Width>
 __device__ __forceinline__ program_pack fold(reduction_kind kind, dtype lane,
                                              const program_pack& pack) {
-    return for_lane<Width>(lane, [&](auto zero) {
-        unpacked<decltype(zero), Width> x(pack);
+    return for_lane<Width>(lane, [&](auto zero) TESSEL_INLINE_LAMBDA {
+        using T = decltype(zero);
+        T total = pack.get<T>(0);
 #pragma unroll
-        for (int i = 1; i < Width; ++i)
-            x.elements[0] = combined(kind, x.elements[0], x.elements[i]);
-        return x.packed();
+        for (int i = 1; i < Width; ++i) total = combined(kind, total, pack.get<T>(i));
+        return pack_of<1>([&](int) { return total; });
     });
 }
 
@@ -196,36 +220,41 @@ struct pack_place {
     int count;
 };
 
-/// The type that moves `Bytes` bytes in one instruction.
-template <int Bytes>
-using word_of = std::conditional_t<Bytes == 16, uint4, unsigned_of_size<Bytes>>;
+/// Moves the `i`-th `Word` of a pack to or from `address`. The pack of a load starts as zeros.
+template <class Word, bool Stores>
+__device__ __forceinline__ void move_word(program_pack& pack, int i, std::byte* address) {
+    Word* const stored = reinterpret_cast<Word*>(address);
+    if constexpr (std::same_as<Word, uint4>) {
+        if constexpr (Stores) {
+            *stored = {pack.words[0], pack.words[1], pack.words[2], pack.words[3]};
+        } else {
+            const uint4 all = *stored;
+            pack = {{all.x, all.y, all.z, all.w}};
+        }
+    } else if constexpr (Stores) {
+        *stored = pack.get<Word>(i);
+    } else {
+        pack.set(i, *stored);
+    }
+}
 
-/// Loads or stores elements that are `Parts` words each. A complex number is aligned only as its
-/// parts are.
+/// Moves elements that are `Parts` words each. A complex number is aligned only as its parts are.
 template <class Word, int Parts, int Width, bool Stores>
 __device__ __forceinline__ void move_words(program_pack& pack, const pack_place& place) {
     constexpr int size = Parts * sizeof(Word);
-    if constexpr (Width * size <= sizeof(program_pack)) {
-        const auto move = [](auto& held, std::byte* address) {
-            auto* const stored =
-                reinterpret_cast<std::remove_reference_t<decltype(held)>*>(address);
-            Stores ? * stored = held : held = *stored;
-        };
+    constexpr int bytes = Width * size;
+    if constexpr (bytes <= sizeof(program_pack)) {
         if ((Width == 1 || (place.count == Width && place.stride == size)) &&
-            reinterpret_cast<std::uintptr_t>(place.first) % (Width * size) == 0) {
-            unpacked<word_of<Width * size>, 1> whole(pack);
-            move(whole.elements[0], place.first);
-            pack = whole.packed();
-            return;
+            reinterpret_cast<std::uintptr_t>(place.first) % bytes == 0) {
+            using whole = std::conditional_t<bytes == 16, uint4, unsigned_of_size<bytes>>;
+            return move_word<whole, Stores>(pack, 0, place.first);
         }
-        unpacked<Word, Width * Parts> words(pack);
 #pragma unroll
         for (int i = 0; i < Width * Parts; ++i) {
             if (i / Parts < place.count)
-                move(words.elements[i],
-                     place.first + i / Parts * place.stride + i % Parts * sizeof(Word));
+                move_word<Word, Stores>(
+                    pack, i, place.first + i / Parts * place.stride + i % Parts * sizeof(Word));
         }
-        pack = words.packed();
     }
 }
 
@@ -249,3 +278,5 @@ __device__ __forceinline__ void move_pack(program_pack& pack, const pack_place& 
 }
 
 } // namespace tessel::detail::gpu::inline TESSEL_BUILD
+
+#undef TESSEL_INLINE_LAMBDA

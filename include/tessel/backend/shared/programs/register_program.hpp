@@ -65,6 +65,7 @@ private:
 };
 
 struct register_program {
+    static constexpr int most_steps = 2 * program::most_instructions; // each may need a rounding
     static constexpr std::uint8_t no_output = 0xff;
 
     struct alignas(8) step {
@@ -89,7 +90,7 @@ struct register_program {
     bool uses_position = false;
     result results[program::most_outputs];
     lane_value constants[program::most_constants];
-    step steps[2 * program::most_instructions]; // an instruction, and the rounding of its result
+    step steps[most_steps];
 };
 
 struct lowering_options {
