@@ -272,7 +272,7 @@ void print(const ndarray& x) {
 
 int main() {
     const ts::stream s;
-    for (std::string line; std::getline(std::cin, line); std::cout << std::endl) {
+    for (std::string line; std::getline(std::cin, line); std::cout << '\n') {
         const std::vector<std::string> words = split(line, '\t');
         try {
             arguments given;

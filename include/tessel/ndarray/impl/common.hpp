@@ -32,8 +32,8 @@ inline dtype wide_type(dtype type) {
 void check_array_type(const char* function, dtype type);
 
 /// Whether `type` holds the number without wrapping around. Only integers can fail.
-bool fits(const scalar& number, dtype type);
-void check_fits(const char* function, const scalar& number, dtype type);
+bool fits(const any_scalar& number, dtype type);
+void check_fits(const char* function, const any_scalar& number, dtype type);
 
 inline void check_ordered(const char* function, const ndarray& x) {
     if (is_complex(x.type())) fail(function, "complex numbers have no order, but x is ", x.type());
@@ -119,6 +119,13 @@ inline bool is_recorded(const ndarray& x) {
 /// Whether a kernel may read `x` with no regard to any recording.
 inline bool is_plain(const ndarray& x) {
     return !is_recorded(x) && value_of(x).memory->assigned_in.expired();
+}
+
+/// Whether nothing else can see the elements. A replayed graph would need them again.
+inline bool is_disposable(const ndarray& x) {
+    const array_value& value = value_of(x);
+    return value.has_own_memory && is_only_handle(x) && value.memory.use_count() == 1 &&
+           !queue_of(value.queue).capturing();
 }
 
 inline std::uint64_t version_of(const array_value& x) {

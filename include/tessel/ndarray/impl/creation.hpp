@@ -26,7 +26,7 @@ inline ndarray generate(const char* function, const stream& s, const any_dims& s
 }
 
 inline ndarray filled(const char* function, const stream& s, const any_dims& shape,
-                      const scalar& number, dtype type) {
+                      const any_scalar& number, dtype type) {
     check_array_type(function, type);
     check_fits(function, number, type);
     program code;
@@ -34,8 +34,8 @@ inline ndarray filled(const char* function, const stream& s, const any_dims& sha
 }
 
 /// `start + i * step` for each position i, computed in `type`.
-inline program::value progression(program& code, dtype type, const scalar& start,
-                                  const scalar& step) {
+inline program::value progression(program& code, dtype type, const any_scalar& start,
+                                  const any_scalar& step) {
     const auto offset =
         code.apply(scalar_fn::multiply, type, {code.position(), code.constant(type, step)});
     return code.apply(scalar_fn::add, type, {code.constant(type, start), offset});
@@ -60,7 +60,7 @@ TESSEL_ARRAYS_ONCE ndarray as_array(const char* function, const stream& s, const
 
 /// Appends the numbers in row-major order, and refuses lists that do not have `shape`.
 inline void gather_numbers(const nested_list& list, const any_dims& shape, int axis,
-                           std::vector<scalar>& numbers) {
+                           std::vector<any_scalar>& numbers) {
     if (axis == shape.rank ? !list.number : list.number || std::ssize(list.items) != shape[axis])
         fail("asarray", "the lists are ragged: the first ones have the shape ", shape);
     if (list.number) numbers.push_back(*list.number);
@@ -68,9 +68,10 @@ inline void gather_numbers(const nested_list& list, const any_dims& shape, int a
 }
 
 template <class T>
-ndarray upload_as(const stream& s, const std::vector<scalar>& numbers) {
+ndarray upload_as(const stream& s, const std::vector<any_scalar>& numbers) {
     std::vector<T> elements(numbers.size());
-    std::transform(numbers.begin(), numbers.end(), elements.begin(), std::mem_fn(&scalar::as<T>));
+    std::transform(numbers.begin(), numbers.end(), elements.begin(),
+                   std::mem_fn(&any_scalar::as<T>));
     return tessel::asarray(s, elements);
 }
 
@@ -153,7 +154,7 @@ TESSEL_ARRAYS_ONCE ndarray arange(const stream& s, const scalar& start, const sc
                                   const scalar& step, std::optional<dtype> type) {
     using namespace detail;
     dtype own = dtype::i64;
-    for (const scalar& number : {start, stop, step}) {
+    for (const any_scalar& number : {start, stop, step}) {
         check_fits("arange", number, dtype::i64);
         if (is_float(number.type())) own = dtype::f64;
     }

@@ -134,17 +134,17 @@ private:
         return i == 1 ? (x(0) < x(1)) & (x(1) <= x(2)) : maximum(x(0), x(1)) > x(2);
     }
 
-    static scalar conjugate(const scalar& z) {
-        return is_complex(z.type()) ? scalar(conj(z.as<complex128>())) : z;
+    static any_scalar conjugate(const any_scalar& z) {
+        return is_complex(z.type()) ? any_scalar(conj(z.as<complex128>())) : z;
     }
 
-    ndarray times(const scalar& factor) const { return detail::chain(g_, conjugate(factor)); }
+    ndarray times(const any_scalar& factor) const { return detail::chain(g_, conjugate(factor)); }
 
     ndarray times(ndarray factor) const { return detail::chain(g_, conjugated(std::move(factor))); }
 
     ndarray x(int i = 0) const {
         if (op_.constants[i]) return full(g_.stream(), {}, *op_.constants[i], op_.type);
-        const auto is_input = [](const std::optional<scalar>& constant) { return !constant; };
+        const auto is_input = [](const std::optional<any_scalar>& constant) { return !constant; };
         const auto earlier = std::count_if(op_.constants, op_.constants + i, is_input);
         return as_type(pass_.input(static_cast<int>(earlier)), op_.type);
     }

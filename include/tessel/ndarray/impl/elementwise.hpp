@@ -1,6 +1,7 @@
 // Elementwise functions. Each call is a program of one scalar function.
 #pragma once
 
+#include <tessel/ndarray/impl/small_call.hpp>
 #include <tessel/ndarray/impl/types.hpp>
 #include <tessel/ops/evaluate.hpp>
 
@@ -161,13 +162,6 @@ private:
         is_plain_ = is_plain_ && is_plain(x) && value.queue == inputs_[0]->stream();
     }
 
-    /// Whether nothing else can see the elements. A replayed graph would need them again.
-    static bool is_disposable(const ndarray& x) {
-        const array_value& value = value_of(x);
-        return value.has_own_memory && is_only_handle(x) && value.memory.use_count() == 1 &&
-               !queue_of(value.queue).capturing();
-    }
-
     argument_list arguments_;
     elementwise_op op_;
     const ndarray* inputs_[3];
@@ -204,6 +198,7 @@ inline dtype computing_type(scalar_fn function, argument_list arguments) {
 }
 
 TESSEL_ARRAYS_ONCE ndarray call_function(scalar_fn function, argument_list arguments) {
+    if (ndarray y = try_small_call(function, arguments); y.has_value()) return y;
     return elementwise_call(facts(function).name, function, computing_type(function, arguments),
                             arguments)
         .result();

@@ -156,7 +156,7 @@ inline ndarray put_selected(const char* function, const char* subject, const nda
 
 /// Scatters the rows of `x` into `count` rows of `initial`.
 inline ndarray combine_groups(const char* function, const ndarray& x, const ndarray& groups,
-                              index_t count, scatter_mode mode, const scalar& initial) {
+                              index_t count, scatter_mode mode, const any_scalar& initial) {
     if (x.ndim() == 0 || groups.shape() != any_dims{x.extent(0)} || count < 0) {
         fail(function, "it needs a group for each row of ", x.shape(), ", but was given ",
              groups.shape(), " and a count of ", count);
@@ -168,10 +168,10 @@ inline ndarray combine_groups(const char* function, const ndarray& x, const ndar
 }
 
 /// The highest value of a type if `sign` is 1, and the lowest if it is -1.
-inline scalar limit_of(dtype type, int sign) {
+inline any_scalar limit_of(dtype type, int sign) {
     if (is_inexact(type)) return sign * infinity<double>;
     if (type == dtype::boolean) return sign > 0;
-    return sign > 0 ? scalar(iinfo(type).max) : scalar(iinfo(type).min);
+    return sign > 0 ? any_scalar(iinfo(type).max) : any_scalar(iinfo(type).min);
 }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS

@@ -1,5 +1,5 @@
-// The shortest way through an eager call on the CPU: a function of a few contiguous floats, all of one
-// type and shape. Promotion, broadcasting and laying out tiles would take longer than the work.
+// The shortest way through an eager call on the CPU: a function of a few contiguous floats, all of
+// one type and shape. Promotion, broadcasting and laying out tiles would take longer than the work.
 #pragma once
 
 #include <tessel/ndarray/impl/common.hpp>
@@ -9,7 +9,8 @@ namespace tessel::detail::inline TESSEL_ARRAYS {
 
 /// Whether `x` has the type, shape and stream of `model`, and lies in row-major order.
 inline bool is_contiguous_like(const array_value& x, const array_value& model) {
-    bool fits = x.view.type == model.view.type && x.view.rank == model.view.rank && x.queue == model.queue;
+    bool fits =
+        x.view.type == model.view.type && x.view.rank == model.view.rank && x.queue == model.queue;
     index_t step = 1;
     for (int axis = x.view.rank - 1; axis >= 0 && fits; --axis) {
         const auto [extent, stride] = x.view.axes[axis];
@@ -20,8 +21,10 @@ inline bool is_contiguous_like(const array_value& x, const array_value& model) {
 }
 
 /// The result if the call is such a one, and else no array.
-inline ndarray try_small_call(scalar_fn function, std::initializer_list<array_or_scalar> arguments) {
-    if (!std::same_as<default_backend, cpu> || facts(function).gives != result_rule::same) return {};
+inline ndarray try_small_call(scalar_fn function,
+                              std::initializer_list<array_or_scalar> arguments) {
+    if (!std::same_as<default_backend, cpu> || facts(function).gives != result_rule::same)
+        return {};
     const array_value* model = nullptr;
     ndarray* spare = nullptr;
     contiguous_argument runs[3];
@@ -41,8 +44,9 @@ inline ndarray try_small_call(scalar_fn function, std::initializer_list<array_or
     if (model == nullptr) return {};
     const spec& layout = model->view;
     const auto& queue = queue_of(model->queue);
-    if ((layout.type != dtype::f32 && layout.type != dtype::f64) || !contains(facts(function).takes, layout.type) ||
-        layout.count == 0 || layout.bytes() > most_contiguous_bytes || queue.capturing() || queue.watcher != nullptr)
+    if ((layout.type != dtype::f32 && layout.type != dtype::f64) ||
+        !contains(facts(function).takes, layout.type) || layout.count == 0 ||
+        layout.bytes() > most_contiguous_bytes || queue.capturing() || queue.watcher != nullptr)
         return {};
 
     ndarray result = spare != nullptr ? std::move(*spare) : allocate_array(model->queue, layout);

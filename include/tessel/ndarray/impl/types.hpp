@@ -39,7 +39,7 @@ TESSEL_ARRAYS_ONCE void check_array_type(const char* function, dtype type) {
         fail(function, "an array cannot hold ", type, "; convert the tensor with ts::cast");
 }
 
-TESSEL_ARRAYS_ONCE bool fits(const scalar& number, dtype type) {
+TESSEL_ARRAYS_ONCE bool fits(const any_scalar& number, dtype type) {
     if (kind_of(number.type()) != number_kind::integer || kind_of(type) != number_kind::integer)
         return true;
     const integer_info limits = iinfo(type);
@@ -48,7 +48,7 @@ TESSEL_ARRAYS_ONCE bool fits(const scalar& number, dtype type) {
                        : number.as<std::uint64_t>() <= limits.max;
 }
 
-TESSEL_ARRAYS_ONCE void check_fits(const char* function, const scalar& number, dtype type) {
+TESSEL_ARRAYS_ONCE void check_fits(const char* function, const any_scalar& number, dtype type) {
     if (is_complex(number.type()) && !is_complex(type) && type != dtype::boolean)
         fail(function, "a complex number does not fit ", type);
     if (!fits(number, type))
