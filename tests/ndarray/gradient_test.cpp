@@ -248,9 +248,9 @@ TEST_CASE("the function under grad may use other threads") {
 }
 
 TEST_CASE("a graph of 100,000 nodes is swept and destroyed") {
-    // A simulated GPU would take long over so many launches, and views launch nothing.
+    // Most nodes are views, which are quick even in a simulator. The others read one node twice.
     const auto deep = [](ndarray x) {
-        for (int i = 0; i < 50'000; ++i) x = on_gpu ? ts::flip(ts::flip(x)) : (x + x) / 2;
+        for (int i = 0; i < 50'000; ++i) x = i % 100 != 0 ? ts::flip(ts::flip(x)) : (x + x) / 2;
         return x;
     };
     CHECK(slope_at(deep, 1) == 1);

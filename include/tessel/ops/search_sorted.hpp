@@ -37,7 +37,7 @@ struct find_position {
     index_t length;
     bool right;
 
-    TESSEL_INLINE static bool precedes(T a, T b) { return (a < b) | (is_nan(b) & !is_nan(a)); }
+    TESSEL_INLINE static bool precedes(T a, T b) { return !(a >= b) && !is_nan(a); }
 
     TESSEL_INLINE void operator()(index_t i) const {
         const T key = keys[i];
