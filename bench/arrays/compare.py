@@ -61,7 +61,9 @@ def logistic_gradient(xp: Any, x: Array, w: Array, y: Array) -> Array:
 
 def layer_norm(xp: Any, x: Array, gain: Array, bias: Array) -> Array:
     centred = x - xp.mean(x, axis=-1, keepdims=True)
-    return centred / xp.sqrt(xp.mean(centred * centred, axis=-1, keepdims=True) + 1e-5) * gain + bias
+    return (
+        centred / xp.sqrt(xp.mean(centred * centred, axis=-1, keepdims=True) + 1e-5) * gain + bias
+    )
 
 
 def gelu(xp: Any, x: Array) -> Array:

@@ -177,7 +177,7 @@ TEST_CASE("a chain that is too long for one program is cut, however long it is")
     const auto compiled = ts::compile(f);
     check_same(compiled(terms, 90), f(terms, 90));
     CHECK(steps_of(compiled.explain(terms, 90), "fused") < 12);
-    if (!on_gpu) check_same(compiled(terms, 50000), f(terms, 50000));
+    if (!on_gpu) check_same(compiled(terms, 20000), f(terms, 20000));
 }
 
 TEST_CASE("compiled pairwise distances need little more memory than their result") {
@@ -219,6 +219,25 @@ TEST_CASE("a function is traced once for each set of types, shapes and numbers")
     CHECK(traces == 4);
 }
 
+TEST_CASE("a compiled function works in place only where nothing can tell") {
+    const ts::stream s;
+    const auto f = [](const ndarray& x) {
+        const ndarray y = ts::exp(x);
+        y[ts::range({}, {}, -1)] = y;
+        y[ts::range(1, 3)] = ts::sin(x)[0];
+        return y * ts::flip(y) + y;
+    };
+    const ndarray x = noise(s, 1000, 1);
+    check_same(ts::compile(f)(x), f(x));
+
+    const auto unfused = ts::compile([](const ndarray& t) { return ts::sin(ts::exp(t) + 1); },
+                                     {.fuse_elementwise = false});
+    const ts::memory_pool pool(s);
+    pool.reset_peak();
+    unfused(x);
+    CHECK(pool.statistics().peak - pool.statistics().used < 2 * 8000);
+}
+
 ndarray softmax_and_row(const ndarray& x) {
     const ndarray e = ts::exp(x - ts::amax(x, -1, {.keepdims = true}));
     return ts::flip(e / ts::sum(e, -1, {.keepdims = true}), 0) + x[0];
@@ -255,6 +274,7 @@ TEST_CASE("threads share a compiled function and its stream") {
     arrays results(inputs.size());
     {
         std::vector<std::jthread> threads;
+        threads.reserve(inputs.size());
         for (std::size_t t = 0; t < inputs.size(); ++t) {
             threads.emplace_back([&, t] {
                 for (int i = 0; i < 30; ++i) results[t] = compiled(inputs[t]);

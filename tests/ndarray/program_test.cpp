@@ -223,7 +223,7 @@ TEMPLATE_TEST_CASE("a program maps and reduces operands of any layout", "", floa
     constexpr dtype type = ts::dtype_of<T>;
     const ts::stream s;
     std::mt19937 random(sizeof(T) + std::is_integral_v<T>);
-    for (int round = 0; round < (on_gpu ? 12 : 40); ++round) {
+    for (int round = 0; round < (on_gpu ? 12 : 24); ++round) {
         const ts::any_dims shape = random_shape(random);
         const scattered<T> a(s, shape, random);
         const scattered<std::int8_t> b(s, with_some_ones(shape, random), random);

@@ -292,7 +292,7 @@ TESSEL_INLINE T hypot(T a, T b) {
     const T scale = select(larger > limit, 1 / factor, select(larger < 1 / limit, factor, 1));
     const T x = reassociation_barrier(a * scale);
     const T y = reassociation_barrier(b * scale);
-    const bool is_infinite = (abs(a) == infinity<T>) | (abs(b) == infinity<T>);
+    const bool is_infinite = select(abs(a) == infinity<T>, abs(a), abs(b)) == infinity<T>;
     return select(is_infinite, infinity<T>, sqrt(x * x + y * y) / scale);
 }
 

@@ -4,7 +4,6 @@
 
 #include <tessel/ndarray/array.hpp>
 
-#include <array>
 #include <functional>
 #include <memory>
 #include <string>
@@ -56,10 +55,10 @@ void for_each_leaf(T& tree, const OnArray& on_array, const OnNumber& on_number) 
         on_number(to_bits(static_cast<double>(tree)));
     } else if constexpr (std::integral<plain> || std::is_enum_v<plain>) {
         on_number(static_cast<std::uint64_t>(tree));
-    } else if constexpr (requires { tree.begin() + tree.size(); }) {
+    } else if constexpr (requires { tree.capacity(); }) {
         on_number(tree.size());
         for (auto& item : tree) for_each_leaf(item, on_array, on_number);
-    } else if constexpr (requires { std::tuple_size<plain>::value; }) {
+    } else if constexpr (requires { sizeof(std::tuple_size<plain>); }) {
         std::apply([&](auto&... items) { (for_each_leaf(items, on_array, on_number), ...); }, tree);
     } else {
         static_assert(sizeof(T) == 0, "a compiled function takes and gives arrays and numbers, and "

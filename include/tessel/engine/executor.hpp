@@ -29,12 +29,7 @@ public:
         for (int i = 0; i < std::ssize(plans_); ++i) {
             const array_graph::step& step = graph_.steps[i];
             for (const int output : step.outputs) drop_after_last_use(output, i);
-            const auto* const fused = step.as<fused_op>();
-            const bool maps = step.as<elementwise_op>() != nullptr ||
-                              (fused != nullptr && !fused->reduction && step.outputs.size() == 1);
-            plans_[i].overwritable = maps                              ? step.inputs.size()
-                                     : step.as<update_op>() != nullptr ? 1
-                                                                       : 0;
+            plans_[i].overwritable = overwritable_inputs(step);
         }
     }
 
@@ -71,6 +66,15 @@ private:
         std::vector<spec> layouts;
         std::vector<any_view> outputs;
     };
+
+    static std::size_t overwritable_inputs(const array_graph::step& step) {
+        // An array that is assigned to itself may come to lie elsewhere in it.
+        if (step.as<update_op>() != nullptr) return step.inputs[0] != step.inputs[1] ? 1 : 0;
+        const auto* const fused = step.as<fused_op>();
+        const bool maps = step.as<elementwise_op>() != nullptr ||
+                          (fused != nullptr && !fused->reduction && step.outputs.size() == 1);
+        return maps ? step.inputs.size() : 0;
+    }
 
     static void run_step(const stream& s, const array_graph::step& step, const step_plan& plan,
                          frame& state, const output_allocator& allocate) {

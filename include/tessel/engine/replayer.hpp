@@ -112,8 +112,8 @@ private:
         layouts_.clear();
         blocks_.clear();
         places_.clear();
-        std::vector<held_view> bases;
-        for (const held_view& x : arguments) bases.push_back(on_loan(x));
+        std::vector<held_view> bases = arguments;
+        for (held_view& x : bases) x = on_loan(x);
         std::unordered_map<const allocation*, std::pair<int, any_view>> made;
         const auto results = steps_.run(stream_, bases, [&](int value, const spec& layout) {
             held_view output = allocate_output(stream_, layout);

@@ -36,6 +36,7 @@ private:
     /// It keeps its own stack, as a graph may be very deep.
     bool find_nodes(const std::vector<ndarray>& results) {
         std::vector<const array_value*> pending;
+        pending.reserve(results.size());
         for (const ndarray& y : results) pending.push_back(&value_of(y));
         while (!pending.empty()) {
             const array_value& x = *pending.back();

@@ -126,6 +126,7 @@ private:
     size size_with(const group& g, const array_graph::step& step) const {
         program alone;
         std::vector<program::value> arguments;
+        arguments.reserve(step.inputs.size());
         for (const int input : step.inputs)
             arguments.push_back(alone.input(graph_.values[input].type));
         append(alone, step, arguments);
@@ -171,8 +172,8 @@ private:
         // Each input is loaded just before its first use, so that it holds a register only briefly.
         std::vector<int> inputs;
         std::unordered_map<int, program::value> values;
-        for (auto member = g.members.rbegin(); member != g.members.rend(); ++member) {
-            const array_graph::step& step = graph_.steps[*member];
+        for (const int member : std::vector(g.members.rbegin(), g.members.rend())) {
+            const array_graph::step& step = graph_.steps[member];
             std::vector<program::value> arguments;
             for (const int input : step.inputs) {
                 if (!values.contains(input)) {

@@ -107,14 +107,15 @@ public:
     lowering(register_program& lowered, const program& code, lowering_options options)
         : lowered_(lowered), code_(code), options_(options) {
         const auto instructions = code.instructions();
-        for (std::uint8_t i = 0; i < instructions.size(); ++i) {
+        const auto count = static_cast<std::uint8_t>(instructions.size());
+        for (std::uint8_t i = 0; i < count; ++i) {
             values_[i] = {i, register_program::no_output, 0, dtype::boolean, false};
             for (const program::value argument : arguments_of(instructions[i]))
                 values_[argument].last_use = i;
         }
         for (std::uint8_t k = 0; k < code.outputs().size(); ++k)
             values_[code.outputs()[k]].output = k;
-        for (std::uint8_t i = 0; i < instructions.size(); ++i) lower(i, instructions[i]);
+        for (std::uint8_t i = 0; i < count; ++i) lower(i, instructions[i]);
         for (const program::value x : code.outputs())
             lowered.results[lowered.result_count++] = {values_[x].home, values_[x].lane};
     }
