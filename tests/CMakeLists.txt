@@ -11,7 +11,7 @@ if(NOT TESSEL_SANITIZE)
     list(APPEND groups_with_products language network ops)
 endif()
 # These use only the compiled library's kernels, so even for CUDA the C++ compiler builds them.
-set(library_only_groups language plan threads)
+set(library_only_groups language ndarray plan threads)
 # The fused networks are compiled for one more architecture than the library is, and the tests of
 # plain C++ files are about what they can do without it.
 set(header_only_groups cuda/network cuda/cuda)
@@ -92,7 +92,8 @@ function(add_cpu_runs group)
     if(group IN_LIST groups_with_products)
         list(APPEND instruction_sets ${product_instruction_sets})
     endif()
-    if(TESSEL_SANITIZE AND group IN_LIST groups_without_kernels)
+    # The arrays' kernels are the same plain loops for each instruction set.
+    if(TESSEL_SANITIZE AND (group IN_LIST groups_without_kernels OR group STREQUAL "ndarray"))
         list(GET instruction_sets 0 instruction_sets)
     endif()
     foreach(isa IN LISTS instruction_sets)
