@@ -43,7 +43,8 @@ public:
             x.spec::operator=(graph.values[step.inputs[0]]);
             if (!step.op->as_view(x)) ++kernels;
         }
-        return kernels > 1;
+        // A GPU launches one kernel as fast as a graph. The CPU saves preparing it.
+        return kernels > (std::same_as<default_backend, cpu> ? 0 : 1);
     }
 
     /// Gives nothing if another thread is in here, or if the stream is being captured or profiled.

@@ -19,7 +19,7 @@ struct accumulate_kernel : plain_loops {
 
 /// Combines each row of `values` into one element of `totals`, which has room for half of them.
 template <reduction_kind Kind, class T>
-struct fold_kernel : plain_loops {
+struct fold_rows_kernel : plain_loops {
     static constexpr int partials = 128 / sizeof(T); // two vectors, to hide the latency of a sum
 
     template <class Isa>
@@ -76,7 +76,7 @@ fold_functions fold_functions_of() {
                                !std::same_as<T, std::uint64_t> &&
                                !(Kind == reduction_kind::sum && std::same_as<T, scalar::flag>);
     return {chosen_version<accumulate_kernel<Kind, T>, is_common>(),
-            chosen_version<fold_kernel<Kind, T>, is_common>()};
+            chosen_version<fold_rows_kernel<Kind, T>, is_common>()};
 }
 
 inline fold_functions find_fold_functions(reduction_kind kind, dtype lane) {

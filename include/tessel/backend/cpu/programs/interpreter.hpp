@@ -23,35 +23,40 @@ public:
     /// The most elements in a tile. A multiple of every kernel's chunk.
     static index_t longest_tile(const register_program& code) {
         constexpr index_t longest_register = 8192;
-        constexpr index_t unit = block_function::longest_chunk;
         const index_t bytes =
             std::min(longest_register, index_t{stack_bytes} / (code.register_count + spares));
-        return std::max(unit, bytes / code.widest_lane / unit * unit);
+        return std::max(longest_chunk, bytes / code.widest_lane / longest_chunk * longest_chunk);
     }
 
     /// No tile will have more than `tile_length` elements.
     interpreter(const program_launch& launch, index_t tile_length)
         : code_(launch.code), space_(launch.space),
-          register_bytes_(round_up(tile_length * code_.widest_lane, cache_line)) {
+          register_bytes_(round_up(tile_length, longest_chunk) * code_.widest_lane) {
         const index_t bytes = register_bytes_ * (code_.register_count + spares);
         if (bytes > stack_bytes) heap_.resize(bytes);
         memory_ = heap_.empty() ? stack_ : heap_.data();
         for (int i = 0; i < code_.step_count; ++i)
-            prepare(code_.steps[i], kernels_[i], tile_length);
+            prepare(code_.steps[i], kernels_[i], round_up(tile_length, longest_chunk));
     }
 
     /// Runs the steps. A result goes straight to its output if `stores` allows it and the tile is
     /// contiguous there.
     void run(const program_tile& tile, bool stores, tile_prefetcher& ahead) {
-        const index_t count = tile.shape.count();
+        // A short tile that ends within a chunk is padded once, as it is loaded, and not by each
+        // step.
+        const index_t length = tile.shape.count();
+        const bool pads =
+            length % longest_chunk != 0 && length < 4 * longest_chunk && code_.step_count > 4;
         for (int i = 0; i < code_.step_count; ++i) {
             const register_program::step& step = code_.steps[i];
             if (step.function > scalar_fn::cast) {
-                if (step.function != scalar_fn::constant) load(step, kernels_[i], tile);
+                if (step.function != scalar_fn::constant) load(step, kernels_[i], tile, pads);
                 continue;
             }
             ahead.fetch_part();
-            const bool is_stored = stores && step.output != register_program::no_output &&
+            const index_t count =
+                pads ? (length + kernels_[i].chunk - 1) & -index_t{kernels_[i].chunk} : length;
+            const bool is_stored = stores && !pads && step.output != register_program::no_output &&
                                    is_contiguous(step.output, tile, kernels_[i].result_size);
             std::byte* const target =
                 is_stored ? block_of(step.output, tile).data : own(step.target);
@@ -99,6 +104,7 @@ public:
     std::byte* spare(int number) { return own(code_.register_count + number); }
 
 private:
+    static constexpr index_t longest_chunk = block_function::longest_chunk;
     static constexpr int spares = 3;
     static constexpr int stack_bytes = 48 << 10;
 
@@ -135,7 +141,7 @@ private:
     }
 
     void load(const register_program::step& step, const block_function& widen,
-              const program_tile& tile) {
+              const program_tile& tile, bool pads) {
         const int operand = step.arguments[0];
         std::byte* const target = own(step.target);
         values_[step.target] = target;
@@ -144,7 +150,7 @@ private:
         const auto size = static_cast<index_t>(size_of(step.type));
         const strided_block source = block_of(operand, tile);
         const bool is_in_place = is_dense(source, tile.shape, size);
-        if (is_in_place && step.lane == step.type) {
+        if (is_in_place && step.lane == step.type && !pads) {
             values_[step.target] = source.data;
             return;
         }
@@ -154,13 +160,15 @@ private:
             held.offset == tile.offsets[operand])
             return;
         held = {tile.offsets[operand], tile.shape};
+        if (pads)
+            std::memset(target, 0,
+                        round_up(tile.shape.count(), longest_chunk) * size_of(step.lane));
 
-        std::byte* const packed = is_in_place              ? source.data
-                                  : step.lane == step.type ? target
-                                                           : spare(0);
+        if (step.lane == step.type)
+            return copy_block(dense_block(target, tile.shape, size), source, tile.shape, size);
         if (!is_in_place)
-            copy_block(dense_block(packed, tile.shape, size), source, tile.shape, size);
-        if (step.lane != step.type) widen(target, {packed}, tile.shape.count());
+            copy_block(dense_block(spare(0), tile.shape, size), source, tile.shape, size);
+        widen(target, {is_in_place ? source.data : spare(0)}, tile.shape.count());
     }
 
     void load_positions(std::byte* target, int operand, const program_tile& tile) const {
