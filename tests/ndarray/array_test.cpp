@@ -96,6 +96,16 @@ TEST_CASE("assignment follows NumPy") {
     }
 }
 
+TEST_CASE("picked axes come first if their subscripts are apart") {
+    const ts::stream s;
+    const ndarray x = ts::reshape(ts::arange(s, 24), {2, 3, 2, 2});
+    const ndarray i = ts::asarray(s, {2, 0, 1});
+    CHECK(x[{range(), i, 1}].shape() == ts::any_dims{2, 3, 2});
+    const ndarray apart = x[{range(), i, range(), 1}];
+    CHECK(apart.shape() == ts::any_dims{3, 2, 2});
+    check_values(apart, {9, 11, 21, 23, 1, 3, 13, 15, 5, 7, 17, 19});
+}
+
 TEST_CASE("a result takes over a temporary only if nothing else can see it") {
     const ts::stream s;
     ndarray x = ts::arange(s, 3.0);
@@ -154,6 +164,7 @@ TEST_CASE("bfloat16, which NumPy lacks, is promoted and summed as half is") {
     CHECK(ts::result_type(bf16, i8) == bf16);
     CHECK(ts::result_type(bf16, i16) == f32);
     CHECK(ts::result_type(bf16, c64) == c64);
+    CHECK(ts::result_type(u8, i8, bf16) == bf16);
     CHECK(ts::result_type(u8, ts::ones(s, 1, bf16), 0.5) == bf16);
     CHECK(ts::finfo(ts::ones(s, 1, bf16)).eps == 0x1p-7);
 

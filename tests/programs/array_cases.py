@@ -376,7 +376,9 @@ def astype(d: Draw, name: str) -> Case:
 
 @cases("result_type")
 def result_type(d: Draw, _: str) -> Case:
-    arguments = d.sample([d.array(shape=()), d.array(shape=(1,)), d.number()], 3)
+    arguments = d.sample(
+        [d.array(shape=()), d.array(shape=(1,)), d.choice([d.number(), d.array()])], 3
+    )
     return Case(arguments, lambda: np.zeros(1, np.result_type(*arguments)))
 
 
@@ -530,8 +532,8 @@ def pad(d: Draw, _: str) -> Case:
 
 
 def subscripts(d: Draw, shape: Shape) -> tuple[Any, ...]:
-    """Integers, slices, new axes and an ellipsis, and half of the time arrays and masks too."""
-    kinds = "isssn" + d.choice(["", "aaam"])
+    """Integers, slices, new axes and an ellipsis, and mostly arrays and masks too."""
+    kinds = d.choice(["isssn", "isssnaaam", "sa"])
     index_shape = d.shape(0, 2)
     chosen: list[Any] = []
     axis, has_ellipsis = 0, False
@@ -559,14 +561,14 @@ def subscripts(d: Draw, shape: Shape) -> tuple[Any, ...]:
 
 @cases("getitem")
 def getitem(d: Draw, _: str) -> Case:
-    x = d.array()
+    x = d.with_axes(least=d.choice([0, 4]))
     key = subscripts(d, x.shape)
     return Case([x, *key], lambda: x[key])
 
 
 @cases("setitem")
 def setitem(d: Draw, _: str) -> Case:
-    x = d.laid_out(d.array())
+    x = d.laid_out(d.with_axes(least=d.choice([0, 4])))
     key = subscripts(d, x.shape)
     try:
         places = np.asarray(np.arange(x.size).reshape(x.shape)[key])
@@ -760,7 +762,7 @@ def diff(d: Draw, _: str) -> Case:
 
 @cases("argmax argmin")
 def arg_best(d: Draw, name: str) -> Case:
-    x = d.array(ORDERED, special=d.coin())
+    x = d.array(d.choice([ORDERED, INTEGERS]), special=d.random() < 0.8)
     axis, keep = d.axis_or_none(x), d.coin()
     return Case([x, axis, keep], lambda: getattr(np, name)(x, axis, keepdims=keep))
 

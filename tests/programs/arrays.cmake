@@ -17,6 +17,6 @@ endforeach()
 set(compare "${TESSEL_PYTHON}" -B "${CMAKE_CURRENT_LIST_DIR}/arrays.py")
 foreach(isa IN LISTS instruction_sets) # each has its own seed
     tessel_add_test(arrays/numpy/${isa} BACKEND cpu ENVIRONMENT TESSEL_CPU_ISA=${isa}
-        COMMAND ${compare} ${isa} 40 $<TARGET_FILE:array_calls_cpu>)
+        COMMAND ${compare} ${isa} 100 $<TARGET_FILE:array_calls_cpu>)
 endforeach()
 tessel_add_test(arrays/numpy BACKEND cuda COMMAND ${compare} cuda 40 $<TARGET_FILE:array_calls_cuda>)

@@ -16,6 +16,7 @@ public:
 
 private:
     std::optional<dtype> of_arrays_;
+    dtype widest_integer_ = dtype::boolean;
     dtype of_numbers_ = dtype::boolean;
 };
 

@@ -35,6 +35,12 @@ void check_array_type(const char* function, dtype type);
 bool fits(const any_scalar& number, dtype type);
 void check_fits(const char* function, const any_scalar& number, dtype type);
 
+inline dtype common_type(const char* function, const arrays& all) {
+    promotion types;
+    for (const ndarray& x : all) types.add(x.type());
+    return types.result(function);
+}
+
 inline void check_ordered(const char* function, const ndarray& x) {
     if (is_complex(x.type())) fail(function, "complex numbers have no order, but x is ", x.type());
 }

@@ -194,8 +194,7 @@ namespace tessel::inline TESSEL_ARRAYS {
 TESSEL_ARRAYS_ONCE ndarray einsum(std::string_view equation, const std::vector<ndarray>& operands) {
     using namespace detail;
     const einsum_equation parsed(equation, operands);
-    dtype type = dtype::boolean;
-    for (const ndarray& x : operands) type = tessel::result_type(type, x.type());
+    const dtype type = common_type("einsum", operands);
     labelled product;
     for (std::size_t i = 0; i < operands.size(); ++i) {
         labelled next{tessel::broadcast_to(as_type(operands[i], type), parsed.shape_of(i)),

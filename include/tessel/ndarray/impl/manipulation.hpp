@@ -66,14 +66,13 @@ TESSEL_ARRAYS_ONCE ndarray concat(const std::vector<ndarray>& arrays, std::optio
     if (!axis) std::transform(parts.begin(), parts.end(), parts.begin(), detail::flattened);
     const int along = detail::axis_of("concat", axis.value_or(0), parts[0]);
     const any_dims across = parts[0].shape().with(along, 0);
-    dtype type = parts[0].type();
+    const dtype type = detail::common_type("concat", parts);
     index_t length = 0;
     for (const ndarray& x : parts) {
         if (x.ndim() != across.rank || x.shape().with(along, 0) != across) {
             detail::fail("concat", "the shapes may differ only along axis ", along, ", but are ",
                          parts[0].shape(), " and ", x.shape());
         }
-        type = result_type(type, x.type());
         length = detail::checked_sum("concat", length, x.extent(along));
     }
     return detail::join_along(parts, along, spec(type, across.with(along, length)));

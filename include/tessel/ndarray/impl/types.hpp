@@ -55,8 +55,16 @@ TESSEL_ARRAYS_ONCE void check_fits(const char* function, const any_scalar& numbe
         fail(function, "the number ", number.as<double>(), " does not fit ", type);
 }
 
+/// As in NumPy, a float meets each integer type alone. uint8 and int8 together would be int16, and
+/// ask for a wider float than either does.
 TESSEL_ARRAYS_ONCE void promotion::add(dtype type) {
-    of_arrays_ = of_arrays_.value_or(type) == type ? type : tessel::result_type(*of_arrays_, type);
+    if (is_inexact(type)) {
+        const dtype so_far = of_arrays_ && is_inexact(*of_arrays_) ? *of_arrays_ : widest_integer_;
+        of_arrays_ = tessel::result_type(so_far, type);
+    } else {
+        of_arrays_ = tessel::result_type(of_arrays_.value_or(type), type);
+        if (size_of(type) >= size_of(widest_integer_)) widest_integer_ = type;
+    }
 }
 
 TESSEL_ARRAYS_ONCE void promotion::add(const array_or_scalar& x) {
