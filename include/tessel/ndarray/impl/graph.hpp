@@ -108,11 +108,12 @@ inline array_value traced_value(const stream& s, const spec& layout) {
     return x;
 }
 
-/// Hands each output of `op` to `emit`. If `traces`, they get no memory, and nothing runs.
-template <class Emit>
-void make_outputs(const operation& op, const stream& s, value_list inputs, bool traces, Emit emit) {
+/// Hands each output of `op` to `receive`. If `traces`, they get no memory, and nothing runs.
+template <class Receive>
+void make_outputs(const operation& op, const stream& s, value_list inputs, bool traces,
+                  Receive receive) {
     if (any_view x = inputs[0]->view; op.as_view(x)) {
-        emit(array_value{x, inputs[0]->memory, inputs[0]->queue, nullptr, 0, traces});
+        receive(array_value{x, inputs[0]->memory, inputs[0]->queue, nullptr, 0, traces});
         return;
     }
     per_input<any_view> input_views(inputs.size());
@@ -126,7 +127,7 @@ void make_outputs(const operation& op, const stream& s, value_list inputs, bool 
     for (std::size_t i = 0; const spec& layout : layouts.all()) {
         array_value output = traces ? traced_value(s, layout) : allocate_value(s, layout);
         output_views.all()[i++] = output.view;
-        emit(std::move(output));
+        receive(std::move(output));
     }
     if (!traces) op.run(s, output_views.all(), input_views.all());
 }
