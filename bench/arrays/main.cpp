@@ -1,5 +1,5 @@
-// Times one array program, eager and compiled. compare.py makes the inputs, and has each program
-// again for the peers.
+// Times one array program, eager and compiled. array_programs.py makes the inputs, and has each
+// program again for the peers.
 //
 //     bench_arrays PROGRAM FOLDER SECONDS
 //
