@@ -6,13 +6,15 @@
 
 static_assert(!ts::viewable<ndarray>);
 
+#include <complex>
+
 TEST_CASE("arrays and tensors share their memory") {
     const ts::stream s;
     auto t = ts::upload(s, std::vector<float>{1, 2, 3, 4, 5, 6}, {2, 3});
     const ndarray x(s, t);
     CHECK(x.type() == ts::dtype::f32);
     CHECK(x.as<float, 2>().data() == t.data());
-    x[{1, range(1)}] = 0;
+    x[{1, range(1, {})}] = 0;
     check_close(fetch(s, t), {1, 2, 3, 4, 0, 0});
 
     SECTION("an op writes into a view of an array") {
@@ -60,7 +62,7 @@ TEST_CASE("assignment follows NumPy") {
     ndarray x = ts::arange(s, 5.0);
 
     SECTION("the source may overlap the target") {
-        x[range(1)] = x[range({}, -1)];
+        x[range(1, {})] = x[range({}, -1)];
         check_values(x, {0, 0, 1, 2, 3});
         x += ts::flip(x);
         check_values(x, {3, 2, 2, 2, 3});
@@ -70,14 +72,14 @@ TEST_CASE("assignment follows NumPy") {
     SECTION("compound assignment reaches every name of the array") {
         const ndarray same = x;
         x *= 2;
-        x[range(3)] -= 1;
+        x[range(3, {})] -= 1;
         x[x > 4] += 10;
         check_values(same, {0, 2, 4, 15, 17});
     }
     SECTION("a variable is renamed, not written") {
         auto part = x[range(0, 2)];
         part = ts::ones(s, 3);
-        part = x[range(3)];
+        part = x[range(3, {})];
         check_values(part, {3, 4});
         check_values(x, {0, 1, 2, 3, 4});
     }
@@ -90,7 +92,7 @@ TEST_CASE("assignment follows NumPy") {
         ndarray counts = ts::arange(s, 5);
         check_refused([&] { counts /= 2; }, {"divide", "float64", "int64"});
         check_refused([&] { x += ts::ones(s, {2, 5}); }, {"add", "[2, 5]", "[5]"});
-        check_refused([&] { x[range(2)] = x; }, {"assign", "[5]", "[3]"});
+        check_refused([&] { x[range(2, {})] = x; }, {"assign", "[5]", "[3]"});
         check_refused([&] { ts::broadcast_to(x, {2, 5}).assign(1); }, {"broadcast", "clone"});
         check_values(x, {0, 1, 2, 3, 4});
     }
@@ -176,6 +178,55 @@ TEST_CASE("bfloat16, which NumPy lacks, is promoted and summed as half is") {
         check_values(total, {1024});
     }
     check_values(ts::sort(ts::asarray(s, {257, -1, 3}, bf16)), {-1, 3, 256});
+}
+
+TEST_CASE("limits and long groups lose nothing to the array's type") {
+    const ts::stream s;
+    const ndarray bytes = ts::asarray(s, {1, 100}, ts::dtype::u8);
+    const ndarray clipped = ts::clip(bytes, ts::full(s, 2, -1), ts::full(s, 2, 300));
+    CHECK(clipped.type() == ts::dtype::u8);
+    check_values(clipped, {1, 100});
+    check_values(ts::clip(bytes, 1.5, 2.5), {1.5, 2.5});
+
+    // A float that has reached 2^24 no longer grows by 1.
+    const ndarray terms = ts::asarray(s, {0x1p24, 1.0, 1.0, 1.0, 1.0}, ts::dtype::f32);
+    const ndarray groups = ts::zeros(s, 5, ts::dtype::i64);
+    check_values(ts::segment_sum(terms, groups, 1), {0x1p24 + 4});
+    check_values(ts::segment_mean(terms, groups, 1), {(0x1p24 + 4) / 5});
+}
+
+TEST_CASE("a result that no memory could hold is refused") {
+    const ts::stream s;
+    constexpr index_t huge = index_t{1} << 32;
+    const ndarray bytes = ts::broadcast_to(ts::zeros(s, {}, ts::dtype::u8), index_t{1} << 61);
+    check_refused([&] { ts::astype(bytes, ts::dtype::f64); }, {"astype"});
+    const ndarray column = ts::broadcast_to(ts::zeros(s, {}), {huge, 1});
+    check_refused([&] { ts::matmul(column, ts::matrix_transpose(column)); }, {"matmul"});
+}
+
+namespace {
+
+template <class Array>
+constexpr bool takes_options_for_axes = requires(Array x) { ts::sum(x, {.keepdims = true}); };
+
+} // namespace
+
+TEST_CASE("natural spellings work, and misleading ones do not compile") {
+    static_assert(!takes_options_for_axes<ndarray>);
+    static_assert(!std::is_assignable_v<ndarray, ndarray>);
+    static_assert(!std::is_constructible_v<range, int>);
+    const ts::stream s;
+    const ndarray x = ts::asarray(s, {{-1.0, 2.0}});
+    check_values(ts::relu{}(x[0]), {0, 2});
+    check_values((x * std::complex<double>(0, 1)).imag(), {-1, 2});
+    std::ostringstream text;
+    text << x.shape();
+    CHECK(text.str() == "[1, 2]");
+
+    // Release 1.0.0 let a program take these addresses, before there were complex overloads.
+    const auto root = ts::sqrt<float>;
+    const auto size = ts::abs<float>;
+    CHECK(root(size(-4)) == 2);
 }
 
 TEST_CASE("errors name the function, the rule and the shapes") {

@@ -308,6 +308,73 @@ TEST_CASE("compile composes with grad, either way round") {
     check_same(through_capture(x), 2 * x * x, 1e-15);
 }
 
+TEST_CASE("a compiled function follows every use of an array that it has captured") {
+    const ts::stream s;
+    const ndarray x = ts::ones(s, 2);
+    ndarray divisors = ts::asarray(s, {1.0, 2.0});
+    ndarray narrow = ts::ones(s, 2, ts::dtype::f32);
+    ndarray picks = ts::asarray(s, {0}, ts::dtype::i32);
+    const auto f = ts::compile(ts::value_and_grad([&](const ndarray& t) {
+        return ts::sum(t / divisors) + ts::matmul(t, 2 * narrow) + ts::sum(t[picks]);
+    }));
+    for (int call = 0; call < 4; ++call) check_values(f(x).second, {4, 2.5});
+    divisors *= 4;
+    narrow += 1;
+    picks += 1;
+    check_values(f(x).first, {9.375});
+    check_values(f(x).second, {4.25, 5.125});
+
+    const auto accumulate = ts::compile([&](const ndarray& t) { return divisors += t; });
+    check_refused([&] { accumulate(x); }, {"cannot change", "captured"});
+    const auto set_picked = ts::compile([&](const ndarray& t) {
+        divisors.assign({picks}, 0);
+        return t + 1;
+    });
+    check_refused([&] { set_picked(x); }, {"cannot change", "captured"});
+    check_values(divisors, {4, 8});
+}
+
+TEST_CASE("a trace that is already there hides no gradient") {
+    const ts::stream s;
+    const ndarray x = ts::asarray(s, {3.0, 5.0});
+    ndarray w;
+    const auto inner = ts::compile([&](const ndarray& t) { return t * w; });
+    const auto loss = [&](const ndarray& t) {
+        w = t;
+        return ts::sum(inner(x));
+    };
+    check_values(loss(ts::ones(s, 2)), {8});
+    check_values(ts::grad(loss)(ts::ones(s, 2)), {3, 5});
+}
+
+TEST_CASE("a first call under a capture leaves no constant that was never computed") {
+    const ts::stream s;
+    const ndarray x = ts::ones(s, 3);
+    const auto f = ts::compile([&](const ndarray& t) { return t + ts::arange(s, 3.0); });
+    ndarray y;
+    const ts::graph captured = ts::capture(s, [&] { y = f(x); });
+    check_values(f(x), {1, 2, 3});
+    captured.replay();
+    check_values(y, {1, 2, 3});
+}
+
+TEST_CASE("results share memory only where those of eager calls do") {
+    const ts::stream s;
+    const ndarray x = ts::asarray(s, {1.0, 2.0});
+    const auto both = ts::grad<0, 1>(
+        [](const ndarray& a, const ndarray& b) { return ts::sum(ts::square(a + b)); });
+    auto [g, h] = ts::compile(both)(x, x);
+    g *= 10;
+    check_values(h, {4, 8});
+
+    auto [plain, viewed] = ts::compile([](const ndarray& t) {
+        const ndarray first = t * 2;
+        return std::pair(first, ts::reshape(t * 2, {2, 1}));
+    })(x);
+    plain += 1;
+    check_values(viewed, {2, 4});
+}
+
 TEST_CASE("compile refuses what a graph cannot do, and works afterwards") {
     const ts::stream s;
     const ndarray x = noise(s, 4, 1);

@@ -69,8 +69,8 @@ std::vector<derivative_case> real_cases() { return {
     {OF(ts::scatter_along_axis(a, picks(a, {{1, 1, 0, 3}}), b, 1, {ts::scatter_mode::min}))},
     {OF(ts::segment_sum(a, picks(a, {1, 0, 1}), 3))}, {OF(ts::segment_mean(a, picks(a, {1, 0, 1}), 2))},
     {OF(ts::segment_min(a, picks(a, {1, 0, 1}), 2))}, {OF(ts::segment_max(a, picks(a, {1, 0, 1}), 2))},
-    {OF([&] { ndarray y = a * 2; y[{range(1), range({}, {}, -1)}] = b; y[0] += y[1]; return y; }())},
-    {OF([&] { ndarray y = ts::zeros_like(a); y[picks(a, {1, 1})] = a[range(1)]; y += b; return y; }())},
+    {OF([&] { ndarray y = a * 2; y[{range(1, {}), range({}, {}, -1)}] = b; y[0] += y[1]; return y; }())},
+    {OF([&] { ndarray y = ts::zeros_like(a); y[picks(a, {1, 1})] = a[range(1, {})]; y += b; return y; }())},
     {OF([&] { ndarray y = ts::clone(a); y[a > 0] = b[0]; return y; }())},
 
     {OF(ts::matmul(a, b))}, {OF(ts::matmul(b, a)), {4, 3}}, {OF(ts::matmul(a, b)), {2, 3, 4}, {4, 2}},

@@ -218,6 +218,30 @@ TEST_CASE("changing an array that a gradient needs is an error") {
     }
 }
 
+TEST_CASE("products and quotients in place have gradients") {
+    const ts::stream s;
+    const auto f = [](const ndarray& x) {
+        ndarray y = ts::clone(x);
+        y *= x;
+        y *= y;
+        y /= x;
+        return ts::sum(y);
+    };
+    check_values(ts::grad(f)(ts::asarray(s, {1.0, 2.0})), {3, 12});
+    const auto untaken = [](const ndarray& x) { return ts::sum(ts::where(x > 0, x, x / 0.0)); };
+    check_values(ts::grad(untaken)(ts::ones(s, 2)), {1, 1});
+}
+
+TEST_CASE("the gradients of overlapping slices add up") {
+    const ts::stream s;
+    const auto f = [](const ndarray& x) {
+        ndarray total = ts::sum(x);
+        for (int t = 0; t < 3; ++t) total = total + (t + 1) * ts::sum(x[range(t, t + 2)]);
+        return total;
+    };
+    check_values(ts::grad(f)(ts::zeros(s, 4)), {2, 4, 6, 4});
+}
+
 TEST_CASE("a user's kernel joins in") {
     const ts::stream s;
     const ndarray x = ts::flip(ts::asarray(s, {1.0, 2.0}));

@@ -15,6 +15,6 @@ TEST_CASE("array functions and their gradients never wait for the GPU", "[.trace
     CHECK(for_one_value > 0);
     CHECK(trace(s, [&] { ts::nonzero(x); }).waits() == for_one_value);
     CHECK(trace(s, [&] {
-              ts::flip(ts::reshape(x, {4, -1}))[{range(1), ts::newaxis}];
+              ts::flip(ts::reshape(x, {4, -1}))[{range(1, {}), ts::newaxis}];
           }).launches() == 0);
 }

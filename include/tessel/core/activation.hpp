@@ -7,7 +7,7 @@
 // Lets an activation take an `ndarray`, whose header defines `activate`.
 #define TESSEL_ACTIVATES_ARRAYS                                                                    \
     template <detail::array_handle Array>                                                          \
-    Array operator()(const Array& x) const {                                                       \
+    auto operator()(const Array& x) const {                                                        \
         return activate(*this, x);                                                                 \
     }
 

@@ -27,6 +27,10 @@ public:
         }
     }
 
+    template <class Other>
+        requires foreign_complex<Other, float> || foreign_complex<Other, double>
+    any_scalar(const Other& z) : any_scalar(complex128(z.real(), z.imag())) {}
+
     /// One of boolean, i64, u64, f64 and c128.
     dtype type() const { return type_; }
 

@@ -9,13 +9,14 @@
 #include <cmath>
 
 // They call the standard library, and are long, so one copy of each serves all their callers.
+// The first parameter is there so that `ts::sqrt<float>` still names only the real function.
 #define TESSEL_COMPLEX_FUNCTION                                                                    \
-    template <class T>                                                                             \
+    template <int = 0, class T>                                                                    \
     TESSEL_HD TESSEL_OUTLINE basic_complex<T>
 
 namespace tessel {
 
-template <class T>
+template <int = 0, class T>
 TESSEL_INLINE T abs(basic_complex<T> z) {
     return std::hypot(z.real(), z.imag());
 }

@@ -34,6 +34,7 @@ struct array_graph {
     std::vector<spec> values; ///< the arguments come first
     int argument_count = 0;
     std::vector<std::pair<int, held_view>> constants;
+    std::vector<stream> other_streams; ///< those of constants that are not on the graph's own
     std::vector<step> steps;
     std::vector<int> results;
 

@@ -175,8 +175,8 @@ private:
 
 /// Gives a function that computes what `function` does, in fewer passes over memory. `function`
 /// runs only when it meets new types, shapes or numbers, and cannot read its arrays' values.
-/// Whatever it computes without its arguments becomes a constant, so pass it the arrays that
-/// change.
+/// It reads the arrays that it has captured anew in each call, but all else that it has captured
+/// stays as it was.
 template <class F>
 compiled_function<F> compile(F function, const compile_options& options = {}) {
     return compiled_function<F>(std::move(function), options);

@@ -37,7 +37,8 @@ public:
 
     /// Traces the function if it must. It gives null where `run_compiled` gives no form.
     std::shared_ptr<specialization> find(flat_call& call) {
-        if (call.arrays.empty()) return nullptr;
+        // Under a recording, even an array that the function has captured may be tracked.
+        if (call.arrays.empty() || is_recording()) return nullptr;
         for (const ndarray* x : call.arrays) {
             const array_value& value = value_of(*x);
             if (is_tracked(value)) return nullptr;
@@ -52,7 +53,9 @@ public:
 
         // The lock is not held meanwhile, as the function may call itself.
         auto made = trace(call);
-        if (made) remember(made);
+        // Under a capture the constants are not computed until a replay, so no other call may use
+        // them.
+        if (made && !queue_of(made->queue).capturing()) remember(made);
         return made;
     }
 
@@ -76,7 +79,7 @@ private:
 
     std::shared_ptr<specialization> trace(const flat_call& call) const {
         const stream& s = call.arrays[0]->stream();
-        const recording_scope scope;
+        trace_scope scope;
         std::vector<ndarray> placeholders;
         std::vector<array_value> arguments;
         for (const ndarray* x : call.arrays) {
@@ -124,6 +127,9 @@ TESSEL_ARRAYS_ONCE flat_call::result run_compiled(graph_cache& cache, flat_call&
     if (!compiled) return {};
     const stream& s = compiled->queue;
     std::vector<held_view> arguments = arguments_on(s, call);
+    for (const stream& other : compiled->steps.graph().other_streams) {
+        if (!queue_of(s).capturing()) s.wait(other);
+    }
     auto results = compiled->replays ? compiled->replays->run(arguments) : std::nullopt;
     if (!results) results = compiled->steps.run(s, std::move(arguments), from_pool_of(s));
 

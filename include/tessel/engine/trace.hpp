@@ -11,8 +11,8 @@
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
-/// Only the nodes that the results need are reached, so the graph has no dead code. What the
-/// function computed without its arguments has run already, and is a constant.
+/// Only the nodes that the results need are reached, so the graph has no dead code. Captured arrays
+/// are its constants, and so is what the function has computed without those or its arguments.
 class graph_builder {
 public:
     /// `arguments` are the placeholders, whose recording has been closed. It gives nothing if the
@@ -102,7 +102,9 @@ private:
                 same_elements(held.view, x.view))
                 return number;
         }
-        order_after(stream_, x);
+        auto& others = graph_.other_streams;
+        if (x.queue != stream_ && std::find(others.begin(), others.end(), x.queue) == others.end())
+            others.push_back(x.queue);
         constants_.emplace(x.view.data, graph_.constants.size());
         graph_.constants.emplace_back(graph_.add_value(x.view), held_view{x.view, x.memory});
         return graph_.constants.back().first;

@@ -24,6 +24,10 @@ std::ostream& operator<<(std::ostream& out, const dims<Rank>& shape) {
     return out << to_string(shape);
 }
 
+inline std::ostream& operator<<(std::ostream& out, const any_dims& shape) {
+    return out << to_string(shape);
+}
+
 inline std::ostream& operator<<(std::ostream& out, dtype type) { return out << to_string(type); }
 
 namespace detail {

@@ -36,8 +36,11 @@ class axis_list {
 public:
     axis_list() = default;
     axis_list(std::nullopt_t) {}
-    axis_list(int axis) : axes_{axis}, is_all_(false) {}
-    axis_list(std::initializer_list<int> axes) : axis_list(std::span(axes.begin(), axes.size())) {}
+
+    // With an initializer_list here, GCC would take `{.keepdims = true}` for the axis 1.
+    template <std::integral... Integers>
+        requires(sizeof...(Integers) > 0 && !(std::same_as<Integers, bool> || ...))
+    axis_list(Integers... axes) : axes_{static_cast<index_t>(axes)...}, is_all_(false) {}
 
     /// An empty vector names no axis.
     axis_list(const std::vector<int>& axes) : axis_list(std::span(axes)) {}
@@ -70,15 +73,20 @@ private:
     bool is_all_ = true;
 };
 
-/// Python's `start:stop:step`. `range()` is `:`, `range(1)` is `1:`, and `range({}, -1)` is `:-1`.
+/// Python's `start:stop:step`. `range()` is `:`, `range(1, {})` is `1:`, and `range({}, -1)` is
+/// `:-1`. There is no `range(n)`, which a reader of Python would take for `:n`.
 struct range {
     std::optional<index_t> start;
     std::optional<index_t> stop;
     index_t step;
 
-    constexpr explicit range(std::optional<index_t> first = {}, std::optional<index_t> end = {},
+    constexpr explicit range() : step(1) {}
+    constexpr explicit range(std::optional<index_t> first, std::optional<index_t> end,
                              index_t stride = 1)
         : start(first), stop(end), step(stride) {}
+
+    /// Several subscripts need braces, `x[{range(), 0}]`, or C++ would drop all but the last.
+    void operator,(const auto&) const = delete;
 };
 
 /// As a subscript, it adds an axis of one element.

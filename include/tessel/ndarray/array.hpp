@@ -30,6 +30,13 @@ public:
     /// No array. Functions refuse it.
     ndarray() = default;
 
+    ndarray(const ndarray&) = default;
+    ndarray(ndarray&&) = default;
+
+    /// Only a variable can be assigned to: `reshape(x, -1) = y` would change nothing. See `assign`.
+    ndarray& operator=(const ndarray&) & = default;
+    ndarray& operator=(ndarray&&) & = default;
+
     /// The elements of a tensor or view, without a copy. It keeps the library's memory alive; your
     /// own you must keep. It is read-only if the elements are const.
     ndarray(const tessel::stream& s, const any_view& elements);
@@ -116,7 +123,8 @@ private:
 };
 
 /// An argument that may be an array or a number. A number takes the type of the arrays beside it,
-/// unless it is of a higher kind. It borrows its array, so use it only as a parameter.
+/// unless it is of a higher kind. It borrows its array, and the first function that it is passed
+/// to may take over a temporary. So use it only as a parameter, and only once.
 class array_or_scalar {
 public:
     array_or_scalar(const ndarray& x) : array_(&x) {}

@@ -1,7 +1,7 @@
 // The graph that gradients and `compile` share. A node is an operation and its inputs.
 //
 // Calls run eagerly, and link a node only if an input is tracked: it has a node whose recording is
-// still open. No thread holds any state, so the function under `grad` may use several.
+// still open. That does not depend on the thread, so the function under `grad` may use several.
 #pragma once
 
 #include <tessel/core/any_view.hpp>
@@ -132,6 +132,8 @@ public:
     ndarray placeholder(const stream& s, const spec& layout) const;
 
 private:
+    friend class trace_scope;
+
     std::shared_ptr<recording> record_;
 };
 

@@ -9,6 +9,8 @@
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
+struct slice_op;
+
 /// What an operation's gradient rule sees of its node.
 class backward_pass {
 public:
@@ -30,6 +32,10 @@ public:
 
     /// Adds to the gradient of input `i`, after undoing its broadcast and its conversion.
     void add(int i, ndarray term);
+
+    /// Adds to a region of that gradient where it lies, if nothing else can see it. Otherwise a
+    /// loop over the rows of an array would make a whole array for each row.
+    bool add_in_place(int i, const slice_op& region, const ndarray& term);
 
 private:
     std::shared_ptr<node> node_;

@@ -13,6 +13,8 @@
 #include <tessel/ndarray/types.hpp>
 #include <tessel/runtime/dispatch.hpp>
 
+#include <unordered_set>
+
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
 // Types.
@@ -117,9 +119,39 @@ any_dims common_shape(const char* function, const any_dims& a, const any_dims& b
 
 // Recording.
 
-/// Whether a call that reads `x` makes a node.
+/// The recording of a function that `compile` traces on this thread.
+///
+/// What the function computes only from arrays of its own making runs at once, and becomes a
+/// constant. An array that it has captured may hold other elements in a later call, so whatever
+/// reads one is traced.
+class trace_scope : public recording_scope {
+public:
+    trace_scope() { current = this; }
+    ~trace_scope() { current = nullptr; }
+
+    static const std::shared_ptr<recording>& record() { return current->record_; }
+
+    static void note_allocation(const array_value& x) {
+        if (current != nullptr) current->own_memory_.insert(x.memory.get());
+    }
+
+    static bool has_captured(const array_value& x) {
+        return current != nullptr && !x.is_traced && !current->own_memory_.contains(x.memory.get());
+    }
+
+private:
+    static inline thread_local trace_scope* current = nullptr; // traces do not nest
+
+    std::unordered_set<const allocation*> own_memory_;
+};
+
+/// Whether this thread is in a function under `grad` or `compile`.
+bool is_recording();
+
+/// Whether a call that computes with `x` makes a node.
 inline bool is_recorded(const ndarray& x) {
-    return value_of(x).is_traced || is_tracked(value_of(x));
+    const array_value& value = value_of(x);
+    return value.is_traced || is_tracked(value) || trace_scope::has_captured(value);
 }
 
 /// Whether a kernel may read `x` with no regard to any recording.

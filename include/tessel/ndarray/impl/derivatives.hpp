@@ -28,7 +28,7 @@ public:
         case multiply:
         case chain: return op_.constants[1 - i] ? times(*op_.constants[1 - i]) : times(x(1 - i));
         case divide:
-            if (i == 0 && op_.constants[1]) return g_ / conjugate(*op_.constants[1]);
+            if (i == 0 && op_.constants[1]) return over(*op_.constants[1]);
             return times(i == 0 ? 1 / x(1) : -y() / x(1));
         case remainder: return i == 0 ? g_ : times(-tessel::floor_divide(x(0), x(1)));
         case where:
@@ -57,6 +57,12 @@ public:
     }
 
 private:
+    /// Where the gradient is 0 it must stay so, even if the divisor is 0.
+    ndarray over(const any_scalar& divisor) const {
+        const auto z = divisor.as<complex128>();
+        return z == complex128(0) ? detail::chain(g_, 1 / z.real()) : g_ / conjugate(divisor);
+    }
+
     /// The partial derivative of a smooth function.
     ndarray slope(int i) const {
         namespace n = std::numbers;

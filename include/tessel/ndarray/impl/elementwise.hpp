@@ -12,8 +12,7 @@ TESSEL_ARRAYS_ONCE any_dims common_shape(const char* function, const any_dims& a
     for (int axis = 1; axis <= a.rank && axis <= b.rank; ++axis) {
         if (a[-axis] != b[-axis] && a[-axis] != 1 && b[-axis] != 1) {
             fail(function, "the shapes ", a, " and ", b,
-                 " do not broadcast: counted from the "
-                 "back, their extents must be equal or 1");
+                 " do not broadcast: counted from the back, their extents must be equal or 1");
         }
     }
     const any_dims shape = detail::broadcast_shapes(a, b);
@@ -118,6 +117,8 @@ public:
             }
             ++i;
         }
+        check_shape(name, std::span(shape_.values, shape_.values + shape_.rank),
+                    static_cast<index_t>(size_of(result_type())));
     }
 
     /// Writes the result into `target`, unless that would differ from making a new array.
@@ -230,6 +231,16 @@ TESSEL_ARRAYS_ONCE ndarray updated(scalar_fn function, const ndarray& x, const a
     if (kind_of(type) > kind_of(x.type()))
         fail(name, "the result is ", type, ", which cannot be stored in an array of ", x.type());
     if (y.array() != nullptr) check_broadcast(name, value_of(*y.array()).view, x.shape());
+    // The gradient of a product or a quotient reads elements that the assignment will overwrite.
+    const bool has_gradient =
+        is_tracked(value_of(x)) || (y.array() != nullptr && is_tracked(value_of(*y.array())));
+    if (has_gradient && !value_of(x).is_traced && function != scalar_fn::add &&
+        function != scalar_fn::subtract) {
+        const bool is_same =
+            y.array() != nullptr && value_of(*y.array()).memory == value_of(x).memory;
+        return is_same ? call_function(function, {tessel::clone(x), tessel::clone(*y.array())})
+                       : call_function(function, {tessel::clone(x), y});
+    }
     const elementwise_call call(name, function, type, arguments);
     if (!call.run_into(x)) return call.result();
     value_of(x).memory->advance_version();
@@ -375,11 +386,24 @@ TESSEL_ARRAYS_ONCE ndarray clip(const ndarray& x, const std::optional<array_or_s
     };
     const bool below = limits(low, -1);
     const bool above = limits(high, 1);
-    if (below && above)
-        return elementwise_call("clip", scalar_fn::clip, type, {x, *low, *high}).result();
-    if (below) return elementwise_call("clip", scalar_fn::maximum, type, {x, *low}).result();
-    if (above) return elementwise_call("clip", scalar_fn::minimum, type, {x, *high}).result();
-    return positive(x);
+    if (!below && !above) return positive(x);
+
+    // The limits may not fit the type of x, so the comparison is made in one that holds them.
+    dtype wide = type;
+    bool keeps_type = true;
+    for (const array_or_scalar* limit : {below ? &*low : nullptr, above ? &*high : nullptr}) {
+        if (limit == nullptr) continue;
+        const dtype own =
+            limit->array() != nullptr ? limit->array()->type() : limit->number().type();
+        const bool is_finer = detail::is_integer(type) && !detail::is_integer(own);
+        if (limit->array() != nullptr || is_finer) wide = result_type(wide, own);
+        keeps_type = keeps_type && !is_finer;
+    }
+    const ndarray y =
+        !above   ? elementwise_call("clip", scalar_fn::maximum, wide, {x, *low}).result()
+        : !below ? elementwise_call("clip", scalar_fn::minimum, wide, {x, *high}).result()
+                 : elementwise_call("clip", scalar_fn::clip, wide, {x, *low, *high}).result();
+    return keeps_type ? detail::as_type(y, type) : y;
 }
 
 TESSEL_ARRAYS_ONCE ndarray where(const ndarray& condition, const array_or_scalar& a,

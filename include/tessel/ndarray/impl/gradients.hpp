@@ -12,7 +12,9 @@ namespace tessel::detail::inline TESSEL_ARRAYS {
 inline ndarray restored(const node& reader, const saved_value& saved, const char* role) {
     if (saved.version != version_of(saved)) {
         fail("grad", "the gradient of ", reader.op->name(), " needs its ", role, " ",
-             saved.view.shape(), ", which has been changed since; write into ts::clone(x)");
+             saved.view.shape(),
+             ", which has been changed since; give that function a ts::clone of it, or change a "
+             "clone");
     }
     return ndarray(saved);
 }
@@ -40,6 +42,16 @@ TESSEL_ARRAYS_ONCE void backward_pass::add(int i, ndarray term) {
     term = as_type(sum_to_shape(term, x.shape()), x.type);
     ndarray& total = *input_gradients_[i];
     total = total.has_value() ? std::move(total) + std::move(term) : std::move(term);
+}
+
+TESSEL_ARRAYS_ONCE bool backward_pass::add_in_place(int i, const slice_op& region,
+                                                    const ndarray& term) {
+    const ndarray& total = *input_gradients_[i];
+    if (!total.has_value() || !is_plain(total) || !is_disposable(total) || !is_plain(term))
+        return false;
+    ndarray part = call_on(region, total);
+    part += term;
+    return true;
 }
 
 /// The nodes that lie between some leaves and some results, with a gradient for each output.
@@ -124,11 +136,20 @@ inline void check_direction_count(const char* function, std::size_t given, std::
         fail(function, wanted, " arrays need as many tangents or cotangents, not ", given);
 }
 
-/// Rules pass views along, but the caller gets a gradient of its own, which it may change.
-inline ndarray unshared(ndarray g) {
+inline bool shares_memory(const ndarray& x, const arrays& others) {
+    return std::any_of(others.begin(), others.end(), [&](const ndarray& other) {
+        return value_of(other).memory == value_of(x).memory;
+    });
+}
+
+/// Rules pass views along, but the caller gets a gradient of its own, which it may change. One that
+/// is recorded is also held by its node, so for that only the caller's other arrays count.
+inline ndarray unshared(ndarray g, const arrays& earlier, const arrays& cotangents) {
     const array_value& value = value_of(g);
-    const bool is_shared = !is_only_handle(g) || value.memory.use_count() > 1;
-    return overlaps_itself(value.view) || (is_shared && !is_recorded(g)) ? tessel::clone(g) : g;
+    const bool is_shared = is_recorded(g)
+                               ? shares_memory(g, earlier) || shares_memory(g, cotangents)
+                               : !is_only_handle(g) || value.memory.use_count() > 1;
+    return overlaps_itself(value.view) || is_shared ? tessel::clone(g) : g;
 }
 
 inline arrays pull_back(const char* function, const arrays& leaves,
@@ -146,7 +167,8 @@ inline arrays pull_back(const char* function, const arrays& leaves,
     arrays gradients;
     for (const ndarray& leaf : leaves) {
         ndarray g = std::move(*backward.slot_of(value_of(leaf)));
-        gradients.push_back(g.has_value() ? unshared(std::move(g)) : zeros_like(leaf));
+        gradients.push_back(g.has_value() ? unshared(std::move(g), gradients, cotangents)
+                                          : zeros_like(leaf));
     }
     return gradients;
 }

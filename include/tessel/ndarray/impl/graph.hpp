@@ -51,15 +51,15 @@ TESSEL_ARRAYS_ONCE void check_current(const char* function, const array_value& x
     const bool tracked = is_tracked(x);
     if (x.is_traced && !tracked) {
         fail(function, "the array ", x.view.shape(),
-             " has left the function that ts::compile "
-             "traced, and has no elements; return it from that function");
+             " has left the function that ts::compile traced, and has no elements; return it from "
+             "that function");
     }
     if (tracked ? x.source->outputs[x.output].version == version_of(x)
                 : x.memory->assigned_in.expired())
         return;
     fail(function, "the array ", x.view.shape(),
-         " has been changed through another view of its "
-         "memory, which a gradient or a trace cannot follow; assign to the whole array with all "
+         " has been changed through another view of its memory, which a gradient or a trace cannot "
+         "follow; assign to the whole array with all "
          "the subscripts at once, and take views of it afterwards");
 }
 
@@ -67,8 +67,8 @@ TESSEL_ARRAYS_ONCE void check_not_traced(const char* function, const ndarray& x)
     if (!value_of(x).is_traced) return;
     check_current(function, value_of(x));
     fail(function, "the array ", x.shape(),
-         " has no elements while ts::compile traces the "
-         "function, so the host cannot read them; use ts::where, or move this call outside");
+         " has no elements while ts::compile traces the function, so the host cannot read them; "
+         "use ts::where or x.assign({mask}, value), or move this call outside");
 }
 
 TESSEL_ARRAYS_ONCE void order_after(const stream& s, const array_value& x) {
@@ -87,6 +87,7 @@ TESSEL_ARRAYS_ONCE array_value allocate_value(const stream& s, const spec& layou
     x.view.owner = layout.count > 0 ? x.memory.get() : nullptr;
     x.view.on_gpu = std::same_as<default_backend, cuda>;
     x.has_own_memory = true;
+    trace_scope::note_allocation(x);
     return x;
 }
 
@@ -137,6 +138,11 @@ TESSEL_ARRAYS_ONCE void run_operation(const operation& op, const stream& s, valu
     make_outputs(op, s, inputs, false, [&](array_value x) { outputs.push_back(std::move(x)); });
 }
 
+inline bool gives_view(const operation& op, const array_value& x) {
+    any_view result = x.view;
+    return op.as_view(result);
+}
+
 /// A call's inputs, and what they ask of it.
 class operation_call {
 public:
@@ -148,6 +154,10 @@ public:
             check_current(op.name(), x);
             traces_ = traces_ || x.is_traced;
             if (is_tracked(x)) record_in(x.source->owner);
+            if (trace_scope::has_captured(x) && !gives_view(op, x)) {
+                traces_ = true;
+                record_in(trace_scope::record());
+            }
         }
     }
 
@@ -214,8 +224,15 @@ call_for_all_outputs(const operation& op, std::span<const ndarray* const> inputs
     return results;
 }
 
+/// It expires when the outermost recording that this thread has opened is closed.
+inline thread_local std::weak_ptr<const void> outermost_token;
+
+TESSEL_ARRAYS_ONCE bool is_recording() { return !outermost_token.expired(); }
+
 TESSEL_ARRAYS_ONCE recording_scope::recording_scope()
-    : record_(std::make_shared<recording>(recording{next_serial(), std::make_shared<char>()})) {}
+    : record_(std::make_shared<recording>(recording{next_serial(), std::make_shared<char>()})) {
+    if (!is_recording()) outermost_token = record_->token;
+}
 
 TESSEL_ARRAYS_ONCE ndarray recording_scope::track(const ndarray& x) const {
     const identity_op op;
@@ -244,8 +261,12 @@ TESSEL_ARRAYS_ONCE void assign_region(const ndarray& target, const slice_op& reg
     region.as_view(written);
     if (written.read_only) {
         fail("assign", "the array ", target.shape(),
-             " is read-only, as are const tensors and the "
-             "arguments under grad and compile; write into ts::clone(x)");
+             " is read-only, as are const tensors and the arguments under grad and compile; write "
+             "into ts::clone(x)");
+    }
+    if (trace_scope::has_captured(whole)) {
+        fail("assign", "a compiled function cannot change the array ", target.shape(),
+             " that it has captured; make it an argument, and return its new value");
     }
     if (overlaps_itself(written))
         fail("assign", "the array ", target.shape(), " is broadcast; write into ts::clone(x)");

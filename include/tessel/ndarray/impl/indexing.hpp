@@ -167,6 +167,13 @@ inline ndarray combine_groups(const char* function, const ndarray& x, const ndar
                         select_slices(function, start.shape(), groups, 0), x, 0, mode);
 }
 
+/// A group's terms are added one by one, so in a float they would soon stop counting.
+inline ndarray sum_groups(const char* function, const ndarray& x, dtype type, const ndarray& groups,
+                          index_t count) {
+    const dtype widest = is_inexact(type) ? tessel::result_type(type, dtype::f64) : wide_type(type);
+    return combine_groups(function, as_type(x, widest), groups, count, scatter_mode::add, 0);
+}
+
 /// The highest value of a type if `sign` is 1, and the lowest if it is -1.
 inline any_scalar limit_of(dtype type, int sign) {
     if (is_inexact(type)) return sign * infinity<double>;
@@ -221,16 +228,15 @@ TESSEL_ARRAYS_ONCE ndarray scatter_along_axis(const ndarray& x, const ndarray& i
 TESSEL_ARRAYS_ONCE ndarray segment_sum(const ndarray& x, const ndarray& groups,
                                        index_t group_count) {
     using namespace detail;
-    const ndarray terms = is_integer(x.type()) ? as_type(x, wide_type(x.type())) : x;
-    return combine_groups("segment_sum", terms, groups, group_count, scatter_mode::add, 0);
+    const ndarray totals = sum_groups("segment_sum", x, x.type(), groups, group_count);
+    return is_inexact(x.type()) ? as_type(totals, x.type()) : totals;
 }
 
 TESSEL_ARRAYS_ONCE ndarray segment_mean(const ndarray& x, const ndarray& groups,
                                         index_t group_count) {
     using namespace detail;
     const dtype type = inexact_type(x.type());
-    const ndarray totals = combine_groups("segment_mean", as_type(x, compute_type(type)), groups,
-                                          group_count, scatter_mode::add, 0);
+    const ndarray totals = sum_groups("segment_mean", x, type, groups, group_count);
     const ndarray counts = segment_sum(
         tessel::broadcast_to(full(x.stream(), {}, 1), groups.shape()), groups, group_count);
     const ndarray divisors = tessel::reshape(counts, repeated(1, x.ndim()).with(0, group_count));

@@ -19,7 +19,7 @@ public:
         }
         sorted_ = order_.has_value() ? take(flat, order_) : tessel::sort(flat);
         begins_run_ = ones_like(flat, dtype::boolean);
-        begins_run_[range(1)] = sorted_[range(1)] != sorted_[range({}, -1)];
+        begins_run_[range(1, {})] = sorted_[range(1, {})] != sorted_[range({}, -1)];
         starts_ = nonzero(begins_run_)[0];
     }
 

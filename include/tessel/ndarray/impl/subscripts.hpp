@@ -66,7 +66,7 @@ public:
         const ndarray viewed = view_of(x);
         if (pickers_.empty()) return viewed;
         const picked_lines picked = pick();
-        return tessel::reshape(take_lines(subject, picked.table_of(viewed), picked.indices),
+        return tessel::reshape(take_lines(subject(), picked.table_of(viewed), picked.indices),
                                picked.shape);
     }
 
@@ -86,16 +86,22 @@ public:
         const ndarray values = tessel::reshape(spread(source, picked.shape),
                                                table.shape().with(1, picked.indices.size()));
         if (can_write_in_place(x, table, picked.indices, values))
-            return put_in_place(subject, table, picked.indices, values);
+            return put_in_place(subject(), table, picked.indices, values);
         const ndarray changed =
-            put_lines(subject, table, picked.indices, values, scatter_mode::replace);
+            put_lines(subject(), table, picked.indices, values, scatter_mode::replace);
         write_region(x, permuted(tessel::reshape(changed, extents_along(view_shape_, picked.order)),
                                  inverse_permutation(picked.order)));
     }
 
 private:
     static constexpr const char* name = "indexing";
-    static constexpr const char* subject = "indexing: the index";
+
+    /// The kernels see several arrays as one index, so they cannot name the one that was given.
+    const char* subject() const {
+        return pickers_.size() == 1
+                   ? "indexing: the index"
+                   : "indexing: one of the arrays is out of range, so the joint index";
+    }
 
     /// An array among the subscripts, and the first axis of the view that it applies to.
     struct picker {

@@ -47,6 +47,7 @@ TESSEL_ARRAYS_ONCE bool slice_op::as_view(any_view& x) const {
 
 TESSEL_ARRAYS_ONCE void slice_op::backward(backward_pass& pass) const {
     const ndarray g = pass.gradient();
+    if (pass.add_in_place(0, *this, g)) return;
     const ndarray none = zeros(g.stream(), {}, g.type());
     pass.add(0,
              call_on(update_op(*this), tessel::broadcast_to(none, pass.input_spec(0).shape()), g));
