@@ -45,23 +45,14 @@ struct heads {
     }
 };
 
-/// A tile that this device or build cannot run gets no column.
+/// A tile that this device cannot run gets no column.
 template <class T, class Tile>
 void add_tile(const group<sizes>& to) {
-    const ts::stream s;
-    auto& q = queue_of(s);
-    const auto name = std::to_string(Tile::warp_rows) + 'r' + std::to_string(Tile::keys) + 'k';
-    if constexpr (requires { Tile::stages; }) {
-        if (!gpu::admit_wgmma_kernel<gpu::wgmma_attention_kernel<T, Tile>>(q)) return;
-        add_replay<heads<T>>(
-            to, "wgmma" + name + std::to_string(Tile::stages) + (Tile::ping_pong ? "p" : ""),
-            [](heads<T>& h) { gpu::attend_with_wgmma<Tile>(queue_of(h.s), h.problem()); });
-    } else {
-        if (!gpu::admit_attention_tile<T, Tile>(q, Tile::rows)) return;
-        add_replay<heads<T>>(
-            to, name + std::to_string(Tile::threads / gpu::warp_size) + 'w',
-            [](heads<T>& h) { gpu::attend_with_mma<Tile>(queue_of(h.s), h.problem()); });
-    }
+    if (!gpu::admit_attention_tile<T, Tile>(queue_of(ts::stream()), Tile::rows)) return;
+    const auto name = std::to_string(Tile::warp_rows) + 'r' + std::to_string(Tile::keys) + 'k' +
+                      std::to_string(Tile::threads / gpu::warp_size) + 'w';
+    add_replay<heads<T>>(
+        to, name, [](heads<T>& h) { gpu::attend_with_mma<Tile>(queue_of(h.s), h.problem()); });
 }
 
 template <class T, int Width, class... Tiles>
@@ -85,14 +76,14 @@ using tile = gpu::attention_tile<Width, WarpRows, Keys, Warps>;
 
 const registration added([] {
     using ts::half;
-    using gpu::wgmma_attention_tile;
-    add_sweep<half, 64, tile<64, 16, 64>, tile<64, 32, 64>, wgmma_attention_tile<64, 128, 2, false>,
-              wgmma_attention_tile<64, 128, 4>>("attention-tiles-f16-64");
-    add_sweep<half, 128, tile<128, 16, 64>, tile<128, 32, 32>, tile<128, 32, 64>,
-              wgmma_attention_tile<128, 128, 2, false>, wgmma_attention_tile<128, 128, 3>,
-              wgmma_attention_tile<128, 128, 3, false>>("attention-tiles-f16-128");
-    add_sweep<half, 256, tile<256, 16, 32>, tile<256, 16, 64>>("attention-tiles-f16-256");
-    add_sweep<float, 128, tile<128, 16, 32>, tile<128, 32, 32>>("attention-tiles-tf32-128");
+    add_sweep<half, 64, tile<64, 16, 64>, tile<64, 32, 64>, tile<64, 32, 64, 8>>(
+        "attention-tiles-f16-64");
+    add_sweep<half, 128, tile<128, 16, 64>, tile<128, 16, 64, 8>, tile<128, 32, 32>,
+              tile<128, 32, 64>>("attention-tiles-f16-128");
+    add_sweep<half, 256, tile<256, 16, 32>, tile<256, 16, 64>, tile<256, 16, 32, 8>>(
+        "attention-tiles-f16-256");
+    add_sweep<float, 128, tile<128, 16, 32>, tile<128, 16, 32, 8>, tile<128, 32, 16>,
+              tile<128, 32, 32>>("attention-tiles-tf32-128");
 });
 
 } // namespace

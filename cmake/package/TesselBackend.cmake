@@ -82,8 +82,6 @@ function(_tessel_cuda_architectures result)
     endif()
     if(named STREQUAL "")
         set(named 75 80)
-    elseif(named STREQUAL "native" AND CMAKE_CUDA_ARCHITECTURES_NATIVE STREQUAL "90-real")
-        set(named 90a-real) # Only this has Hopper's warpgroup instructions, which attention uses.
     endif()
     set(${result} ${named} PARENT_SCOPE)
 endfunction()

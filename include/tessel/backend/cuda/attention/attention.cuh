@@ -1,7 +1,6 @@
-// Causal flash attention on the GPU: chooses a kernel and its tile. Prompts in 16 bits take
-// Hopper's warpgroup instructions if the build has them (attention_wgmma.cuh). Everything else
-// takes mma (attention_mma.cuh) or, without that, float arithmetic (attention_float.cuh).
-// attention_grid.cuh divides the work for all three.
+// Causal flash attention on the GPU: chooses a kernel and its tile. It uses Tensor Cores if the
+// build and the device have them for the keys' type (attention_mma.cuh), and otherwise float
+// arithmetic (attention_float.cuh). attention_grid.cuh divides the work for both.
 //
 // The tiles are the largest that ptxas fits in registers and that need at most 99 KiB of shared
 // memory, which every GPU from sm_80 on has. They have not been measured on a GPU;
@@ -10,7 +9,6 @@
 
 #include <tessel/backend/cuda/attention/attention_float.cuh>
 #include <tessel/backend/cuda/attention/attention_mma.cuh>
-#include <tessel/backend/cuda/attention/attention_wgmma.cuh>
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
@@ -23,15 +21,8 @@ inline constexpr int tile_keys = std::min<int>(16384 / (Width * sizeof(K)), 64);
 template <int Width, class Q, class K>
 bool attend_within(queue& q, const attention_problem<Q, K>& p) {
     using short_tile = attention_tile<Width, 16, tile_keys<K, Width>>;
-    if constexpr (narrow_float<K>) {
-        // This kernel does not split the keys, so many of them need tasks for much of the device.
-        using hopper_tile = wgmma_attention_tile<Width, Width <= 128 ? 128 : 64>;
-        const index_t tasks = ceil_div(p.rows(), hopper_tile::rows) * p.batch * p.key_heads;
-        const bool suits = p.rows() > short_tile::rows &&
-                           (p.capacity <= 512 || 3 * tasks > q.context().info.processors);
-        if (suits && attend_with_wgmma<hopper_tile>(q, p)) return true;
-    } else if (!p.tf32) {
-        return attend_with_mma<short_tile, /*Split=*/true>(q, p);
+    if constexpr (std::same_as<K, float>) {
+        if (!p.tf32) return attend_with_mma<short_tile, /*Split=*/true>(q, p);
     }
     if constexpr (Width <= 128) { // the sums of 32 wider rows would take all the registers
         using tall_tile = attention_tile<Width, 32, Width == 64 ? tile_keys<K, Width> : 32>;

@@ -1,6 +1,6 @@
 // The part of flash attention that does not depend on which instruction multiplies: the causal
 // mask, the online softmax and the output. It all happens in the registers of one warp, in the
-// layout that mma and wgmma both give their accumulators.
+// layout that mma gives its accumulators.
 #pragma once
 
 #include <tessel/backend/cuda/attention/attention_grid.cuh>

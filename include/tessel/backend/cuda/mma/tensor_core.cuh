@@ -25,37 +25,24 @@ inline constexpr int mma_architecture = std::same_as<T, half> ? 75 : 80;
 template <class T>
 inline constexpr bool compiled_with_mma = compiled_architecture >= mma_architecture<T>;
 
-/// What tells which architecture a kernel was compiled for.
-struct alignas(4) kernel_attributes {
-    std::int16_t ptx_version = 0;
-    std::int16_t most_threads = 0;
-};
-
-/// Also prepares `Kernel` for launch, by opting into all of the device's shared memory.
-template <auto Kernel>
-kernel_attributes prepared_attributes(queue& q) {
-    constexpr int cached_devices = 16;
-    static std::atomic<kernel_attributes> for_device[cached_devices];
-    const bool cached = q.device() < cached_devices;
-    kernel_attributes known = cached ? for_device[q.device()].load() : kernel_attributes{};
-    if (known.ptx_version == 0) {
-        const auto* const kernel = reinterpret_cast<const void*>(Kernel);
-        cudaFuncAttributes all{};
-        check_status("launch", cudaFuncGetAttributes(&all, kernel));
-        admit_block(q, "launch", kernel, warp_size,
-                    q.context().info.max_shared_bytes - all.sharedSizeBytes);
-        known = {static_cast<std::int16_t>(all.ptxVersion),
-                 static_cast<std::int16_t>(all.maxThreadsPerBlock)};
-        if (cached) for_device[q.device()] = known;
-    }
-    return known;
-}
-
-/// Prepares `Kernel` for launch, and returns whether it has Tensor Core instructions for `T`. PTX
-/// for an older GPU runs on a newer one, but without the newer instructions.
+/// Prepares `Kernel` for launch by opting into all of the device's shared memory, and returns
+/// whether it has Tensor Core instructions for `T`. That depends on the architecture that it was
+/// compiled for: PTX for an older GPU runs on a newer one, but without the newer instructions.
 template <auto Kernel, class T>
 bool admit_mma_kernel(queue& q) {
-    return prepared_attributes<Kernel>(q).ptx_version >= mma_architecture<T>;
+    constexpr int cached_devices = 16;
+    static std::atomic<int> architecture_for_device[cached_devices];
+    const bool cached = q.device() < cached_devices;
+    int architecture = cached ? architecture_for_device[q.device()].load() : 0;
+    if (architecture == 0) {
+        const auto* const kernel = reinterpret_cast<const void*>(Kernel);
+        admit_block(q, "launch", kernel, warp_size, q.context().info.max_shared_bytes);
+        cudaFuncAttributes attributes{};
+        check_status("launch", cudaFuncGetAttributes(&attributes, kernel));
+        architecture = attributes.ptxVersion;
+        if (cached) architecture_for_device[q.device()] = architecture;
+    }
+    return architecture >= mma_architecture<T>;
 }
 
 using shared_address = std::uint32_t;
