@@ -50,7 +50,7 @@ TEST_CASE("a wrong safetensors header is refused") {
     check("{\"\xff\":{}}", 0, "not UTF-8");
     check(R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}})", 4, "not 4 bytes");
     check(R"({"a":{"dtype":"F32","shape":[1],"data_offsets":[4,8]}})", 8, "gap");
-    check(R"({"a":{"dtype":"C64","shape":[1],"data_offsets":[0,8]}})", 8, "C64");
+    check(R"({"a":{"dtype":"F6_E2M3","shape":[4],"data_offsets":[0,3]}})", 3, "F6_E2M3");
     check(R"({"a":{"dtype":"U8","shape":[4294967296,4294967296],"data_offsets":[0,0]}})", 0,
           "impossible");
 }

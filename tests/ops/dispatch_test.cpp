@@ -183,7 +183,7 @@ TEST_CASE("dispatch refuses what a typed call would not compile, and names the c
                   {"the rank of the bias must be 1"});
     check_refused([&] { ts::dispatch(dense, s, {y}, {x, ts::reshape(x, {2, 2, 1}), {}, {}}); },
                   {"the rank of w must be at most 2"});
-    check_refused([&] { ts::dispatch(dense, s, {y}, std::vector<ts::any_view>{x, x}); },
+    check_refused([&] { ts::dispatch(dense, s, {y}, std::vector<ts::any_view>{x}); },
                   {"{x, w, the bias or {}, the addend or {}}"});
     check_refused([&] { ts::dispatch(dense, s, {y}, {x, ts::flatten(x), {}, {}}); }, {"[in, out]"});
     const ts::op::dense<> packed{.packed_shape = ts::dims<2>{2, 2}};
@@ -198,6 +198,14 @@ TEST_CASE("dispatch refuses what a typed call would not compile, and names the c
 
     const ts::any_view reversed(y.data() + 3, ts::spec(ts::dtype::f32, {2, 2}, {-2, -1}));
     check_refused([&] { ts::dispatch(softmax, s, {reversed}, {y}); }, {"overlaps"});
+}
+
+TEST_CASE("dispatch lets optional inputs at the end be left out") {
+    const ts::stream s;
+    const auto x = ts::upload(s, std::vector<float>{1, 2, 3, 4}, {2, 2});
+    auto y = ts::zeros<float>(s, {2, 2});
+    ts::dispatch(ts::op::dense<>{}, s, {y}, {x, x});
+    check_close(fetch(s, y), {7, 10, 15, 22});
 }
 
 TEST_CASE("infer gives the outputs' specs, and makes the op's checks") {

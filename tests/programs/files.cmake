@@ -9,7 +9,7 @@ if(NOT TESSEL_PYTHON OR CMAKE_CROSSCOMPILING)
     return()
 endif()
 
-set(scenarios inspects survives_a_full_disk meets_numpy meets_safetensors)
+set(scenarios inspects survives_a_full_disk meets_numpy meets_safetensors meets_pytorch)
 if(NOT TESSEL_SANITIZE) # a sanitizer takes memory of its own, and Python does not load its runtime
     list(APPEND scenarios holds_one_copy)
     add_library(dlpack_bridge MODULE "${CMAKE_CURRENT_LIST_DIR}/dlpack_bridge.cpp")

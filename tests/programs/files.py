@@ -139,8 +139,7 @@ def meets_numpy(folder: Path) -> None:
 
 
 def meets_safetensors(folder: Path) -> None:
-    np, torch, arrays = needed("numpy"), needed("torch"), numpy_arrays()
-    for_numpy, for_torch = needed("safetensors.numpy"), needed("safetensors.torch")
+    np, for_numpy, arrays = needed("numpy"), needed("safetensors.numpy"), numpy_arrays()
     np.savez(folder / "theirs.npz", **arrays)
     ours = convert(folder / "theirs.npz", folder / "ours.safetensors")
     assert described(for_numpy.load_file(ours)) == described(arrays)
@@ -153,6 +152,11 @@ def meets_safetensors(folder: Path) -> None:
     found = {name: shards[shard][name] for name, shard in listed["weight_map"].items()}
     assert described(found) == described(arrays)
 
+
+def meets_pytorch(folder: Path) -> None:
+    """NumPy lacks the narrow floats."""
+    torch, for_torch = needed("torch"), needed("safetensors.torch")
+    ours = folder / "ours.safetensors"
     names = "bfloat16", "float8_e4m3fn", "float8_e5m2"
     narrow = {name: torch.linspace(-9, 9, 7).to(getattr(torch, name)) for name in names}
     metadata = {"format": "pt", "note": 'naïve "\n🙂'}
