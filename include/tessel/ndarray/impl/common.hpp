@@ -193,6 +193,9 @@ void write_elements(const stream& s, const char* function, const any_view& to,
 ndarray allocate_array(const stream& s, const spec& layout);
 ndarray new_array(const char* function, const stream& s, const any_dims& shape, dtype type);
 
+/// An array that takes over new memory.
+ndarray array_in(std::shared_ptr<allocation> memory, const stream& s, const spec& layout);
+
 /// `x` itself if it has the type.
 ndarray as_type(const ndarray& x, dtype type);
 

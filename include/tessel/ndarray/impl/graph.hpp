@@ -76,12 +76,14 @@ TESSEL_ARRAYS_ONCE void order_after(const stream& s, const array_value& x) {
     if (x.queue != s && !queue_of(s).capturing()) s.wait(x.queue);
 }
 
-TESSEL_ARRAYS_ONCE array_value allocate_value(const stream& s, const spec& layout) {
-    array_value x{{},
-                  layout.count > 0
-                      ? queue_of(s).allocate(layout.bytes(), memory::device, purpose::tensor)
-                      : std::make_shared<allocation>(),
-                  s};
+inline std::shared_ptr<allocation> memory_for(const stream& s, const spec& layout) {
+    return layout.count > 0 ? queue_of(s).allocate(layout.bytes(), memory::device, purpose::tensor)
+                            : std::make_shared<allocation>();
+}
+
+inline array_value value_in(std::shared_ptr<allocation> memory, const stream& s,
+                            const spec& layout) {
+    array_value x{{}, std::move(memory), s};
     x.view.spec::operator=(layout);
     x.view.data = static_cast<std::byte*>(x.memory->data);
     x.view.owner = layout.count > 0 ? x.memory.get() : nullptr;
@@ -91,13 +93,23 @@ TESSEL_ARRAYS_ONCE array_value allocate_value(const stream& s, const spec& layou
     return x;
 }
 
+TESSEL_ARRAYS_ONCE array_value allocate_value(const stream& s, const spec& layout) {
+    return value_in(memory_for(s, layout), s, layout);
+}
+
 TESSEL_ARRAYS_ONCE ndarray allocate_array(const stream& s, const spec& layout) {
+    return array_in(memory_for(s, layout), s, layout);
+}
+
+TESSEL_ARRAYS_ONCE ndarray array_in(std::shared_ptr<allocation> memory, const stream& s,
+                                    const spec& layout) {
     // This builds the value where it will live. A move would copy its axes and its stream.
     struct holder {
         array_value value;
-        holder(const stream& on, const spec& like) : value(allocate_value(on, like)) {}
+        holder(std::shared_ptr<allocation>&& block, const stream& on, const spec& like)
+            : value(value_in(std::move(block), on, like)) {}
     };
-    auto held = std::make_shared<holder>(s, layout);
+    auto held = std::make_shared<holder>(std::move(memory), s, layout);
     array_value* const value = &held->value;
     return ndarray(std::shared_ptr<array_value>(std::move(held), value));
 }

@@ -20,6 +20,19 @@ inline bool is_contiguous_like(const array_value& x, const array_value& model) {
     return fits;
 }
 
+/// A few elements that lie in their own record. Taking the pool's lock to get and return a block
+/// would cost a fifth of the call.
+struct inline_allocation : allocation {
+    static constexpr index_t capacity = 512;
+
+    explicit inline_allocation(index_t size) {
+        data = storage;
+        bytes = static_cast<std::size_t>(size);
+    }
+
+    alignas(std::max_align_t) std::byte storage[capacity];
+};
+
 /// The result if the call is such a one, and else no array.
 inline ndarray try_small_call(scalar_fn function,
                               std::initializer_list<array_or_scalar> arguments) {
@@ -49,7 +62,12 @@ inline ndarray try_small_call(scalar_fn function,
         layout.bytes() > most_contiguous_bytes || queue.capturing() || queue.watcher != nullptr)
         return {};
 
-    ndarray result = spare != nullptr ? std::move(*spare) : allocate_array(model->queue, layout);
+    const auto new_result = [&] {
+        if (layout.bytes() > inline_allocation::capacity)
+            return allocate_array(model->queue, layout);
+        return array_in(std::make_shared<inline_allocation>(layout.bytes()), model->queue, layout);
+    };
+    ndarray result = spare != nullptr ? std::move(*spare) : new_result();
     evaluate_contiguous(function, layout.type, value_of(result).view.data, runs, layout.count);
     return result;
 }
