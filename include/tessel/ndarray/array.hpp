@@ -177,14 +177,14 @@ public:
     indexed_array(ndarray whole, std::vector<subscript> subscripts);
     indexed_array(const indexed_array&) = default;
 
-    // NOLINTBEGIN(misc-unconventional-assign-operator)
+    // NOLINTBEGIN(misc-unconventional-assign-operator,bugprone-derived-method-shadowing-*)
     void operator=(const array_or_scalar& source) && { whole_.assign(subscripts_, source); }
     void operator=(const indexed_array& source) && { whole_.assign(subscripts_, source); }
     void operator=(const ndarray& source) && { whole_.assign(subscripts_, source); }
-    // NOLINTEND(misc-unconventional-assign-operator)
 
     indexed_array& operator=(const indexed_array&) & = default;
     indexed_array& operator=(const ndarray& other) & { return *this = indexed_array(other, {}); }
+    // NOLINTEND(misc-unconventional-assign-operator,bugprone-derived-method-shadowing-*)
 
 private:
     ndarray whole_;

@@ -77,7 +77,7 @@ private:
 
 /// Gives an operation its `clone`, and an address that stands for its type.
 template <class Derived>
-class operation_of : public operation {
+class operation_of : public operation { // NOLINT(bugprone-crtp-constructor-accessibility)
 public:
     static inline char tag = 0;
 

@@ -86,7 +86,7 @@ struct matmul_op final : operation_of<matmul_op> {
 
 /// The base of the operations that always give a view, and so never run.
 template <class Derived>
-struct view_op : operation_of<Derived> {
+struct view_op : operation_of<Derived> { // NOLINT(bugprone-crtp-constructor-accessibility)
     void infer(any_views inputs, std::span<spec> outputs) const override {
         any_view result = inputs[0];
         this->as_view(result);

@@ -149,7 +149,7 @@ inline ndarray unshared(ndarray g, const arrays& earlier, const arrays& cotangen
     const bool is_shared = is_recorded(g)
                                ? shares_memory(g, earlier) || shares_memory(g, cotangents)
                                : !is_only_handle(g) || value.memory.use_count() > 1;
-    return overlaps_itself(value.view) || is_shared ? tessel::clone(g) : g;
+    return overlaps_itself(value.view) || is_shared ? tessel::clone(g) : std::move(g);
 }
 
 inline arrays pull_back(const char* function, const arrays& leaves,

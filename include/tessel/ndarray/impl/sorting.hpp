@@ -27,8 +27,7 @@ ndarray find_best(const ndarray& x, std::optional<int> axis, bool keepdims) {
                              ? x
                              : as_type(x, tessel::result_type(x.type(), dtype::i32));
     const any_dims shape = axis ? x.shape().without(*axis) : any_dims();
-    const ndarray found =
-        call_kernel(Op::name, dtype::i64, shape, dispatcher(Op{axis}), nullptr, keys);
+    ndarray found = call_kernel(Op::name, dtype::i64, shape, dispatcher(Op{axis}), nullptr, keys);
     if (!keepdims) return found;
     return tessel::reshape(found, axis ? x.shape().with(*axis, 1) : repeated(1, x.ndim()));
 }

@@ -224,7 +224,7 @@ inline ndarray call_cumulative(const char* function, ndarray (*scan)(const ndarr
                                int neutral, const ndarray& x, std::optional<int> axis,
                                const cumulative_options& options) {
     const int along = axis_or_only(function, axis, x);
-    const ndarray totals = scan(as_type(x, total_type(function, x, options.type)), along);
+    ndarray totals = scan(as_type(x, total_type(function, x, options.type)), along);
     if (!options.include_initial) return totals;
     return tessel::concat(
         {full(x.stream(), x.shape().with(along, 1), neutral, totals.type()), totals}, along);

@@ -63,7 +63,7 @@ public:
     }
 
     ndarray read(const ndarray& x) const {
-        const ndarray viewed = view_of(x);
+        ndarray viewed = view_of(x);
         if (pickers_.empty()) return viewed;
         const picked_lines picked = pick();
         return tessel::reshape(take_lines(subject(), picked.table_of(viewed), picked.indices),
@@ -126,7 +126,7 @@ private:
     int axes_named_by(const std::vector<subscript>& subscripts) const {
         index_t count = 0;
         for (const subscript& one : subscripts) {
-            const ndarray* const array = one.get<ndarray>();
+            const auto* const array = one.get<ndarray>();
             if (array != nullptr && is_mask(*array)) {
                 count += array->ndim();
             } else if (one.get<newaxis_t>() == nullptr && one.get<ellipsis_t>() == nullptr) {
