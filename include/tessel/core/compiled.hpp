@@ -64,7 +64,7 @@
 #define TESSEL_DEFINES_ARRAYS TESSEL_IMPLEMENTS(ARRAYS)
 #else
 #define TESSEL_ARRAYS_ONCE __attribute__((noinline)) inline
-#define TESSEL_DEFINES_ARRAYS 1
+#define TESSEL_DEFINES_ARRAYS 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
 #endif
 
 // A template is instantiated explicitly, behind its family's macro. That is `extern` in every file
