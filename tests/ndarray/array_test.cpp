@@ -113,6 +113,7 @@ TEST_CASE("a result takes over a temporary only if nothing else can see it") {
     ndarray x = ts::arange(s, 3.0);
     const std::byte* const memory = x.elements().data;
 
+    // NOLINTBEGIN(bugprone-use-after-move): each section is a run of its own
     SECTION("alone") { CHECK(ts::exp(std::move(x) + 1).elements().data == memory); }
     SECTION("with another name") {
         const ndarray kept = x;
@@ -129,6 +130,7 @@ TEST_CASE("a result takes over a temporary only if nothing else can see it") {
         check_values(ndarray(s, elements) + 1, {1, 2, 3});
         check_values(x, {0, 1, 2});
     }
+    // NOLINTEND(bugprone-use-after-move)
 }
 
 TEST_CASE("the operators call their functions") {
@@ -246,7 +248,7 @@ TEST_CASE("errors name the function, the rule and the shapes") {
     check_refused([&] { x[{0, 0, 0}]; }, {"3 axes", "[2, 3]"});
     check_refused([&] { x[range(0, 1, 0)]; }, {"step", "is 0"});
     check_refused([&] { x[v]; }, {"integers", "float64"});
-    check_refused([&] { x & x; }, {"bitwise_and", "float64"});
+    check_refused([&] { x & 1; }, {"bitwise_and", "float64"});
     check_refused([&] { x.item<double>(); }, {"item", "[2, 3]"});
     check_refused([&] { ts::zeros(s, {2, -3}); }, {"zeros", "[2, -3]"});
     check_refused([&] { ts::tile(x, {INT64_MAX, 1}); }, {"tile", "too large"});

@@ -14,6 +14,8 @@
 
 namespace program_test {
 
+std::mt19937 seeded(unsigned seed) { return std::mt19937(seed); }
+
 using ts::dtype;
 using ts::index_t;
 using ts::detail::program;
@@ -83,7 +85,7 @@ TEMPLATE_TEST_CASE("a program's real functions are within a few ulp, and keep sp
             b.insert(b.end(), {y, -y, y, -y});
         }
     }
-    std::mt19937 random(1);
+    auto random = seeded(1);
     std::uniform_real_distribution<T> unit(-1, 1);
     for (int i = 0; i < 3001; ++i) {
         const T range = i % 3 == 0 ? limits::max_exponent - 2 : 3;
@@ -146,7 +148,7 @@ TEST_CASE("a program's complex functions agree with the standard library, also o
         for (const double zero : {0.0, -0.0})
             a.insert(a.end(), {{far_part, zero}, {zero, far_part}});
     }
-    std::mt19937 random(2);
+    auto random = seeded(2);
     std::normal_distribution<double> normal;
     while (a.size() < 301) a.emplace_back(normal(random), normal(random));
     const std::vector<ts::complex128> b(a.rbegin(), a.rend());
@@ -222,7 +224,7 @@ TEMPLATE_TEST_CASE("a program maps and reduces operands of any layout", "", floa
     using T = TestType;
     constexpr dtype type = ts::dtype_of<T>;
     const ts::stream s;
-    std::mt19937 random(sizeof(T) + std::is_integral_v<T>);
+    auto random = seeded(sizeof(T) + std::is_integral_v<T>);
     for (int round = 0; round < (on_gpu ? 12 : 24); ++round) {
         const ts::any_dims shape = random_shape(random);
         const scattered<T> a(s, shape, random);
