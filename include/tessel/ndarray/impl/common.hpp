@@ -49,6 +49,12 @@ inline void check_ordered(const char* function, const ndarray& x) {
 
 // Shapes.
 
+/// Refuses a shape that no array of this type can have.
+inline void check_size(const char* function, const any_dims& shape, dtype type) {
+    check_shape(function, std::span(shape.values, shape.values + shape.rank),
+                static_cast<index_t>(size_of(type)));
+}
+
 inline int axis_of(const char* function, int axis, const ndarray& x) {
     return static_cast<int>(axis_list(axis).resolve(function, x.shape())[0]);
 }
@@ -246,8 +252,7 @@ template <class... Arrays>
 ndarray call_kernel(const char* function, dtype type, const any_dims& shape,
                     kernel_op::forward_fn forward, kernel_op::backward_fn rule,
                     const Arrays&... inputs) {
-    check_shape(function, std::span(shape.values, shape.values + shape.rank),
-                static_cast<index_t>(size_of(type)));
+    check_size(function, shape, type);
     return call_on(kernel_op(function, {spec(type, shape)}, std::move(forward), std::move(rule)),
                    inputs...);
 }

@@ -11,8 +11,7 @@ namespace tessel::detail::inline TESSEL_ARRAYS {
 TESSEL_ARRAYS_ONCE ndarray new_array(const char* function, const stream& s, const any_dims& shape,
                                      dtype type) {
     check_array_type(function, type);
-    check_shape(function, std::span(shape.values, shape.values + shape.rank),
-                static_cast<index_t>(size_of(type)));
+    check_size(function, shape, type);
     return allocate_array(s, spec(type, shape));
 }
 

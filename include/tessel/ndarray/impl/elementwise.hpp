@@ -16,7 +16,7 @@ TESSEL_ARRAYS_ONCE any_dims common_shape(const char* function, const any_dims& a
         }
     }
     const any_dims shape = detail::broadcast_shapes(a, b);
-    check_shape(function, std::span(shape.values, shape.values + shape.rank), sizeof(complex128));
+    check_size(function, shape, dtype::c128);
     return shape;
 }
 
@@ -117,8 +117,7 @@ public:
             }
             ++i;
         }
-        check_shape(name, std::span(shape_.values, shape_.values + shape_.rank),
-                    static_cast<index_t>(size_of(result_type())));
+        check_size(name, shape_, result_type());
     }
 
     /// Writes the result into `target`, unless that would differ from making a new array.

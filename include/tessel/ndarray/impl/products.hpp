@@ -33,7 +33,7 @@ inline void multiply_integers(const stream& s, const any_view& c, const any_view
 TESSEL_ARRAYS_ONCE void matmul_op::infer(any_views inputs, std::span<spec> outputs) const {
     const any_dims shape =
         detail::broadcast_shapes(inputs[0].shape().with(-1, 1), inputs[1].shape().with(-2, 1));
-    check_shape(name(), std::span(shape.values, shape.values + shape.rank), inputs[0].element_size);
+    check_size(name(), shape, inputs[0].type);
     outputs[0] = op::matmul::infer(inputs[0], inputs[1]);
 }
 

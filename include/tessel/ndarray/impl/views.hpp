@@ -205,8 +205,7 @@ TESSEL_ARRAYS_ONCE ndarray flip(const ndarray& x, const axis_list& axes) {
 
 TESSEL_ARRAYS_ONCE ndarray broadcast_to(const ndarray& x, const array_shape& shape) {
     const any_view& view = value_of(x).view;
-    detail::check_shape("broadcast_to", std::span(shape.values, shape.values + shape.rank),
-                        view.element_size);
+    detail::check_size("broadcast_to", shape, view.type);
     detail::check_broadcast("broadcast_to", view, shape);
     detail::broadcast_op op;
     op.shape = shape;
