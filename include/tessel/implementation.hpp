@@ -20,7 +20,7 @@
 #include <tessel/core/config.hpp>
 
 #if defined(TESSEL_BACKEND_CUDA) && !defined(__CUDACC__) &&                                        \
-    (TESSEL_IMPLEMENTED & ~(TESSEL_FAMILY_FILES | TESSEL_FAMILY_ARRAYS))
+    (TESSEL_IMPLEMENTED & ~(TESSEL_FAMILY_FILES | TESSEL_FAMILY_ARRAYS | TESSEL_FAMILY_MODULES))
 #error "the compiled library holds GPU kernels: compile this file with nvcc"
 #endif
 
@@ -79,4 +79,10 @@
 #endif
 #if TESSEL_IMPLEMENTS(ARRAYS)
 #include <tessel/ndarray.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(CONVOLUTION)
+#endif
+#if TESSEL_IMPLEMENTS(IMAGES)
+#endif
+#if TESSEL_IMPLEMENTS(MODULES)
 #endif

@@ -21,12 +21,17 @@
 #define TESSEL_FAMILY_QUANTIZED 1024
 #define TESSEL_FAMILY_PROGRAMS 2048 // the kernels of elementwise programs
 #define TESSEL_FAMILY_ARRAYS 4096
+#define TESSEL_FAMILY_CONVOLUTION 8192
+#define TESSEL_FAMILY_IMAGES 16384  // pooling, resizing, and the norms over channels
+#define TESSEL_FAMILY_MODULES 32768 // modules, and the array functions that they call
 // NOLINTEND(modernize-macro-to-enum)
 
 #ifndef TESSEL_COMPILED
 #define TESSEL_COMPILED_FAMILIES 0
 #elif (TESSEL_COMPILED + 0) <= 1
 #define TESSEL_COMPILED_FAMILIES (~0)
+#elif (TESSEL_COMPILED) & TESSEL_FAMILY_MODULES // modules call the ops of all the other families
+#define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | (TESSEL_FAMILY_MODULES - 1))
 #elif (TESSEL_COMPILED) & TESSEL_FAMILY_ARRAYS // array functions call the ops of these families
 #define TESSEL_COMPILED_FAMILIES                                                                   \
     ((TESSEL_COMPILED) | (TESSEL_FAMILY_NN - 1) | TESSEL_FAMILY_ALGORITHMS | TESSEL_FAMILY_PROGRAMS)
@@ -57,14 +62,21 @@
 #define TESSEL_DEFINES(family) 1
 #endif
 
-// The same for the functions of arrays, which stay inline in a library that leaves their family
-// out.
+// The same for the functions of arrays and modules, which stay inline in a library that leaves
+// their family out.
 #if TESSEL_COMPILES(ARRAYS)
 #define TESSEL_ARRAYS_ONCE
 #define TESSEL_DEFINES_ARRAYS TESSEL_IMPLEMENTS(ARRAYS)
 #else
 #define TESSEL_ARRAYS_ONCE __attribute__((noinline)) inline
 #define TESSEL_DEFINES_ARRAYS 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
+#endif
+#if TESSEL_COMPILES(MODULES)
+#define TESSEL_MODULES_ONCE
+#define TESSEL_DEFINES_MODULES TESSEL_IMPLEMENTS(MODULES)
+#else
+#define TESSEL_MODULES_ONCE __attribute__((noinline)) inline
+#define TESSEL_DEFINES_MODULES 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
 #endif
 
 // A template is instantiated explicitly, behind its family's macro. That is `extern` in every file
@@ -118,6 +130,16 @@
 #define TESSEL_EXTERN_ARRAYS
 #else
 #define TESSEL_EXTERN_ARRAYS extern
+#endif
+#if TESSEL_IMPLEMENTS(CONVOLUTION)
+#define TESSEL_EXTERN_CONVOLUTION
+#else
+#define TESSEL_EXTERN_CONVOLUTION extern
+#endif
+#if TESSEL_IMPLEMENTS(IMAGES)
+#define TESSEL_EXTERN_IMAGES
+#else
+#define TESSEL_EXTERN_IMAGES extern
 #endif
 
 #if defined(TESSEL_COMPILED_FOR_CPU) && defined(TESSEL_BACKEND_CUDA)
