@@ -66,3 +66,7 @@ ndarray dropout(const ndarray& x, double probability, const ndarray& key);
 ndarray key_array(const stream& s, const tensor<random_key, 0>& key);
 
 } // namespace tessel::inline TESSEL_ARRAYS
+
+#if TESSEL_DEFINES_MODULES
+#include <tessel/ndarray/impl/layers.hpp>
+#endif

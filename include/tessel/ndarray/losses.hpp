@@ -53,3 +53,7 @@ ndarray kl_div(const ndarray& log_probabilities, const ndarray& target,
                loss_reduction reduction = loss_reduction::mean);
 
 } // namespace tessel::inline TESSEL_ARRAYS
+
+#if TESSEL_DEFINES_MODULES
+#include <tessel/ndarray/impl/losses.hpp>
+#endif
