@@ -85,4 +85,6 @@
 #if TESSEL_IMPLEMENTS(IMAGES)
 #endif
 #if TESSEL_IMPLEMENTS(MODULES)
+#include <tessel/ndarray/layers.hpp>
+#include <tessel/ndarray/losses.hpp>
 #endif

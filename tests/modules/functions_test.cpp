@@ -118,21 +118,22 @@ ndarray defined_reduction(const ndarray& terms, ts::loss_reduction reduction) {
 TEST_CASE("dense on arrays follows its definition") {
     check_rounds(3, [](const auto& pick, int) {
         std::vector<function_case> cases;
-        for (const ts::any_activation f :
-             {ts::any_activation{}, ts::any_activation{ts::relu{}}, ts::any_activation{ts::gelu{}}}) {
+        for (const ts::any_activation f : {ts::any_activation{}, ts::any_activation{ts::relu{}},
+                                           ts::any_activation{ts::gelu{}}}) {
             const index_t rows = pick(1, 20), in = pick(1, 40), out = pick(1, 40);
             const bool transposed = pick(0, 1) == 1;
-            cases.push_back(
-                {"dense",
-                 {{2, rows, in},
-                  transposed ? ts::any_dims{out, in} : ts::any_dims{in, out},
-                  {out},
-                  {pick(1, 2), rows, out}},
-                 [=](const arrays& a) { return ts::dense(a[0], a[1], {a[2], a[3], f, transposed}); },
-                 [=](const arrays& a) {
-                     const ndarray w = transposed ? ts::matrix_transpose(a[1]) : a[1];
-                     return f(ts::matmul(a[0], w) + a[2] + a[3]);
-                 }});
+            cases.push_back({"dense",
+                             {{2, rows, in},
+                              transposed ? ts::any_dims{out, in} : ts::any_dims{in, out},
+                              {out},
+                              {pick(1, 2), rows, out}},
+                             [=](const arrays& a) {
+                                 return ts::dense(a[0], a[1], {a[2], a[3], f, transposed});
+                             },
+                             [=](const arrays& a) {
+                                 const ndarray w = transposed ? ts::matrix_transpose(a[1]) : a[1];
+                                 return f(ts::matmul(a[0], w) + a[2] + a[3]);
+                             }});
         }
         cases.push_back({"dense of a reversed vector",
                          {{7}, {7, 3}},
@@ -183,7 +184,8 @@ TEST_CASE("embedding and dropout on arrays follow their definitions") {
         const ndarray ids = ts::asarray(s, {{4, 0, 4}, {1, 4, 1}}, ts::dtype::u8);
         const ts::random_key key{3, 7};
         std::vector<double> factors;
-        for (index_t i = 0; i < shape.count(); ++i) factors.push_back(key.uniform(i) < 0.2F ? 0 : 1.25);
+        for (index_t i = 0; i < shape.count(); ++i)
+            factors.push_back(key.uniform(i) < 0.2F ? 0 : 1.25);
         const ndarray mask = ts::reshape(ts::asarray(s, factors), shape);
         const ndarray words = ts::asarray(s, {3, 7}, ts::dtype::u64);
         const auto masked = [=](const arrays& a) { return a[0] * mask; };
@@ -192,7 +194,10 @@ TEST_CASE("embedding and dropout on arrays follow their definitions") {
              {shape},
              [=](const arrays& a) { return ts::embedding(ids, a[0]); },
              [=](const arrays& a) { return ts::take(a[0], ids, 0); }},
-            {"dropout", {shape}, [=](const arrays& a) { return ts::dropout(a[0], 0.2, key); }, masked},
+            {"dropout",
+             {shape},
+             [=](const arrays& a) { return ts::dropout(a[0], 0.2, key); },
+             masked},
             {"dropout with a key on the device",
              {shape},
              [=](const arrays& a) { return ts::dropout(a[0], 0.2, words); },
@@ -239,13 +244,14 @@ TEST_CASE("the losses over classes follow their definitions") {
                              {shape},
                              [=](const arrays& a) { return ts::nll_loss(a[0], labels, options); },
                              [=](const arrays& a) { return of_labels(a[0]); }});
-            cases.push_back({"cross_entropy of probabilities",
-                             {shape, shape},
-                             [=](const arrays& a) { return ts::cross_entropy(a[0], a[1], options); },
-                             [=](const arrays& a) {
-                                 return defined_reduction(terms(defined_log_softmax(a[0], 1), a[1]),
-                                                          options.reduction);
-                             }});
+            cases.push_back(
+                {"cross_entropy of probabilities",
+                 {shape, shape},
+                 [=](const arrays& a) { return ts::cross_entropy(a[0], a[1], options); },
+                 [=](const arrays& a) {
+                     return defined_reduction(terms(defined_log_softmax(a[0], 1), a[1]),
+                                              options.reduction);
+                 }});
         }
         return cases;
     });
@@ -258,29 +264,39 @@ TEST_CASE("the pointwise losses follow their definitions") {
         const auto how = static_cast<ts::loss_reduction>(round);
         const ndarray p = ts::round(ts::uniform(s, shape, {5}) * 4) / 4;
         const auto of_terms = [how](auto terms) -> array_formula {
-            return [=](const arrays& a) { return defined_reduction(terms(a.front(), a.back()), how); };
+            return
+                [=](const arrays& a) { return defined_reduction(terms(a.front(), a.back()), how); };
         };
         return std::vector<function_case>{
-            {"mse", {shape}, [=](const arrays& a) { return ts::mse(a[0], p, how); },
+            {"mse",
+             {shape},
+             [=](const arrays& a) { return ts::mse(a[0], p, how); },
              of_terms([=](const ndarray& x, const ndarray&) { return (x - p) * (x - p); })},
-            {"mse of two variables", {shape, shape},
+            {"mse of two variables",
+             {shape, shape},
              [=](const arrays& a) { return ts::mse(a[0], a[1], how); },
              of_terms([](const ndarray& x, const ndarray& y) { return (x - y) * (x - y); })},
-            {"l1_loss", {shape}, [=](const arrays& a) { return ts::l1_loss(a[0], p, how); },
+            {"l1_loss",
+             {shape},
+             [=](const arrays& a) { return ts::l1_loss(a[0], p, how); },
              of_terms([=](const ndarray& x, const ndarray&) { return ts::maximum(x - p, p - x); })},
-            {"huber_loss", {shape},
+            {"huber_loss",
+             {shape},
              [=](const arrays& a) { return ts::huber_loss(a[0], p, {0.5, how}); },
              of_terms([=](const ndarray& x, const ndarray&) {
                  const ndarray limited = ts::clip(x - p, -0.5, 0.5);
                  return limited * (x - p - limited / 2);
              })},
-            {"bce_with_logits", {shape},
+            {"bce_with_logits",
+             {shape},
              [=](const arrays& a) { return ts::bce_with_logits(a[0], p, how); },
              of_terms([=](const ndarray& x, const ndarray&) {
                  const ndarray q = 1 / (1 + ts::exp(-x));
                  return -p * ts::log(q) - (1 - p) * ts::log(1 - q);
              })},
-            {"kl_div", {shape}, [=](const arrays& a) { return ts::kl_div(a[0], p, how); },
+            {"kl_div",
+             {shape},
+             [=](const arrays& a) { return ts::kl_div(a[0], p, how); },
              of_terms([=](const ndarray& x, const ndarray&) {
                  return ts::log(ts::pow(p, p)) - p * x;
              })}};
@@ -341,9 +357,10 @@ TEST_CASE("layers and losses on arrays refuse bad input") {
     const ndarray x = ts::ones(s, {2, 3});
     const ndarray ids = ts::asarray(s, {0, 1});
     check_refused([&] { ts::dense(x, x); }, {"dense", "[in, out]", "[2, 3]"});
-    check_refused([&] { ts::dense(ids, x); }, {"dense", "floats", "i64"});
+    check_refused([&] { ts::dense(ids, x); }, {"dense", "floats", "int64"});
     check_refused([&] { ts::dense(x, x, {.bias = x[0], .transposed = true}); }, {"bias", "[2]"});
-    check_refused([&] { ts::dense(x, x, {.addend = x, .transposed = true}); }, {"addend", "[2, 2]"});
+    check_refused([&] { ts::dense(x, x, {.addend = x, .transposed = true}); },
+                  {"addend", "[2, 2]"});
     check_refused([&] { ts::layer_norm(x, x); }, {"layer_norm", "[2, 3]", "[3]"});
     check_refused([&] { ts::rms_norm(x, {}, {.axes = 3}); }, {"rms_norm", "3 axes"});
     check_refused([&] { ts::layer_norm(x, {}, {}, {.eps = -1}); }, {"layer_norm", "epsilon"});
@@ -351,13 +368,13 @@ TEST_CASE("layers and losses on arrays refuse bad input") {
     check_refused([&] { ts::embedding(x, x); }, {"embedding", "integers"});
     check_refused([&] { ts::embedding(ids, x, {.padding_idx = 2}); }, {"padding_idx", "[2, 3]"});
     check_refused([&] { ts::dropout(x, 1.5, ts::random_key{}); }, {"dropout", "1.5"});
-    check_refused([&] { ts::dropout(x, 0.5, ids); }, {"dropout", "u64"});
+    check_refused([&] { ts::dropout(x, 0.5, ids); }, {"dropout", "uint64"});
     check_refused([&] { ts::cross_entropy(x, ids, {.axis = 0}); }, {"cross_entropy", "[3]", "[2]"});
     check_refused([&] { ts::nll_loss(x, ids, {.weight = x}); }, {"nll_loss", "3 classes"});
     check_refused([&] { ts::mse(x, x[0]); }, {"mse", "[2, 3]", "[3]"});
     check_refused([&] { ts::huber_loss(x, x, {.delta = 0}); }, {"huber_loss", "delta"});
     for (const auto reduction : {ts::loss_reduction::mean, ts::loss_reduction::sum}) {
-        check_refused([&] { ts::cross_entropy(x, ids - 1, {.reduction = reduction}).item<float>(); },
-                      {"-1"});
+        check_refused(
+            [&] { ts::cross_entropy(x, ids - 1, {.reduction = reduction}).item<float>(); }, {"-1"});
     }
 }

@@ -30,6 +30,10 @@ public:
     /// The gradient of an output. It is zeros if nothing used that output.
     ndarray gradient(int i = 0) const;
 
+    /// The same for the only output, but the pass lets go of it, so that the rule can work in
+    /// place.
+    ndarray take_gradient() { return std::move(output_gradients_[0]); }
+
     /// Adds to the gradient of input `i`, after undoing its broadcast and its conversion.
     void add(int i, ndarray term);
 

@@ -94,9 +94,12 @@ private:
     void add_weight_gradient(backward_pass& pass, const ndarray& dz, const ndarray& x) const {
         if (!are_plain(dz, x)) {
             const index_t rows = x.shape().without(-1).count();
-            const ndarray left = tessel::reshape(transposed ? dz : x, {rows, pass.input_spec(1).extent(0)});
-            const ndarray right = tessel::reshape(transposed ? x : dz, {rows, pass.input_spec(1).extent(1)});
-            return pass.add(1, tessel::dense(matrix_transpose(left), right, {.tf32 = product.tf32}));
+            const ndarray left =
+                tessel::reshape(transposed ? dz : x, {rows, pass.input_spec(1).extent(0)});
+            const ndarray right =
+                tessel::reshape(transposed ? x : dz, {rows, pass.input_spec(1).extent(1)});
+            return pass.add(1,
+                            tessel::dense(matrix_transpose(left), right, {.tf32 = product.tf32}));
         }
         const stream& s = x.stream();
         weight_gradient dw(pass, 1, s);

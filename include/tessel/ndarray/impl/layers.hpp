@@ -61,7 +61,8 @@ struct dropout_op final : operation_of<dropout_op> {
     }
 
     void run(const stream& s, any_views outputs, any_views inputs) const override {
-        dispatch(kernel, s, outputs, {inputs[0], inputs.size() > 1 ? as_key(inputs[1]) : any_view{}});
+        dispatch(kernel, s, outputs,
+                 {inputs[0], inputs.size() > 1 ? as_key(inputs[1]) : any_view{}});
     }
 
     /// Dropout is linear, and its own transpose.
@@ -116,7 +117,7 @@ TESSEL_MODULES_ONCE ndarray dropout(const ndarray& x, double probability, random
 TESSEL_MODULES_ONCE ndarray dropout(const ndarray& x, double probability, const ndarray& key) {
     detail::check_dropout(x, probability);
     if (key.type() != dtype::u64 || key.shape() != any_dims{2})
-        detail::fail("dropout", "the key must be u64 [2], not ", key.type(), " ", key.shape());
+        detail::fail("dropout", "the key must be uint64 [2], not ", key.type(), " ", key.shape());
     return probability == 0 ? x : detail::call_on(detail::dropout_op({probability}), x, key);
 }
 
