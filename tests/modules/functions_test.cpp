@@ -177,6 +177,26 @@ TEST_CASE("the norms and the softmax on arrays follow their definitions") {
     });
 }
 
+TEST_CASE("a dense layer computes the norm or activation before it again") {
+    const auto mlp = [](const arrays& a) {
+        const ndarray hidden = ts::dense(ts::rms_norm(a[0]), a[1], {.activation = ts::silu{}});
+        return ts::dense(hidden, a[1], {.transposed = true});
+    };
+    const auto defined = [](const arrays& a) {
+        const ndarray rms = ts::sqrt(ts::mean(a[0] * a[0], 1, {.keepdims = true}) + 0x1p-23);
+        return ts::matmul(ts::silu{}(ts::matmul(a[0] / rms, a[1])), ts::matrix_transpose(a[1]));
+    };
+    check_function({"an MLP", {{5, 8}, {8, 12}}, mlp, defined}, 0);
+
+    const ts::stream s;
+    const ts::memory_pool<> pool(s);
+    const arrays x = function_inputs(s, {{64, 8}, {8, 8}}, 0);
+    const std::size_t before = pool.statistics().in_use;
+    const auto kept = ts::vjp(mlp, x);
+    // What is left is the activation's argument, the result and the norm's weight.
+    CHECK(pool.statistics().in_use - before < 3 * x[0].size() * sizeof(double));
+}
+
 TEST_CASE("embedding and dropout on arrays follow their definitions") {
     check_rounds(2, [](const auto& pick, int) {
         const ts::stream s;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/ndarray/impl/layer_rules.hpp>
+#include <tessel/ndarray/impl/recompute.hpp>
 #include <tessel/ndarray/layers.hpp>
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
@@ -68,7 +69,7 @@ struct dense_layer_op final : operation_of<dense_layer_op> {
         if (!activation.holds<identity>())
             dz = through_activation(activation, std::move(dz), pass.output());
         if (has_bias && pass.needs(bias_input)) add_bias_gradient(pass, dz);
-        if (pass.needs(1)) add_weight_gradient(pass, dz, pass.input(0));
+        if (pass.needs(1)) add_weight_gradient(pass, dz, input_or_recomputed(pass, 0));
         if (pass.needs(0)) {
             pass.add(0, tessel::dense(dz, pass.input(1),
                                       {.transposed = !transposed, .tf32 = product.tf32}));
@@ -166,11 +167,12 @@ TESSEL_MODULES_ONCE ndarray dense(const ndarray& x, const ndarray& w,
         for (std::size_t i = dense_layer_op::bias_input; i < inputs.size(); ++i) z = z + inputs[i];
         return activate(options.activation, z);
     }
-    if (!slope_follows_from_result(options.activation) &&
-        std::any_of(inputs.begin(), inputs.end(), is_recorded))
-        return call_on(activation_op(options.activation), call_operation(op, addresses_of(inputs)));
-    op.activation = options.activation;
-    return call_operation(op, addresses_of(inputs));
+    const bool keeps_argument = !slope_follows_from_result(options.activation) &&
+                                std::any_of(inputs.begin(), inputs.end(), is_recorded);
+    if (!keeps_argument) op.activation = options.activation;
+    const ndarray y = call_operation(op, addresses_of(inputs));
+    drop_if_recomputable(y, 0);
+    return keeps_argument ? recomputable(call_on(activation_op(options.activation), y)) : y;
 }
 
 } // namespace tessel::inline TESSEL_ARRAYS

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/ndarray/impl/layer_rules.hpp>
+#include <tessel/ndarray/impl/recompute.hpp>
 #include <tessel/ndarray/layers.hpp>
 #include <tessel/ops/normalize.hpp>
 #include <tessel/ops/softmax.hpp>
@@ -88,7 +89,7 @@ ndarray normalize_array(const ndarray& x, arrays parameters, double epsilon, int
     }
     const any_dims folded = part_of(x.shape(), 0, x.ndim() - axes).followed_by(row.count());
     parameters.insert(parameters.begin(), axes == 1 ? x : tessel::reshape(x, folded));
-    const ndarray y = call_operation(op, addresses_of(parameters));
+    const ndarray y = recomputable(call_operation(op, addresses_of(parameters)));
     return axes == 1 ? y : tessel::reshape(y, x.shape());
 }
 
