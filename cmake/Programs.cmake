@@ -27,6 +27,9 @@ if(TESSEL_USE_COMPILED)
             target_compile_options(tessel_compiled_${backend} PRIVATE
                 $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O0>)
         endif()
+        if(TESSEL_SANITIZE MATCHES address) # optimised, it would compile for longer than it runs
+            target_compile_options(tessel_compiled_${backend} PRIVATE "SHELL:-O0 -g1")
+        endif()
     endforeach()
 endif()
 

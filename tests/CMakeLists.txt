@@ -30,6 +30,10 @@ add_library(catch_session STATIC ../cmake/testing/catch_session.cpp)
 target_link_libraries(catch_session PUBLIC Catch2::Catch2)
 target_compile_options(catch_session PRIVATE -O0 -g0) # a third of the time to compile
 
+add_library(reference_product STATIC support/product.cpp)
+target_include_directories(reference_product PRIVATE .)
+target_compile_options(reference_product PRIVATE -O2 -fno-sanitize=all)
+
 foreach(backend IN LISTS TESSEL_BACKENDS)
     set(main test_main_${backend})
     add_library(${main} OBJECT support/main.cpp)
@@ -37,8 +41,8 @@ foreach(backend IN LISTS TESSEL_BACKENDS)
     target_compile_definitions(${main} PUBLIC
         TESSEL_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
         TESSEL_DEFAULT_DATA="${TESSEL_DEFAULT_DATA}")
-    target_link_libraries(${main} PUBLIC
-        catch_session tessel::${backend} $<TARGET_NAME_IF_EXISTS:tessel::zlib> tessel_warnings)
+    target_link_libraries(${main} PUBLIC catch_session reference_product
+        tessel::${backend} $<TARGET_NAME_IF_EXISTS:tessel::zlib> tessel_warnings)
 endforeach()
 
 function(add_group_program group backend sources)

@@ -41,13 +41,8 @@ void check_random_dense(const ts::stream& s, dice& d, mode how, dense_size size,
     });
 
     std::vector<double> want(m * n);
-    for (index_t i = 0; i < m; ++i) {
-        std::copy_n(b.values.begin(), n, want.begin() + i * n);
-        for (index_t p = 0; p < k; ++p) {
-            for (index_t j = 0; j < n; ++j)
-                want[i * n + j] += x.values[i * k + p] * w.values[p * n + j];
-        }
-    }
+    for (index_t i = 0; i < m; ++i) std::copy_n(b.values.begin(), n, want.begin() + i * n);
+    add_product(want, x.values, w.values, m, k, n);
     for (double& value : want) value = expected(value);
     // Each of k additions rounds a sum of about sqrt(k), and the errors add like a random walk.
     const double summing = 4 * static_cast<double>(k + 2) * rounding<ts::compute_t<In>>;

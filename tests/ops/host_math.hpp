@@ -2,6 +2,7 @@
 #pragma once
 
 #include "support/op_case.hpp"
+#include "support/product.hpp"
 
 namespace host_math {
 
@@ -39,11 +40,9 @@ inline doubles log_softmax(doubles x) {
 
 /// a [m, k] times b [k, n].
 inline doubles product(const doubles& a, const doubles& b, index_t m, index_t k, index_t n) {
-    return tabulate(m * n, [&](index_t at) {
-        double total = 0;
-        for (index_t p = 0; p < k; ++p) total += a[at / n * k + p] * b[p * n + at % n];
-        return total;
-    });
+    doubles c(m * n);
+    add_product(c, a, b, m, k, n);
+    return c;
 }
 
 /// The rows of a table of the given width that `ids` name.

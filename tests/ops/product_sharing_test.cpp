@@ -2,6 +2,7 @@
 #ifndef TESSEL_BACKEND_CUDA
 
 #include "support/operand.hpp"
+#include "support/product.hpp"
 
 namespace {
 
@@ -33,10 +34,7 @@ void check_shared_product(const ts::stream& s, dice& d, index_t m, index_t k, in
         want = c.values;
         return c.result();
     });
-    for (index_t at = 0; at < m * n; ++at) {
-        for (index_t p = 0; p < k; ++p)
-            want[at] += a.values[at / n * k + p] * b.values[p * n + at % n];
-    }
+    add_product(want, a.values, b.values, m, k, n);
     check_close(got, want, {4 * static_cast<double>(k + 2) * rounding<float>, rounding<float>});
 }
 
