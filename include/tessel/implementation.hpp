@@ -83,8 +83,15 @@
 #if TESSEL_IMPLEMENTS(CONVOLUTION)
 #endif
 #if TESSEL_IMPLEMENTS(IMAGES)
+#include <tessel/ops/avg_pool.hpp>
+#include <tessel/ops/channel_norm.hpp>
+#include <tessel/ops/max_pool.hpp>
+#include <tessel/ops/resize.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(MODULES)
+#include <tessel/ndarray/channel_norms.hpp>
 #include <tessel/ndarray/layers.hpp>
 #include <tessel/ndarray/losses.hpp>
+#include <tessel/ndarray/pooling.hpp>
+#include <tessel/ndarray/resize.hpp>
 #endif
