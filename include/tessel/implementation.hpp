@@ -89,6 +89,7 @@
 #include <tessel/ops/resize.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(MODULES)
+#include <tessel/ndarray/attention.hpp>
 #include <tessel/ndarray/channel_norms.hpp>
 #include <tessel/ndarray/layers.hpp>
 #include <tessel/ndarray/losses.hpp>

@@ -35,3 +35,8 @@ ndarray rope(const ndarray& x, const ndarray& table);
 ndarray gated(const ndarray& gate, const ndarray& x, const any_activation& activation = silu{});
 
 } // namespace tessel::inline TESSEL_ARRAYS
+
+#if TESSEL_DEFINES_MODULES
+#include <tessel/ndarray/impl/attention.hpp>
+#include <tessel/ndarray/impl/rope_and_gates.hpp>
+#endif

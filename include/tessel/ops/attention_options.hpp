@@ -3,6 +3,7 @@
 
 #include <tessel/core/random.hpp>
 
+#include <cmath>
 #include <optional>
 
 namespace tessel {
@@ -49,6 +50,10 @@ struct attention_attributes {
     template <class Operand>
     static attention_attributes of(const basic_attention_options<Operand>& o) {
         return {o.dropout_p, o.is_causal, o.bottom_right, o.scale, o.tf32, o.key};
+    }
+
+    double scale_for(index_t head_size) const {
+        return scale.value_or(1 / std::sqrt(static_cast<double>(head_size)));
     }
 
     bool operator==(const attention_attributes&) const = default;

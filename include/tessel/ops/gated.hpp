@@ -30,6 +30,33 @@ struct gated {
     bool operator==(const gated&) const = default;
 };
 
+template <class Activation = any_activation>
+struct gated_backward {
+    static constexpr const char* name = "gated_backward";
+    static constexpr std::array outputs{operand("dgate").in_place(), operand("dx").in_place()};
+    static constexpr std::array inputs{operand("dy").in_place(), operand("the gate").in_place(),
+                                       operand("x").in_place()};
+    using types = float_types;
+    template <class T>
+    using signatures = signature<T, T, T, T, T>;
+
+    Activation activation = silu{};
+
+    static std::array<spec, 2> infer(const spec& dy, const spec&, const spec&) {
+        return {dy.with_shape(dy.shape()), dy.with_shape(dy.shape())};
+    }
+
+    static void validate(const spec& dgate, const spec& dx, const spec& dy, const spec& gate,
+                         const spec& x) {
+        detail::check_same_shape(name, "dgate, dx, dy, the gate and x", dgate, dx, dy, gate, x);
+        if (dx.count > 0 && (dy.count == 0 || gate.count == 0 || x.count == 0))
+            fail(name, "an input has no memory");
+    }
+
+    gated_backward<> erased() const { return {activation}; }
+    bool operator==(const gated_backward&) const = default;
+};
+
 } // namespace tessel::op
 
 namespace tessel::detail::inline TESSEL_BUILD {
@@ -53,9 +80,31 @@ void run(const op::gated<Activation>& op, const basic_stream<Backend>& s, const 
         op.activation, [&]<class F>(const F& f) { map_views(s, gate_by<F>{f}, y, gate, x); });
 }
 
+template <class Activation>
+struct gate_gradients {
+    Activation activation;
+
+    TESSEL_FORWARDS_CALL
+    template <class T>
+    TESSEL_INLINE values<T, T> operator()(T dy, T gate, T x) const {
+        return {dy * x * activation.slope(gate), dy * activation(gate)};
+    }
+};
+
+template <class Activation, class Backend, real T>
+void run(const op::gated_backward<Activation>& op, const basic_stream<Backend>& s,
+         const typed_view<T>& dgate, const typed_view<T>& dx, const typed_view<const T>& dy,
+         const typed_view<const T>& gate, const typed_view<const T>& x) {
+    specialize_activation<Backend>(op.activation, [&]<class F>(const F& f) {
+        map_elements(queue_of(s), type_list<T, T>{}, type_list<T, T, T>{}, gate_gradients<F>{f},
+                     std::array<any_view, 5>{dgate, dx, dy, gate, x});
+    });
+}
+
 } // namespace tessel::detail::inline TESSEL_BUILD
 
 TESSEL_COMPILED_OP(LANGUAGE, gated<>);
+TESSEL_COMPILED_OP(LANGUAGE, gated_backward<>);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -67,6 +116,15 @@ void gated(const basic_stream<Backend>& s, Y&& y, const Gate& gate, const X& x,
     detail::call_activated(op::gated<Activation>{activation}, s, y, gate, x);
 }
 
+/// Both gradients of `gated`, in one pass. Each may overwrite one of the inputs.
+template <class Backend, writable Dgate, writable Dx, viewable Dy, viewable Gate, viewable X,
+          class Activation = silu>
+void gated_backward(const basic_stream<Backend>& s, Dgate&& dgate, Dx&& dx, const Dy& dy,
+                    const Gate& gate, const X& x, const Activation& activation = {}) {
+    detail::call_activated(op::gated_backward<Activation>{activation}, s, dgate, dx, dy, gate, x);
+}
+
 TESSEL_EXPLAIN_MISUSE(gated, 1, 3);
+TESSEL_EXPLAIN_MISUSE(gated_backward, 2, 5);
 
 } // namespace tessel::inline TESSEL_BUILD

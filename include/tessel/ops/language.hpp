@@ -1,9 +1,10 @@
-// The ops that a decoder-only language model needs beside those of tessel.hpp.
+// The ops that a transformer needs beside those of tessel.hpp.
 #pragma once
 
 #include <tessel/core/push_macros.inc>
 
 #include <tessel/ops/attention.hpp>
+#include <tessel/ops/attention_backward.hpp>
 #include <tessel/ops/embedding.hpp>
 #include <tessel/ops/gated.hpp>
 #include <tessel/ops/kv_cache.hpp>

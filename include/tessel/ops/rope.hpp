@@ -32,12 +32,14 @@ struct rope_table {
     bool operator==(const rope_table&) const = default;
 };
 
-struct rope {
-    static constexpr const char* name = "rope";
+/// Use the aliases below.
+template <bool Backward>
+struct basic_rope {
+    static constexpr const char* name = Backward ? "rope_backward" : "rope";
     static constexpr std::array outputs{operand("y").of_rank(4).in_place()};
     static constexpr std::array inputs{operand("x").of_rank(4).in_place(),
                                        operand("the table").of_rank(2)};
-    using types = float_types;
+    using types = real_types;
     template <class T>
     using signatures = signature<T, T, float>;
 
@@ -50,8 +52,11 @@ struct rope {
             fail(name, "x ", x.shape(), " needs a table of ", expected, ", not ", table.shape());
     }
 
-    bool operator==(const rope&) const = default;
+    bool operator==(const basic_rope&) const = default;
 };
+
+using rope = basic_rope<false>;
+using rope_backward = basic_rope<true>;
 
 } // namespace tessel::op
 
@@ -82,6 +87,7 @@ struct rope_row {
     head_rows<const T> x;
     row_pointers<const float> table;
     index_t heads, tokens, pairs;
+    compute_t<T> direction; // 1, or -1 to turn back
 
     template <class Team>
     TESSEL_INLINE void operator()(const Team& team, index_t row) const {
@@ -90,7 +96,7 @@ struct rope_row {
         const T* const from = at.in(x);
         const float* const angles = table[at.token];
         team.each([&](index_t group) {
-            using floats = element_group<float, Size>;
+            using floats = element_group<compute_t<T>, Size>;
             const index_t i = group * Size;
             const index_t count = Size == 1 ? 1 : pairs - i;
             const floats a = floats::load(from + i, count);
@@ -99,8 +105,9 @@ struct rope_row {
             const floats sines = floats::load(angles + pairs + i, count);
             floats first, second;
             for (int k = 0; k < Size; ++k) {
-                first.values[k] = a.values[k] * cosines.values[k] - b.values[k] * sines.values[k];
-                second.values[k] = b.values[k] * cosines.values[k] + a.values[k] * sines.values[k];
+                const compute_t<T> sine = direction * sines.values[k];
+                first.values[k] = a.values[k] * cosines.values[k] - b.values[k] * sine;
+                second.values[k] = b.values[k] * cosines.values[k] + a.values[k] * sine;
             }
             first.store(to + i, count);
             second.store(to + pairs + i, count);
@@ -119,17 +126,17 @@ void run(const op::rope_table&, const basic_stream<Backend>& s, const typed_view
     to.commit();
 }
 
-template <class Backend, head_element T>
-void run(const op::rope&, const basic_stream<Backend>& s, const typed_view<T>& y,
+template <bool Backward, class Backend, real T>
+void run(const op::basic_rope<Backward>&, const basic_stream<Backend>& s, const typed_view<T>& y,
          const typed_view<const T>& x, const typed_view<const float>& table) {
     const auto from = as_heads(s, x);
     const auto to = as_heads(s, y);
     const auto angles = as_rows(s, table);
     const index_t pairs = x.extent(3) / 2;
-    constexpr int size = group_size_on<Backend, 16 / sizeof(T)>;
+    constexpr int size = sizeof(T) == 8 ? 1 : group_size_on<Backend, 16 / sizeof(T)>;
     for_each_row(queue_of(s), x.count / x.extent(3), ceil_div(pairs, size),
                  rope_row<T, size>{heads_of(to), heads_of(from), angles.rows(), x.extent(1),
-                                   x.extent(2), pairs});
+                                   x.extent(2), pairs, Backward ? -1 : 1});
     to.commit();
 }
 
@@ -154,6 +161,7 @@ inline std::vector<float> rope_frequencies(index_t head_size, double theta = 100
 
 TESSEL_COMPILED_OP(LANGUAGE, rope_table);
 TESSEL_COMPILED_OP(LANGUAGE, rope);
+TESSEL_COMPILED_OP(LANGUAGE, rope_backward);
 
 namespace tessel::inline TESSEL_BUILD {
 
@@ -169,8 +177,7 @@ void rope_table(const basic_stream<Backend>& s, Table&& table, const Positions& 
 }
 
 /// Turns each pair (x[i], x[i + head size / 2]) of x [batch, heads, tokens, head size] by its angle
-/// in `table`, which is from `rope_table`. y may be x. The gradient is the same call with the
-/// positions negated.
+/// in `table`, which is from `rope_table`. y may be x.
 template <class Backend, writable Y, viewable X, viewable Table>
 void rope(const basic_stream<Backend>& s, Y&& y, const X& x, const Table& table) {
     static_assert(rank_v<Y> == 4 && std::same_as<value_t<Y>, value_t<const X>>,
@@ -178,7 +185,16 @@ void rope(const basic_stream<Backend>& s, Y&& y, const X& x, const Table& table)
     detail::call(op::rope{}, s, y, x, table);
 }
 
+/// The gradient of `rope`, which turns dy back by the same angles. dx may be dy.
+template <class Backend, writable Dx, viewable Dy, viewable Table>
+void rope_backward(const basic_stream<Backend>& s, Dx&& dx, const Dy& dy, const Table& table) {
+    static_assert(rank_v<Dx> == 4 && std::same_as<value_t<Dx>, value_t<const Dy>>,
+                  "dx and dy are [batch, heads, tokens, head size], of one type");
+    detail::call(op::rope_backward{}, s, dx, dy, table);
+}
+
 TESSEL_EXPLAIN_MISUSE(rope_table, 1, 3);
 TESSEL_EXPLAIN_MISUSE(rope, 1, 3);
+TESSEL_EXPLAIN_MISUSE(rope_backward, 1, 3);
 
 } // namespace tessel::inline TESSEL_BUILD

@@ -1,4 +1,4 @@
-// Causal flash attention on the CPU.
+// The forward pass of flash attention on the CPU.
 //
 // A task takes some query rows through the keys and values, one block at a time, with an online
 // softmax (see attention_block.hpp), so the full matrix of scores is never stored. With many rows,
@@ -12,8 +12,8 @@
 // were not measured singly.
 #pragma once
 
-#include <tessel/backend/cpu/attention/attention_block.hpp>
 #include <tessel/backend/cpu/attention/attention_products.hpp>
+#include <tessel/backend/cpu/attention/score_masks.hpp>
 #include <tessel/backend/cpu/gemm/kernel_choice.hpp>
 #include <tessel/backend/cpu/system/queue.hpp>
 
@@ -21,49 +21,27 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// One head's rows, from some token on.
-template <class T>
-struct head_run {
-    const T* first;
-    index_t stride;
-
-    head_run operator+(index_t tokens) const { return {first + tokens * stride, stride}; }
-};
-
-/// Converts `rows` rows to float, and pads them with zeros to `width`. It also prefetches the rows
-/// at `next`, because a block is only a few pages, too short for the hardware prefetcher.
-template <class T>
-struct widen_rows {
+/// Ends the online softmax of a tile in the layout of `rows_in_lanes`. The sums become the results,
+/// and each maximum becomes its row's log-sum-exp.
+struct finish_tile {
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(float* to, index_t width, head_run<T> source, index_t rows,
-                                       index_t size, head_run<T> next) {
-        constexpr int n = lanes<Isa, float>;
-        constexpr index_t bytes = sizeof(T);
-        for (index_t row = 0; row < rows; ++row, to += width) {
-            const T* const from = (source + row).first;
-            for (index_t byte = 0; byte < size * bytes; byte += cache_line)
-                prefetch<cache::l2>(next.first, row * next.stride * bytes + byte);
-            index_t i = 0;
-            for (; i + n <= size; i += n) {
-                vec<Isa, float> v;
-                load<Isa>(v, from + i);
-                store<Isa>(to + i, v);
-            }
-            for (; i < width; ++i) to[i] = i < size ? static_cast<float>(from[i]) : 0;
+    TESSEL_HOST_INLINE static void run(attention_block& b) {
+        float factors[block_rows];
+        for (int row = 0; row < block_rows; ++row) {
+            factors[row] = normalizer(b.row_sum[row]);
+            b.row_max[row] = log_sum_exp_of(b.row_max[row], b.row_sum[row]);
+        }
+        for (index_t i = 0; i < b.width; ++i) {
+            float* const sums = b.sums + i * block_rows;
+            TESSEL_INDEPENDENT
+            for (int row = 0; row < block_rows; ++row) sums[row] *= factors[row];
         }
     }
 };
 
-template <class T>
-struct scale_row {
-    template <class Isa>
-    TESSEL_HOST_INLINE static void run(T* to, const float* from, float factor, index_t size) {
-        each_in_lanes(index_t{0}, size, [=](index_t i) { put(to[i], from[i] * factor); });
-    }
-};
-
 /// Merges one row's partial results from all splits of the keys into the first split's. Each is
-/// rescaled from its own maximum to the overall maximum, as in a log-sum-exp.
+/// rescaled from its own maximum to the overall maximum. The sums become the results, and the
+/// maximum becomes the log-sum-exp.
 struct merge_splits {
     /// A partial result is `width` weighted sums of values, then a footer with the row's maximum
     /// score and its sum of exponentials. The footer is padded so that the next row stays aligned.
@@ -77,13 +55,15 @@ struct merge_splits {
         float row_sum = 0;
         for (index_t i = 0; i < splits; ++i) {
             const float* const part = first + i * stride;
-            const float share = exp(part[width] - row_max);
+            const float share = weight_of(part[width] - row_max);
             const float kept = i > 0 ? 1 : 0;
             row_sum += share * part[width + 1];
             each_in_lanes(index_t{0}, width,
                           [=](index_t j) { first[j] = kept * first[j] + share * part[j]; });
         }
-        first[width + 1] = row_sum;
+        const float factor = normalizer(row_sum);
+        each_in_lanes(index_t{0}, width, [=](index_t j) { first[j] *= factor; });
+        first[width] = log_sum_exp_of(row_max, row_sum);
     }
 };
 
@@ -95,45 +75,51 @@ public:
     /// `unit` is the microkernel for a prompt in bfloat16, or null.
     attention_plan(const attention_problem<Q, K>& problem, const microkernel<float>* unit)
         : p_(problem), unit_(unit), width_(round_up(p_.head_size, lane_count)),
-          pairs_(p_.batch * p_.key_heads), slots_(thread_pool::threads()) {}
+          slots_(thread_pool::threads()) {}
 
     index_t scratch_floats() const {
-        return slots_ * thread_floats() + (is_split() ? pairs_ * most_splits * split_floats() : 0);
+        return slots_ * thread_floats() + (is_split() ? p_.pairs() * most_splits * split_floats() : 0);
     }
 
     void run(float* scratch) const {
-        const index_t keys = p_.keys();
-        if (keys == 0) return;
-        if (is_split()) return run_splits(scratch, keys);
+        if (is_split()) return run_splits(scratch);
         const index_t tiles = ceil_div(p_.rows(), block_rows);
         // Under the causal mask later rows see more keys, so their tiles take longer. They are
         // scheduled first, so that the short tasks can balance the load at the end.
-        parallel_tasks(pairs_ * tiles, slots_, [&](index_t task, int thread) {
+        parallel_tasks(p_.pairs() * tiles, slots_, [&](index_t task, int thread) {
             const index_t first_row = (tiles - 1 - task % tiles) * block_rows;
-            run_tile(scratch + thread * thread_floats(), task / tiles, first_row, keys);
+            const auto rows = static_cast<int>(std::min<index_t>(block_rows, p_.rows() - first_row));
+            run_tile(scratch + thread * thread_floats(), {p_, task / tiles, first_row, rows});
         });
     }
 
 private:
+    using key_run = row_run<const K>;
+
+    /// [begin, end) out of a sequence's `keys`.
+    struct key_range {
+        index_t begin, end, keys;
+    };
+
     // The splits do not depend on the number of threads, so neither does the result.
     static constexpr index_t most_splits = 16;
     // Up to this many rows, most lanes of a `block_rows` tile would be empty, so split the keys.
     static constexpr index_t most_split_rows = 24;
 
     bool is_split() const { return p_.rows() <= most_split_rows; }
-    index_t thread_floats() const {
+    index_t block_floats() const {
         return (2 * block_rows + block_keys) * width_ +
                (unit_ != nullptr ? attention_products::scratch_floats : 0);
     }
+    index_t thread_floats() const { return block_floats() + score_masks::scratch_floats(p_); }
     index_t split_floats() const { return p_.rows() * (width_ + merge_splits::footer); }
 
-    void start(attention_block& b, float* scratch, index_t rows, index_t rows_held) const {
+    void start(attention_block& b, float* scratch, int rows, index_t rows_held) const {
         b.staged = scratch;
         b.queries = b.staged + block_keys * width_;
         b.sums = b.queries + rows_held * width_;
         b.width = width_;
-        b.rows = static_cast<int>(rows);
-        b.scale = p_.scale;
+        b.rows = rows;
         std::fill_n(b.sums, rows_held * width_, 0.0F);
         std::fill_n(b.row_max, block_rows, initial_row_max);
         std::fill_n(b.row_sum, block_rows, 0.0F);
@@ -142,131 +128,135 @@ private:
     }
 
     /// Converts a block of keys or values to float in `b.staged`, and pads it with rows of zeros.
-    void stage(attention_block& b, head_run<K> from, head_run<K> next) const {
-        widen_keys_(b.staged, width_, from, b.keys, p_.head_size, next);
+    void stage(attention_block& b, key_run from, key_run next) const {
+        best_kernel<widen_rows<K>>()({b.staged, width_}, width_, from, b.keys, p_.head_size, next);
         std::fill(b.staged + b.keys * width_, b.staged + round_up(b.keys, lane_count) * width_,
                   0.0F);
     }
 
-    /// Calls `step(k, v, next_k)` on each block of the keys [begin, end) out of `keys`, with the
-    /// mask set for the rows from `first_row` on.
-    template <class Step>
-    void for_each_block(attention_block& b, index_t pair, index_t first_row, index_t begin,
-                        index_t end, index_t keys, const Step& step) const {
-        const head_run<K> k{p_.first_key(p_.k, pair), p_.k.token_stride};
-        const head_run<K> v{p_.first_key(p_.v, pair), p_.v.token_stride};
+    /// Runs the online softmax over the keys of `range`. For each block, `score(k, v)` computes the
+    /// scores, and `add(v, next_k)` adds the weighted values.
+    template <class Layout, class Score, class Add>
+    void for_each_block(attention_block& b, const query_tile& tile, key_range range,
+                        const Score& score, const Add& add) const {
+        const key_run k{p_.first_key(p_.k, tile.pair), p_.k.token_stride};
+        const key_run v{p_.first_key(p_.v, tile.pair), p_.v.token_stride};
+        score_masks masks(tile,
+                          std::same_as<Layout, rows_in_lanes> ? block_rows : score_masks::row_major,
+                          b.staged + block_floats());
         index_t visible[block_rows];
-        for (int row = 0; row < b.rows; ++row) visible[row] = p_.visible(first_row + row, keys);
-        for (index_t key = begin; key < end; key += block_keys) {
+        tile.for_each_row([&](index_t row, index_t token, index_t) {
+            visible[row] = p_.visible_to(token, range.keys);
+        });
+        const index_t end = std::min(range.end, visible[b.rows - 1]);
+        for (index_t key = range.begin; key < end; key += block_keys) {
             b.keys = static_cast<int>(std::min<index_t>(block_keys, end - key));
             for (int row = 0; row < b.rows; ++row)
                 b.visible[row] =
                     static_cast<int>(std::clamp<index_t>(visible[row] - key, 0, b.keys));
-            step(k + key, v + key, k + std::min(key + block_keys, keys - 1));
+            score(k + key, v + key);
+            b.scale = masks.add_bias(b.scores, key, b.keys);
+            best_kernel<typename Layout::weigh_keys>()(b);
+            masks.draw(key, b.keys);
+            masks.drop(b.scores);
+            add(v + key, k + std::min(key + block_keys, range.keys - 1));
         }
     }
 
-    /// Runs the online softmax over those blocks in float.
-    template <class Steps>
-    void sweep(attention_block& b, index_t pair, index_t first_row, index_t begin, index_t end,
-               index_t keys) const {
-        const auto weigh_keys = best_kernel<typename Steps::weigh_keys>();
-        const auto add_values = best_kernel<typename Steps::add_values>();
-        for_each_block(b, pair, first_row, begin, end, keys,
-                       [&](head_run<K> k, head_run<K> v, head_run<K> next_k) {
-                           stage(b, k, v);
-                           weigh_keys(b);
-                           stage(b, v, next_k);
-                           add_values(b);
-                       });
+    /// The products are in float.
+    template <class Layout>
+    void sweep(attention_block& b, const query_tile& tile, key_range range) const {
+        const auto score = [&](key_run k, key_run v) {
+            stage(b, k, v);
+            best_kernel<typename Layout::score_keys>()(b);
+        };
+        for_each_block<Layout>(b, tile, range, score, [&](key_run v, key_run next_k) {
+            stage(b, v, next_k);
+            best_kernel<typename Layout::add_values>()(b);
+        });
     }
 
-    /// The same on the matrix unit, from the first key on.
-    void sweep_on_unit(attention_block& b, index_t pair, index_t first_row, index_t end,
-                       index_t keys) const {
+    /// The products are on the matrix unit.
+    void sweep_on_unit(attention_block& b, const query_tile& tile, key_range range) const {
         std::fill_n(b.staged, block_rows * width_ / 2, 0.0F);
-        for (int row = 0; row < b.rows; ++row) {
-            std::memcpy(b.staged + row * width_ / 2, p_.query_row(p_.q, pair, first_row + row),
-                        p_.head_size * sizeof(Q));
-        }
+        tile.for_each_head([&](int row, index_t tokens) {
+            const row_run<float> to{b.staged + row * width_ / 2, p_.group * width_ / 2};
+            const row_run<const Q> from = tile.run_of(p_.q, row);
+            for (index_t i = 0; i < tokens; ++i)
+                std::memcpy(to[i], from[i], p_.head_size * sizeof(Q));
+        });
         const attention_products products(*unit_, b, p_.head_size, b.sums + block_rows * width_);
-        for_each_block(b, pair, first_row, 0, end, keys,
-                       [&](head_run<K> k, head_run<K> v, head_run<K>) {
-                           products.add_block(k.first, k.stride, v.first, v.stride);
-                       });
+        for_each_block<rows_in_lanes>(
+            b, tile, range, [&](key_run k, key_run) { products.score_keys(k.first, k.stride); },
+            [&](key_run v, key_run) { products.add_values(v.first, v.stride); });
     }
 
-    void load_queries(float* to, index_t pair, index_t first_row, index_t rows) const {
-        for (index_t row = 0; row < rows; ++row) {
-            const head_run<Q> query{p_.query_row(p_.q, pair, first_row + row), 0};
-            widen_queries_(to + row * width_, width_, query, 1, p_.head_size, query);
-        }
+    /// Stores rows of results that are `stride` apart, and their log-sum-exps.
+    void write(const query_tile& tile, float* results, index_t stride,
+               row_run<float> log_sum_exps) const {
+        tile.store(p_.y, results, stride);
+        if (p_.log_sum_exp == nullptr) return;
+        tile.for_each_row([&](index_t row, index_t, index_t number) {
+            p_.log_sum_exp[number] = *log_sum_exps[row];
+        });
     }
 
     /// The prompt's path: one tile of rows, which is transposed on the way in and out.
-    void run_tile(float* scratch, index_t pair, index_t first_row, index_t keys) const {
-        const auto transposed = best_kernel<copy_block_kernel<float, float>>();
+    void run_tile(float* scratch, const query_tile& tile) const {
+        const index_t keys = p_.keys(tile.pair);
+        if (keys < 0) return;
         attention_block b;
-        start(b, scratch, std::min<index_t>(block_rows, p_.rows() - first_row), block_rows);
-        const index_t end = p_.visible(first_row + b.rows - 1, keys);
+        start(b, scratch, tile.rows, block_rows);
         if (unit_ == nullptr) {
-            load_queries(b.staged, pair, first_row, b.rows);
-            std::fill(b.staged + b.rows * width_, b.staged + block_rows * width_, 0.0F);
-            transposed(b.queries, block_rows, {b.staged, 1, width_, width_, block_rows});
-            sweep<rows_in_lanes>(b, pair, first_row, 0, end, keys);
+            tile.load(b.staged, block_rows, width_, p_.q);
+            transpose_floats(b.queries, block_rows, b.staged, block_rows, width_);
+            sweep<rows_in_lanes>(b, tile, {0, keys, keys});
         } else if constexpr (is_bfloat16) {
-            sweep_on_unit(b, pair, first_row, end, keys);
+            sweep_on_unit(b, tile, {0, keys, keys});
         }
-        transposed(b.staged, width_, {b.sums, 1, block_rows, block_rows, width_});
-        for (int row = 0; row < b.rows; ++row) {
-            write_row_(p_.query_row(p_.y, pair, first_row + row), b.staged + row * width_,
-                       1 / b.row_sum[row], p_.head_size);
-        }
+        best_kernel<finish_tile>()(b);
+        transpose_floats(b.staged, width_, b.sums, width_, block_rows);
+        write(tile, b.staged, width_, {b.row_max, 1});
     }
 
     /// The decoding path: all rows against each split of the keys, and then the merge.
-    void run_splits(float* scratch, index_t keys) const {
-        const index_t length = round_up(ceil_div(keys, most_splits), block_keys);
-        const index_t splits = ceil_div(keys, length);
+    void run_splits(float* scratch) const {
+        const index_t most_keys = std::max<index_t>(p_.length ? p_.keys(0) : p_.capacity, 1);
+        const index_t length = round_up(ceil_div(most_keys, most_splits), block_keys);
+        const index_t splits = ceil_div(most_keys, length);
         const index_t row_floats = width_ + merge_splits::footer;
+        const auto rows = static_cast<int>(p_.rows());
         float* const results = scratch + slots_ * thread_floats();
-        parallel_tasks(pairs_ * splits, slots_, [&](index_t task, int thread) {
+        parallel_tasks(p_.pairs() * splits, slots_, [&](index_t task, int thread) {
+            const query_tile tile{p_, task / splits, 0, rows};
             const index_t begin = task % splits * length;
             attention_block b;
-            start(b, scratch + thread * thread_floats(), p_.rows(), p_.rows());
-            load_queries(b.queries, task / splits, 0, b.rows);
-            sweep<elements_in_lanes>(b, task / splits, 0, begin, std::min(begin + length, keys),
-                                     keys);
-            for (int row = 0; row < b.rows; ++row) {
+            start(b, scratch + thread * thread_floats(), rows, rows);
+            tile.load(b.queries, rows, width_, p_.q);
+            sweep<elements_in_lanes>(b, tile, {begin, begin + length, p_.keys(tile.pair)});
+            for (int row = 0; row < rows; ++row) {
                 float* const to = results + task * split_floats() + row * row_floats;
                 std::copy_n(b.sums + row * width_, width_, to);
                 to[width_] = b.row_max[row];
                 to[width_ + 1] = b.row_sum[row];
             }
         });
-        const auto join = best_kernel<merge_splits>();
-        parallel_ranges(pairs_, ceil_div(4 * task_elements, splits * split_floats()),
-                        [&](index_t begin, index_t end) {
-                            for (index_t pair = begin; pair < end; ++pair) {
-                                for (index_t row = 0; row < p_.rows(); ++row) {
-                                    float* const sums =
-                                        results + pair * splits * split_floats() + row * row_floats;
-                                    join(sums, split_floats(), splits, width_);
-                                    write_row_(p_.query_row(p_.y, pair, row), sums,
-                                               1 / sums[width_ + 1], p_.head_size);
-                                }
-                            }
-                        });
+        const auto merge = [&](index_t begin, index_t end) {
+            for (index_t pair = begin; pair < end; ++pair) {
+                if (p_.keys(pair) < 0) continue;
+                const row_run<float> sums{results + pair * splits * split_floats(), row_floats};
+                for (int row = 0; row < rows; ++row)
+                    best_kernel<merge_splits>()(sums[row], split_floats(), splits, width_);
+                write({p_, pair, 0, rows}, sums[0], row_floats, {sums[0] + width_, row_floats});
+            }
+        };
+        parallel_ranges(p_.pairs(), ceil_div(4 * task_elements, splits * split_floats()), merge);
     }
 
     attention_problem<Q, K> p_;
     const microkernel<float>* unit_;
     index_t width_;
-    index_t pairs_;
     int slots_;
-    decltype(best_kernel<widen_rows<Q>>()) widen_queries_ = best_kernel<widen_rows<Q>>();
-    decltype(best_kernel<widen_rows<K>>()) widen_keys_ = best_kernel<widen_rows<K>>();
-    decltype(best_kernel<scale_row<Q>>()) write_row_ = best_kernel<scale_row<Q>>();
 };
 
 template <class Q, class K>

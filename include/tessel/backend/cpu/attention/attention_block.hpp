@@ -2,11 +2,13 @@
 //
 // The online softmax keeps three things for each query row: the largest score so far, the sum of
 // exp(score - maximum), and the values summed with those weights. When a block raises the maximum,
-// both sums are multiplied by exp(old maximum - new maximum). `weigh_keys` computes the block's
-// scores and turns them into weights, and `add_values` accumulates the weighted values. Both come
-// in two layouts, which differ in what lies across the SIMD lanes.
+// both sums are multiplied by exp(old maximum - new maximum). `score_keys` computes the block's
+// scores, `weigh_keys` turns them into weights, and `add_values` accumulates the weighted values.
+// They come in two layouts, which differ in what lies across the SIMD lanes. The maxima are in
+// units of log 2.
 #pragma once
 
+#include <tessel/backend/cpu/attention/strip_product.hpp>
 #include <tessel/backend/cpu/simd/horizontal.hpp>
 #include <tessel/backend/shared/attention.hpp>
 #include <tessel/backend/shared/lanes.hpp>
@@ -17,6 +19,19 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 inline constexpr int block_keys = 64;
 /// The most query rows that a task takes.
 inline constexpr int block_rows = 64;
+
+/// 2^x for x <= 0, within 2e-7 of it, or 0 below 2^-126. It takes half as long as `exp`, which must
+/// also scale its argument and mind overflow.
+TESSEL_HOST_INLINE float weight_of(float x) {
+    // The sum is x + 127.5 with eight bits after the point, so the bits above those are the
+    // exponent field of 2^n, for the integer n that is nearest to x.
+    constexpr float shifter = 0x1.8p15F + 127;
+    const float bounded = select(x < -127.0F, -127.0F, x);
+    const std::uint32_t whole = to_bits(bounded + (shifter + 0.5F)) & ~0xffU;
+    const float rest = bounded - reassociation_barrier(from_bits(whole) - shifter);
+    return from_bits(whole << 15) * polynomial(rest, 1.0F, 0.693146968F, 0.240222289F,
+                                               5.55074416e-2F, 9.67236677e-3F, 1.32636328e-3F);
+}
 
 /// The state of a task's online softmax, and the block of keys that it is working on.
 struct attention_block {
@@ -31,111 +46,95 @@ struct attention_block {
     index_t width; // the head size, padded with zeros to a multiple of `lane_count`
     int rows;
     int keys;
-    float scale;
+    float scale; // brings this block's scores to units of log 2
+
+    /// Calls `visit(first, keys)` for each strip of rows that sees any of the keys.
+    template <class Visit>
+    TESSEL_HOST_INLINE void for_each_strip(const Visit& visit) const {
+        for (int first = 0; first < rows; first += strip_width) {
+            if (const int seen = visible[std::min(first + strip_width, rows) - 1]; seen > 0)
+                visit(first, seen);
+        }
+    }
 };
 
 /// The layout for many rows, with one query row in each SIMD lane. The queries and sums are
 /// [width][block_rows], and the scores [block_keys][block_rows]. The softmax then needs no
 /// horizontal operation, and the keys need no transpose.
 struct rows_in_lanes {
+    struct score_keys {
+        template <class Isa>
+        TESSEL_HOST_INLINE static void run(attention_block& b) {
+            b.for_each_strip([&](int first, int keys) {
+                kernel_for<strip_product, Isa>()({b.scores + first, block_rows, nullptr, b.staged,
+                                                  b.width, 1, b.queries + first, block_rows, keys,
+                                                  std::min(b.rows - first, strip_width), b.width});
+            });
+        }
+    };
+
     struct weigh_keys {
         template <class Isa>
         TESSEL_HOST_INLINE static void run(attention_block& b) {
-            product<Isa>(b.scores, nullptr, b.staged, b.width, 1, b.queries, b.keys, b.width,
-                         b.rows);
-            for (int first = 0; first < b.rows; first += lane_count) update_softmax(b, first);
+            b.for_each_strip([&](int first, int keys) { update_softmax(b, first, keys); });
         }
     };
 
     struct add_values {
         template <class Isa>
         TESSEL_HOST_INLINE static void run(attention_block& b) {
-            product<Isa>(b.sums, b.rescale, b.staged, 1, b.width, b.scores, b.width, b.keys,
-                         b.rows);
+            b.for_each_strip([&](int first, int keys) {
+                kernel_for<strip_product, Isa>()({b.sums + first, block_rows, b.rescale + first,
+                                                  b.staged, 1, b.width, b.scores + first,
+                                                  block_rows, b.width,
+                                                  std::min(b.rows - first, strip_width), keys});
+            });
         }
     };
 
-    /// Masks and scales the scores of `lane_count` rows, and turns them into softmax weights.
-    TESSEL_HOST_INLINE static void update_softmax(attention_block& b, int first) {
-        const int keys = b.keys;
-        const float scale = b.scale;
-        float row_max[lane_count];
-        float row_sum[lane_count];
-        for (int i = 0; i < lane_count; ++i) row_max[i] = b.row_max[first + i];
-        for (int key = 0; key < keys; ++key) {
-            float* const scores = b.scores + key * block_rows + first;
-            TESSEL_INDEPENDENT
-            for (int i = 0; i < lane_count; ++i) {
-                scores[i] = select(key < b.visible[first + i], scores[i] * scale, -infinity<float>);
-                row_max[i] = scores[i] > row_max[i] ? scores[i] : row_max[i];
-            }
-        }
+private:
+    /// Calls `body(i)` for each row of a strip. Its halves are separate vectors, which hides the
+    /// latency of a running maximum or sum.
+    template <class Body>
+    TESSEL_HOST_INLINE static void across_strip(const Body& body) {
         TESSEL_INDEPENDENT
-        for (int i = 0; i < lane_count; ++i) {
-            b.rescale[first + i] = exp(b.row_max[first + i] - row_max[i]);
-            b.row_max[first + i] = row_max[i];
-            row_sum[i] = b.row_sum[first + i] * b.rescale[first + i];
-        }
-        for (int key = 0; key < keys; ++key) {
-            float* const scores = b.scores + key * block_rows + first;
-            TESSEL_INDEPENDENT
-            for (int i = 0; i < lane_count; ++i)
-                row_sum[i] += scores[i] = exp(scores[i] - row_max[i]);
-        }
-        for (int i = 0; i < lane_count; ++i) b.row_sum[first + i] = row_sum[i];
+        for (int i = 0; i < lane_count; ++i) body(i), body(i + lane_count);
     }
 
-private:
-    /// A small GEMM: c[i][j] = keep[j] c[i][j] + sum over k of a(i, k) b[k][j]. It rounds the
-    /// extents up to whole register tiles. If `keep` is null, c is overwritten.
-    template <class Isa>
-    TESSEL_HOST_INLINE static void product(float* c, const float* keep, const float* a,
-                                           index_t a_stride, index_t a_step, const float* b,
-                                           index_t height, index_t depth, int columns) {
-        constexpr int n = lanes<Isa, float>;
-        constexpr int tall = 4;
-        constexpr int wide = Isa::registers / 8;
-        for (int j = 0; j < columns; j += wide * n) {
-            for (index_t i = 0; i < height; i += tall) {
-                float* const corner = c + i * block_rows + j;
-                vec<Isa, float> sums[tall][wide];
-                TESSEL_UNROLL
-                for (int cell = 0; cell < tall * wide; ++cell) {
-                    vec<Isa, float> before{};
-                    vec<Isa, float> factor{};
-                    if (keep != nullptr) {
-                        load<Isa>(before, corner + cell / wide * block_rows + cell % wide * n);
-                        load<Isa>(factor, keep + j + cell % wide * n);
-                    }
-                    sums[cell / wide][cell % wide] = before * factor;
-                }
-                const float* left = a + i * a_stride;
-                for (index_t k = 0; k < depth; ++k, left += a_step) {
-                    vec<Isa, float> right[wide];
-                    TESSEL_UNROLL
-                    for (int v = 0; v < wide; ++v)
-                        load<Isa>(right[v], b + k * block_rows + j + v * n);
-                    TESSEL_UNROLL
-                    for (int r = 0; r < tall; ++r) {
-                        const float x = left[r * a_stride];
-                        TESSEL_UNROLL
-                        for (int v = 0; v < wide; ++v) sums[r][v] += x * right[v];
-                    }
-                }
-                TESSEL_UNROLL
-                for (int cell = 0; cell < tall * wide; ++cell) {
-                    store<Isa>(corner + cell / wide * block_rows + cell % wide * n,
-                               sums[cell / wide][cell % wide]);
-                }
-            }
+    /// Masks and scales the scores of a strip, and turns them into softmax weights.
+    TESSEL_HOST_INLINE static void update_softmax(attention_block& b, int first, int keys) {
+        const float scale = b.scale;
+        float row_max[strip_width];
+        float row_sum[strip_width];
+        int visible[strip_width];
+        across_strip([&](int i) {
+            row_max[i] = b.row_max[first + i];
+            visible[i] = b.visible[first + i];
+        });
+        for (int key = 0; key < keys; ++key) {
+            float* const scores = b.scores + key * block_rows + first;
+            across_strip([&](int i) {
+                scores[i] = select(key < visible[i], scores[i] * scale, -infinity<float>);
+                row_max[i] = scores[i] > row_max[i] ? scores[i] : row_max[i];
+            });
         }
+        across_strip([&](int i) {
+            b.rescale[first + i] = weight_of(b.row_max[first + i] - row_max[i]);
+            b.row_max[first + i] = row_max[i];
+            row_sum[i] = b.row_sum[first + i] * b.rescale[first + i];
+        });
+        for (int key = 0; key < keys; ++key) {
+            float* const scores = b.scores + key * block_rows + first;
+            across_strip([&](int i) { row_sum[i] += scores[i] = weight_of(scores[i] - row_max[i]); });
+        }
+        across_strip([&](int i) { b.row_sum[first + i] = row_sum[i]; });
     }
 };
 
 /// The layout for a few rows, which are processed one at a time with the head's elements across the
 /// SIMD lanes. The queries and sums are [rows][width], and the scores [rows][block_keys].
 struct elements_in_lanes {
-    struct weigh_keys {
+    struct score_keys {
         template <class Isa>
         TESSEL_HOST_INLINE static void run(attention_block& b) {
             for (int row = 0; row < b.rows; ++row) {
@@ -144,6 +143,12 @@ struct elements_in_lanes {
                                   b.staged + key * b.width, b.width);
                 }
             }
+        }
+    };
+
+    struct weigh_keys {
+        template <class Isa>
+        TESSEL_HOST_INLINE static void run(attention_block& b) {
             for (int row = 0; row < b.rows; ++row) update_softmax(b, row);
         }
     };
@@ -201,8 +206,8 @@ private:
             scores[key] = select(key < visible, scores[key] * scale, -infinity<float>);
         const float row_max =
             std::max(b.row_max[row], fold(scores, [](float x, float y) { return x > y ? x : y; }));
-        for (int key = 0; key < block_keys; ++key) scores[key] = exp(scores[key] - row_max);
-        b.rescale[row] = exp(b.row_max[row] - row_max);
+        for (int key = 0; key < block_keys; ++key) scores[key] = weight_of(scores[key] - row_max);
+        b.rescale[row] = weight_of(b.row_max[row] - row_max);
         b.row_max[row] = row_max;
         b.row_sum[row] =
             b.row_sum[row] * b.rescale[row] + fold(scores, [](float x, float y) { return x + y; });

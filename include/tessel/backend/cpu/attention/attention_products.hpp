@@ -11,77 +11,98 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-/// Turns the scores into weights, which it rounds, and rescales the sums so far.
+/// Rounds the weights of a strip, and rescales its sums so far.
 struct round_weights_kernel {
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(attention_block& b, bfloat16* weights) {
-        for (int first = 0; first < b.rows; first += lane_count) {
-            rows_in_lanes::update_softmax(b, first);
-            for (index_t i = 0; i < b.width; ++i) {
-                float* const sums = b.sums + i * block_rows + first;
-                TESSEL_INDEPENDENT
-                for (int lane = 0; lane < lane_count; ++lane) sums[lane] *= b.rescale[first + lane];
-            }
-        }
-        const int count = b.keys * block_rows;
-        for (int first = 0; first < count; first += block_rows) {
+    TESSEL_HOST_INLINE static void run(attention_block& b, bfloat16* weights, int first, int keys) {
+        for (index_t i = 0; i < b.width; ++i) {
+            float* const sums = b.sums + i * block_rows + first;
             TESSEL_INDEPENDENT
-            for (int i = 0; i < block_rows; ++i) put(weights[first + i], b.scores[first + i]);
+            for (int lane = 0; lane < strip_width; ++lane) sums[lane] *= b.rescale[first + lane];
+        }
+        for (int key = 0; key < keys; ++key, weights += strip_width) {
+            const float* const from = b.scores + key * block_rows + first;
+            TESSEL_INDEPENDENT
+            for (int lane = 0; lane < strip_width; ++lane) put(weights[lane], from[lane]);
         }
     }
 };
 
 class attention_products {
 public:
-    /// The size of `weights`, in floats.
-    static constexpr index_t scratch_floats = block_keys * block_rows / 2;
+    /// The weights of a strip, as rows of bfloat16 and then packed.
+    static constexpr index_t scratch_floats = index_t{block_keys} * strip_width;
 
     /// `b.staged` holds the queries, as rows of bfloat16 that are `b.width` apart. They are padded
     /// with zeros to a multiple of `lane_count` rows.
     attention_products(const microkernel<float>& kernel, attention_block& b, index_t head_size,
-                       float* weights)
+                       float* scratch)
         : kernel_(kernel), scope_(kernel.enter, kernel.leave), b_(b), head_size_(head_size),
-          columns_(round_up(b.rows, lane_count)), weights_(reinterpret_cast<bfloat16*>(weights)) {
+          scratch_(scratch) {
         std::fill_n(b.scores, block_keys * block_rows, 0.0F); // for the columns of no row
-        pack(b.queries, {b.staged, 1, b.width, head_size, columns_});
+        for (int first = 0; first < b.rows; first += strip_width) {
+            pack(b.queries + first * b.width,
+                 {b.staged + first * b.width / 2, 1, b.width, head_size, columns(first)});
+        }
     }
 
-    /// Takes the block of keys and values whose rows start at `k` and `v`.
-    void add_block(const bfloat16* k, index_t k_stride, const bfloat16* v, index_t v_stride) const {
-        multiply(b_.scores, 0, {k, k_stride, 1, b_.keys, head_size_}, b_.queries);
-        best_kernel<round_weights_kernel>()(b_, weights_);
-        pack(b_.scores, {weights_, block_rows, 1, b_.keys, columns_});
-        multiply(b_.sums, 1, {v, 1, v_stride, head_size_, b_.keys}, b_.scores);
+    /// Computes the scores of the block of keys whose rows start at `k`.
+    void score_keys(const bfloat16* k, index_t stride) const {
+        const index_t words = kernel_.format.stored_depth(head_size_);
+        kernel_.pack_a(b_.staged, words, {k, stride, 1, b_.keys, head_size_});
+        b_.for_each_strip([&](int first, int keys) {
+            multiply(b_.scores + first, 0, words, b_.queries + first * b_.width,
+                     {keys, columns(first), head_size_});
+        });
+    }
+
+    void add_values(const bfloat16* v, index_t stride) const {
+        const index_t words = kernel_.format.stored_depth(b_.keys);
+        kernel_.pack_a(b_.staged, words, {v, 1, stride, head_size_, b_.keys});
+        auto* const weights = reinterpret_cast<bfloat16*>(scratch_);
+        float* const panels = scratch_ + scratch_floats / 2;
+        b_.for_each_strip([&](int first, int keys) {
+            best_kernel<round_weights_kernel>()(b_, weights, first, keys);
+            pack(panels, {weights, strip_width, 1, keys, columns(first)});
+            multiply(b_.sums + first, 1, words, panels, {head_size_, columns(first), keys});
+        });
     }
 
 private:
+    struct extents {
+        index_t rows, columns, depth;
+    };
+
+    /// The query rows of a strip, in whole vectors.
+    index_t columns(int first) const {
+        return std::min<index_t>(round_up(b_.rows - first, lane_count), strip_width);
+    }
+
     void pack(float* panels, const block_source& source) const {
         const panel_format& format = kernel_.format;
         const auto* const first = static_cast<const bfloat16*>(source.data);
-        for (index_t j = 0; j < columns_; j += format.width) {
-            const index_t width = format.stored_width(columns_ - j);
+        for (index_t j = 0; j < source.columns; j += format.width) {
+            const index_t width = format.stored_width(source.columns - j);
             kernel_.pack_b(panels + j * format.stored_depth(source.rows), width,
                            {first + j * source.column_stride, source.row_stride,
                             source.column_stride, source.rows, width});
         }
     }
 
-    /// c = a panels + beta c
-    void multiply(float* c, float beta, const block_source& a, const float* panels) const {
+    /// c = a panels + beta c, where a is packed in `b_.staged` with `words` in each row.
+    void multiply(float* c, float beta, index_t words, const float* panels, extents n) const {
         const panel_format& format = kernel_.format;
-        const index_t words = format.stored_depth(a.columns);
-        kernel_.pack_a(b_.staged, words, a);
         tile<float> t{};
-        t.depth = a.columns;
+        t.depth = n.depth;
         t.alpha = 1;
         t.beta = beta;
         t.repeats = 1;
-        for (index_t row = 0; row < a.rows; row += t.rows) {
-            t.rows = kernel_.tiles->height(a.rows - row);
+        for (index_t row = 0; row < n.rows; row += t.rows) {
+            t.rows = kernel_.tiles->height(n.rows - row);
             t.set_a(b_.staged + row * words, words, 1);
-            for (index_t j = 0; j < columns_; j += format.width) {
-                t.b = panels + j * words;
-                t.b_step = format.stored_width(columns_ - j);
+            for (index_t j = 0; j < n.columns; j += format.width) {
+                t.b = panels + j * format.stored_depth(n.depth);
+                t.b_step = format.stored_width(n.columns - j);
                 t.set_c(c + row * block_rows + j, block_rows);
                 kernel_.tiles->sized(t.rows, format.vectors_in(t.b_step))(t);
             }
@@ -92,8 +113,7 @@ private:
     kernel_scope scope_;
     attention_block& b_;
     index_t head_size_;
-    index_t columns_; // the query rows, in whole vectors
-    bfloat16* weights_;
+    float* scratch_;
 };
 
 } // namespace tessel::detail::host::inline TESSEL_BUILD

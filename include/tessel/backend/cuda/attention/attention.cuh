@@ -1,4 +1,4 @@
-// Causal flash attention on the GPU: chooses a kernel and its tile. It uses Tensor Cores if the
+// Flash attention on the GPU: chooses a kernel and its tile. It uses Tensor Cores if the
 // build and the device have them for the keys' type (attention_mma.cuh), and otherwise float
 // arithmetic (attention_float.cuh). attention_grid.cuh divides the work for both.
 //
@@ -17,7 +17,8 @@ template <class K, int Width>
 inline constexpr int tile_keys = std::min<int>(16384 / (Width * sizeof(K)), 64);
 
 /// Warps of 32 rows load half as many keys and values for each mma, but make half as many blocks.
-/// They are for prompts that still fill the device without a split of the keys.
+/// They are for prompts that still fill the device without a split of the keys. They have no
+/// registers to spare for a mask, a bias or dropout.
 template <int Width, class Q, class K>
 bool attend_within(queue& q, const attention_problem<Q, K>& p) {
     using short_tile = attention_tile<Width, 16, tile_keys<K, Width>>;
@@ -28,7 +29,7 @@ bool attend_within(queue& q, const attention_problem<Q, K>& p) {
         using tall_tile = attention_tile<Width, 32, Width == 64 ? tile_keys<K, Width> : 32>;
         const index_t blocks = ceil_div(p.rows(), tall_tile::rows) * p.batch * p.key_heads;
         const bool fills = p.rows() > short_tile::rows && blocks > 2 * q.context().info.processors;
-        if (fills && attend_with_mma<tall_tile>(q, p)) return true;
+        if (fills && !p.has_bias() && !p.has_dropout() && attend_with_mma<tall_tile>(q, p)) return true;
     }
     return attend_with_mma<short_tile>(q, p);
 }

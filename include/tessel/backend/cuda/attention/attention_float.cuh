@@ -55,9 +55,7 @@ public:
                 score(weights);
 #pragma unroll
                 for (int r = 0; r < warp_rows; ++r) {
-                    const bool seen = key + lane() < visible[r];
-                    weights[r] = update_softmax(r, seen ? weights[r] * (grid.scale * log2_e)
-                                                        : -infinity<float>);
+                    weights[r] = weigh(grid, task, r, weights[r], key + lane(), visible[r]);
                 }
             }
             stage(grid.first_key(grid.v, task.pair) + key * grid.v.token_stride,
@@ -116,6 +114,19 @@ private:
         }
     }
 
+    /// Turns the score of this lane's key into its weight, after the masks and dropout.
+    __device__ float weigh(const attention_shape& shape, const attention_task& task, int r,
+                           float product, index_t key, index_t visible) {
+        const index_t own_row = task.first_row + minimum(row(r), task.rows - 1);
+        float score = key < visible ? product * (shape.scale * log2_e) : -infinity<float>;
+        if (shape.has_bias() && key < visible)
+            score += shape.bias_of(task.pair, own_row)[key] * log2_e;
+        const float weight = update_softmax(r, score);
+        if (!shape.has_dropout()) return weight;
+        const index_t draw = shape.first_draw(task.pair, own_row) + key;
+        return weight * shape.dropout.factor(shape.dropout.key().bits(draw));
+    }
+
     /// One step of the online softmax for row `r`. Rescales the running sums if the maximum has
     /// risen, and returns the weight of this lane's key.
     __device__ float update_softmax(int r, float score) {
@@ -169,7 +180,7 @@ void attend_in_float(queue& q, const attention_problem<Q, K>& p) {
     const auto kernel = float_attention_kernel<K>;
     const std::size_t shared_bytes = float_attention::shared_bytes(p.head_size);
     if (shared_bytes > 48 * 1024)
-        admit_block(q, "causal_attention", reinterpret_cast<const void*>(kernel),
+        admit_block(q, "attention", reinterpret_cast<const void*>(kernel),
                     float_attention::threads, shared_bytes);
     attention_grid<K> grid(p, float_attention::tile_rows);
     grid.split_to_fill(q.context().info.processors);

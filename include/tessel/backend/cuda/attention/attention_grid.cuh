@@ -14,9 +14,6 @@
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 
-/// Scores are multiplied by this, so that exp(score) becomes a single ex2 instruction.
-inline constexpr float log2_e = 1.44269504F;
-
 __device__ inline float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
@@ -53,6 +50,7 @@ struct attention_grid : attention_shape {
     head_rows<std::byte> y;
     head_rows<const std::byte> q;
     head_rows<const K> k, v;
+    float* log_sum_exp;
     bool has_float_queries;
     int tile_rows;
     index_t tiles;
@@ -66,26 +64,25 @@ struct attention_grid : attention_shape {
     template <class Q>
     attention_grid(const attention_problem<Q, K>& p, int rows_of_tile)
         : attention_shape(p), y(rows_in_bytes<std::byte>(p.y)),
-          q(rows_in_bytes<const std::byte>(p.q)), k(p.k), v(p.v),
+          q(rows_in_bytes<const std::byte>(p.q)), k(p.k), v(p.v), log_sum_exp(p.log_sum_exp),
           has_float_queries(std::same_as<Q, float>), tile_rows(rows_of_tile),
           tiles(ceil_div(rows(), rows_of_tile)) {}
 
     /// Aims at four blocks for each multiprocessor. The limit comes from the cache's capacity and
     /// not its length, because the grid is fixed in a graph while the length changes.
     void split_to_fill(int processors) {
-        const index_t most = std::min<index_t>(ceil_div(capacity, split_unit), 64);
+        const index_t most = std::clamp<index_t>(ceil_div(capacity, split_unit), 1, 64);
         splits = static_cast<int>(std::clamp<index_t>(4 * processors / tasks(), 1, most));
         by_splits = divisor(splits);
     }
 
-    TESSEL_INLINE index_t pairs() const { return batch * key_heads; }
     TESSEL_INLINE index_t tasks() const { return tiles * pairs() * splits; }
     TESSEL_INLINE index_t partial_floats() const { return 2 + round_up(head_size, 2); }
 
     // These three stand in for those of `attention_shape`, and differ only in how they divide.
 
     __device__ index_t visible(index_t row, index_t keys) const {
-        return keys - queries + 1 + minimum(by_group.quotient(row), queries - 1);
+        return visible_to(by_group.quotient(row), keys);
     }
 
     template <class T>
@@ -125,12 +122,19 @@ struct attention_grid : attention_shape {
         t.split = by_splits.divide(rest);
         t.pair = by_pairs.divide(rest);
         t.first_row = (tiles - 1 - rest) * tile_rows;
-        t.keys = keys();
+        t.keys = keys(t.pair);
         t.begin = t.split * split_length(t.keys);
         t.rows = static_cast<int>(minimum(rows() - t.first_row, tile_rows));
         t.end = minimum(t.begin + split_length(t.keys), visible(t.first_row + t.rows - 1, t.keys));
-        if (t.begin >= t.keys) t.rows = 0;
+        // With no keys at all, the first split still writes the zeros.
+        if (t.keys < 0 || (t.split > 0 && t.begin >= t.keys)) t.rows = 0;
         return t;
+    }
+
+    __device__ void store_log_sum_exp(index_t pair, index_t row, float row_max,
+                                      float row_sum) const {
+        if (log_sum_exp != nullptr)
+            log_sum_exp[row_number(pair, row)] = log_sum_exp_of(row_max, row_sum);
     }
 
     /// How many keys the task's row `index` sees, counted from the task's first.
@@ -145,15 +149,16 @@ struct attention_output {
     float factor;
     bool in_float;
 
-    /// Also stores the softmax's state, if the result is a partial one. The lanes that share the
-    /// row all call this, and `is_first` picks one of them.
+    /// Also stores the softmax's state. The lanes that share the row all call this, and `is_first`
+    /// picks one of them.
     template <class K>
     __device__ attention_output(const attention_grid<K>& grid, const attention_task& task,
                                 int index, float row_max, float row_sum, bool is_first) {
         if (grid.partials == nullptr) {
             row = grid.query_row(grid.y, task.pair, task.first_row + index);
-            factor = 1 / row_sum;
+            factor = normalizer(row_sum);
             in_float = grid.in_float();
+            if (is_first) grid.store_log_sum_exp(task.pair, task.first_row + index, row_max, row_sum);
         } else {
             float* const partial = grid.partial(task.pair, task.first_row + index, task.split);
             if (is_first) *reinterpret_cast<float2*>(partial) = {row_max, row_sum};
@@ -174,11 +179,11 @@ __device__ void store_element(std::byte* row, bool in_float, int i, float value)
 /// Merges the splits' partial results. There is a block for each row and a thread for each element.
 template <class K>
 __global__ void __launch_bounds__(max_head_size) merge_splits_kernel(const attention_grid<K> grid) {
-    const index_t keys = grid.keys();
-    if (keys == 0) return;
     const index_t pair = blockIdx.x / grid.rows();
     const index_t row = blockIdx.x % grid.rows();
-    const auto used = static_cast<int>(ceil_div(keys, grid.split_length(keys)));
+    const index_t keys = grid.keys(pair);
+    if (keys < 0) return;
+    const auto used = static_cast<int>(keys > 0 ? ceil_div(keys, grid.split_length(keys)) : 0);
     const float* part = grid.partial(pair, row, 0);
     float row_max = initial_row_max;
     float row_sum = 0;
@@ -193,7 +198,8 @@ __global__ void __launch_bounds__(max_head_size) merge_splits_kernel(const atten
         row_max = higher;
     }
     store_element<K>(grid.query_row(grid.y, pair, row), grid.in_float(), threadIdx.x,
-                     sum / row_sum);
+                     sum * normalizer(row_sum));
+    if (threadIdx.x == 0) grid.store_log_sum_exp(pair, row, row_max, row_sum);
 }
 
 /// Launches `kernel` over the grid, and then the merge if there are partial results. A kernel that
@@ -204,7 +210,7 @@ void launch_attention(queue& q, void (*kernel)(attention_grid<K>, Args...), atte
     const bool merges = always_merges || grid.splits > 1;
     const index_t rows = grid.pairs() * grid.rows();
     if (grid.tasks() > INT_MAX || (merges && rows > INT_MAX))
-        fail("causal_attention", "there are too many heads and queries for one launch");
+        fail("attention", "there are too many heads and queries for one launch");
     std::shared_ptr<allocation> scratch;
     if (merges) {
         scratch = q.allocate(rows * grid.splits * grid.partial_floats() * sizeof(float));

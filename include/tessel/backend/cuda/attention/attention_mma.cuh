@@ -61,7 +61,7 @@ public:
             if (key + Tile::keys < count)
                 fetch(key_tile_, keys, grid.k.token_stride, key + Tile::keys);
             if (key >= warp_end) continue;
-            rows_.weigh(scores, grid.scale, key);
+            rows_.weigh(scores, grid, task, key);
             rows_.rescale_sums();
             add_values(scores);
         }

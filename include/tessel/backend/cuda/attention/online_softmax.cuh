@@ -1,5 +1,5 @@
-// The part of flash attention that does not depend on which instruction multiplies: the causal
-// mask, the online softmax and the output. It all happens in the registers of one warp, in the
+// The part of flash attention that does not depend on which instruction multiplies: the masks,
+// the online softmax, dropout and the output. It all happens in the registers of one warp, in the
 // layout that mma gives its accumulators.
 #pragma once
 
@@ -26,6 +26,7 @@ class online_softmax {
 public:
     static constexpr int row_tiles = Tile::warp_rows / 16;
     static constexpr int lane_rows = Tile::warp_rows / 8;
+    static constexpr bool takes_masks = row_tiles == 1; // and a bias, and dropout
     using score_tile = accumulator[row_tiles][Tile::keys / 16];
 
     /// The weighted sums of values, to which the kernel adds.
@@ -52,8 +53,10 @@ public:
 
     /// Turns the scores of the tile that starts at `key` into weights, relative to each row's new
     /// maximum. `rescale_sums` must follow before they are used.
-    __device__ void weigh(score_tile& scores, float scale, int key) {
-        scale_and_mask(scores, scale * log2_e, key);
+    __device__ void weigh(score_tile& scores, const attention_shape& shape,
+                          const attention_task& task, int key) {
+        scale_and_mask(scores, shape.scale * log2_e, key);
+        if (takes_masks && shape.has_bias()) add_bias(scores, shape, task, key);
 #pragma unroll
         for (int r = 0; r < lane_rows; ++r) {
             float row_max = row_max_[r];
@@ -75,6 +78,7 @@ public:
                 row_sum_[r] += pair.x + pair.y;
             }
         }
+        if (takes_masks && shape.has_dropout()) drop(scores, shape, task, key);
     }
 
     /// Brings the sums so far to the maximum that `weigh` has just found.
@@ -137,6 +141,49 @@ private:
             for (int i = 0; i < Tile::keys / 8; ++i) {
                 if (8 * i >= seen) pair_at(scores, r, i).x = -infinity<float>;
                 if (8 * i + 1 >= seen) pair_at(scores, r, i).y = -infinity<float>;
+            }
+        }
+    }
+
+    __device__ static index_t row_in(const attention_task& task, int r) {
+        return task.first_row + minimum(row(r), task.rows - 1);
+    }
+
+    __device__ void add_bias(score_tile& scores, const attention_shape& shape,
+                             const attention_task& task, int key) const {
+#pragma unroll
+        for (int r = 0; r < lane_rows; ++r) {
+            const row_bias<float> bias = shape.bias_of(task.pair, row_in(task, r));
+            const index_t first = task.begin + key + column();
+            const int seen = visible_[r] - key - column();
+#pragma unroll
+            for (int i = 0; i < Tile::keys / 8; ++i) {
+                if (8 * i < seen) pair_at(scores, r, i).x += bias[first + 8 * i] * log2_e;
+                if (8 * i + 1 < seen) pair_at(scores, r, i).y += bias[first + 8 * i + 1] * log2_e;
+            }
+        }
+    }
+
+    /// Philox is long, so a loop that is not unrolled first notes a bit for each weight to keep.
+    __device__ static void drop(score_tile& weights, const attention_shape& shape,
+                                const attention_task& task, int key) {
+        const weight_dropout<float>& dropout = shape.dropout;
+#pragma unroll
+        for (int r = 0; r < lane_rows; ++r) {
+            const index_t first =
+                shape.first_draw(task.pair, row_in(task, r)) + task.begin + key + column();
+            unsigned kept = 0;
+#pragma unroll 1
+            for (int i = 0; i < Tile::keys / 8; ++i) {
+                const random_words drawn = words_of(dropout.key(), first / 4 + 2 * i);
+                const bool is_low = column() % 4 == 0;
+                kept |= unsigned{dropout.keeps(is_low ? drawn.word[0] : drawn.word[2])} << 2 * i;
+                kept |= unsigned{dropout.keeps(is_low ? drawn.word[1] : drawn.word[3])} << (2 * i + 1);
+            }
+#pragma unroll
+            for (int i = 0; i < Tile::keys / 8; ++i) {
+                pair_at(weights, r, i).x *= (kept >> 2 * i & 1) != 0 ? dropout.kept_scale : 0;
+                pair_at(weights, r, i).y *= (kept >> 2 * i & 2) != 0 ? dropout.kept_scale : 0;
             }
         }
     }
