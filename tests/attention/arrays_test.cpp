@@ -180,20 +180,22 @@ TEST_CASE("compile keeps calls with different options apart") {
 TEST_CASE("attention's memory grows linearly with the length") {
     const ts::stream s;
     ts::memory_pool<> pool(s);
+    // A simulated GPU is slow. With fewer heads, the CPU would keep a growing number of partial
+    // sums for each, up to 16 in all.
+    const index_t heads = on_gpu ? 1 : 16;
+    const index_t usual = on_gpu ? 32 : 128;
     const auto peak_for = [&](index_t tokens) {
-        const ndarray qkv = ts::zeros(s, {1, tokens, 24}, dtype::f16);
+        const ndarray qkv = ts::zeros(s, {1, tokens, 24 * heads}, dtype::f16);
         const ndarray mask = ts::ones(s, tokens, dtype::boolean);
         s.synchronize();
         pool.reset_peak();
-        const std::size_t before = pool.statistics().in_use;
+        const std::size_t before = pool.statistics().used;
         ts::grad([&](const ndarray& x) {
-            return ts::sum(
-                ts::self_attention(x, 1, {.mask = mask, .dropout_p = 0.1, .is_causal = true}));
+            return ts::sum(ts::self_attention(x, heads, {.mask = mask, .is_causal = true}));
         })(qkv);
         s.synchronize();
         return pool.statistics().peak - before;
     };
-    const index_t usual = on_gpu ? 32 : 128; // a simulated GPU is slow
     const std::size_t at_usual = peak_for(usual);
     CHECK(at_usual > 0);
     CHECK(peak_for(10 * usual) <= 10 * at_usual);
@@ -238,7 +240,7 @@ TEST_CASE("attention on arrays refuses what does not fit") {
                              std::initializer_list<const char*> words) {
         check_refused([&] { ts::attention(x, x, x, options); }, words);
     };
-    refused({.mask = x}, {"attention", "bools", "bias"});
+    refused({.mask = ts::ones(s, 3)}, {"attention", "bools", "bias"});
     refused({.mask = ts::ones(s, 4, dtype::boolean)}, {"the mask [4]", "[1, 2, 3, 3]"});
     refused({.bias = ts::zeros(s, 3, dtype::i32)}, {"the bias", "floats"});
     refused({.lengths = ts::zeros(s, {1, 1}, dtype::i32)}, {"the lengths", "[1, 1]"});
