@@ -33,7 +33,7 @@ def included_by(header: str) -> frozenset[str]:
 
 
 def needs_cuda(header: str) -> bool:
-    return header.endswith(".cuh") or "/backend/cuda/" in header or "/dist/nccl" in header
+    return any(part in header for part in (".cuh", "/backend/cuda/", "/dist/nccl", "/cudnn"))
 
 
 def compiler_of(header: str) -> str:

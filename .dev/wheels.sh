@@ -9,13 +9,15 @@ use_wheels() {
     rm -rf "$links"
     mkdir -p "$links/include" "$links/lib"
 
-    for name in cudart cublas cublasLt nccl; do
+    for name in cudart cublas cublasLt nccl cudnn; do
         [[ -z $(find -L "$toolkit"/lib* -maxdepth 1 -name "lib$name.so" 2> /dev/null) ]] || continue
         library=$(find_in_wheels "lib$name.so.*")
         [[ -n $library ]] || continue
         echo "using $library"
         ln -s "$library" "$links/lib/"
         ln -s "$library" "$links/lib/lib$name.so"
+        # cuDNN opens its other parts at run time.
+        find "${library%/*}" -name "lib${name}_*.so.*" -exec ln -sfn {} "$links/lib/" \;
         # Only this library's headers: the rest of a wheel's may not match nvcc.
         find "${library%/lib/*}/include" -maxdepth 1 -name "$name*" \
             -exec ln -sfn {} "$links/include/" \;

@@ -10,6 +10,7 @@
 #
 #   tessel::mpi      what <tessel/dist/mpi.hpp> needs; for CUDA it also needs tessel::nccl
 #   tessel::nccl     what <tessel/dist/nccl.hpp> needs
+#   tessel::cudnn    makes the GPU's convolutions use cuDNN 9
 
 # Further arguments (GLOBAL) go to add_library.
 function(_tessel_add_targets include_dir)
@@ -82,6 +83,24 @@ function(_tessel_add_components components)
             add_library(tessel::nccl INTERFACE IMPORTED ${ARGN})
             target_include_directories(tessel::nccl INTERFACE "${TESSEL_NCCL_INCLUDE}")
             target_link_libraries(tessel::nccl INTERFACE tessel::cpu "${TESSEL_NCCL_LIBRARY}")
+        endif()
+    endif()
+
+    if(cudnn IN_LIST components AND TARGET tessel::cuda AND NOT TARGET tessel::cudnn)
+        find_package(CUDAToolkit 12 QUIET)
+        set(hints ${CUDNN_ROOT} $ENV{CUDNN_ROOT} $ENV{CUDNN_HOME})
+        find_path(TESSEL_CUDNN_INCLUDE cudnn_graph.h # a header that is new in version 9
+            HINTS ${hints} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+        find_library(TESSEL_CUDNN_LIBRARY NAMES cudnn libcudnn.so.9
+            HINTS ${hints} ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+        if(TESSEL_CUDNN_INCLUDE AND TESSEL_CUDNN_LIBRARY)
+            # Including the header is what switches cuDNN on, so linking the target must do that.
+            set(source "${CMAKE_CURRENT_BINARY_DIR}/tessel_cudnn.cpp")
+            file(CONFIGURE OUTPUT "${source}" CONTENT "#include <tessel/cudnn.hpp>\n")
+            add_library(tessel::cudnn INTERFACE IMPORTED ${ARGN})
+            target_sources(tessel::cudnn INTERFACE "${source}")
+            target_include_directories(tessel::cudnn INTERFACE "${TESSEL_CUDNN_INCLUDE}")
+            target_link_libraries(tessel::cudnn INTERFACE tessel::cuda "${TESSEL_CUDNN_LIBRARY}")
         endif()
     endif()
 endfunction()

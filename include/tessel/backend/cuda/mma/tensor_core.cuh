@@ -89,6 +89,18 @@ __device__ inline void cp_async_wait() {
     if constexpr (compiled_architecture >= 80) asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
+/// Ends a group of this thread's asynchronous copies.
+__device__ inline void cp_async_commit() {
+    if constexpr (compiled_architecture >= 80) asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/// Waits for all but the latest `Groups` of this thread's groups.
+template <int Groups>
+__device__ void cp_async_wait_until_pending() {
+    if constexpr (compiled_architecture >= 80)
+        asm volatile("cp.async.wait_group %0;" ::"n"(Groups) : "memory");
+}
+
 /// One lane's part of a 16 x 16 operand tile. The tile has four 8 x 8 quarters, in the order top
 /// left, bottom left, top right, bottom right. In each, the lane holds two adjacent values: those
 /// in row `lane / 4`, from column `2 * (lane % 4)` on.

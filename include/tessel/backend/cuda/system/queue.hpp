@@ -28,6 +28,8 @@ struct graph {
 /// A hook that creates the cuBLAS handles, set only in programs that run a GEMM. Creating them may
 /// synchronise the device, so that must happen before a capture and not within one.
 inline void (*prepare_for_capture)(device_context&) = nullptr;
+/// The same for cuDNN's handle, set only in programs that include <tessel/cudnn.hpp>.
+inline void (*prepare_cudnn_for_capture)(int device) = nullptr;
 
 class queue final : public queue_base, private stream_order {
 public:
@@ -172,6 +174,7 @@ public:
     void begin_capture(capture_options options) {
         const device_guard guard(device());
         if (prepare_for_capture != nullptr) prepare_for_capture(context_);
+        if (prepare_cudnn_for_capture != nullptr) prepare_cudnn_for_capture(device());
         start_capture(pool(), options);
         try {
             timeline_->freeze();
