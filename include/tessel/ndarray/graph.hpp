@@ -113,6 +113,9 @@ struct node {
     ~node(); // not recursive, as a graph may be very deep
 };
 
+/// A number that is greater than those of all the nodes and recordings so far.
+std::uint64_t next_serial();
+
 /// Opens a recording for its own lifetime.
 class recording_scope {
 public:
@@ -153,5 +156,9 @@ ndarray call_operation(const operation& op, std::span<const ndarray* const> inpu
 /// The same for any number of outputs.
 std::vector<ndarray> call_for_all_outputs(const operation& op,
                                           std::span<const ndarray* const> inputs);
+
+/// Makes `outputs`, which have been computed already, those of an operation on tracked inputs.
+void record_call(const operation& op, std::span<const ndarray* const> inputs,
+                 std::span<ndarray> outputs);
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS

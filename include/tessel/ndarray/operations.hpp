@@ -19,6 +19,7 @@ public:
         : node_(std::move(visited)), output_gradients_(std::move(output_gradients)),
           input_gradients_(std::move(input_gradients)) {}
 
+    const node& visited() const { return *node_; }
     int input_count() const { return static_cast<int>(node_->inputs.size()); }
     const spec& input_spec(int i) const { return node_->inputs[i].view; }
     bool needs(int i) const { return input_gradients_[i] != nullptr; }
@@ -36,6 +37,10 @@ public:
 
     /// Adds to the gradient of input `i`, after undoing its broadcast and its conversion.
     void add(int i, ndarray term);
+
+    /// If input `i` is a parameter in a training pass, its own gradient, which a rule may add to in
+    /// place of calling `add`. It is contiguous, and float or double. Otherwise no array.
+    ndarray accumulator(int i) const;
 
     /// Adds to a region of that gradient where it lies, if nothing else can see it. Otherwise a
     /// loop over the rows of an array would make a whole array for each row.
@@ -108,6 +113,23 @@ struct identity_op final : view_op<identity_op> {
     bool as_view(any_view&) const override { return true; }
     void backward(backward_pass& pass) const override;
 };
+
+/// The same elements as its first input, which are a parameter's. Its second input ties it to a
+/// training pass, whose sweep adds to the parameter's own gradient.
+struct parameter_op final : view_op<parameter_op> {
+    /// Gives that gradient. The sweep has passed all the nodes that are newer than `reader`.
+    std::function<ndarray(const node& reader)> gradient;
+
+    const char* name() const override { return "parameter"; }
+    bool is_opaque() const override { return true; }
+    bool as_view(any_view&) const override { return true; }
+    void backward(backward_pass& pass) const override;
+};
+
+inline ndarray backward_pass::accumulator(int i) const {
+    const auto* leaf = needs(i) ? node_->inputs[i].source->op->as<parameter_op>() : nullptr;
+    return leaf != nullptr ? leaf->gradient(*node_) : ndarray();
+}
 
 /// Axis i of the result is axis `order[i]` of the input.
 struct permute_op final : view_op<permute_op> {

@@ -97,6 +97,18 @@ public:
                 .fill_uniform({key.seed, key.sequence + 1}, bound);
     }
 
+    /// Over parameters that it shares: a weight [out, in], and perhaps a bias [out].
+    template <std::same_as<weights> Weights>
+    linear(const Weights& shared_weight, const std::optional<weights>& shared_bias)
+        : parts_{shared_weight, nullptr, shared_bias, std::nullopt, {}} {
+        const auto& extents = shared_weight.shape();
+        if (extents.size() != 2 || (shared_bias && shared_bias->shape() != std::vector{extents[0]})) {
+            detail::fail("linear", "it needs a weight [out, in] and a bias [out], but the weight is ",
+                         array_info{dtype_of<T>, extents});
+        }
+        shape_ = {extents[0], extents[1]};
+    }
+
     /// The weight's: [out, in].
     const dims<2>& shape() const { return shape_; }
 
@@ -193,6 +205,9 @@ public:
     friend void note_in_graph(const basic_stream<Backend>& s, const linear& affine) {
         queue_of(s).depend_on(affine.changes_);
     }
+
+    /// For the library's own use: the weight, its stand-in and the options, whichever it has.
+    friend const auto& parts_of(const linear& affine) { return affine.parts_; }
 
 private:
     /// Handles to the parameters, which a backward pass copies, so that it can outlive the layer.

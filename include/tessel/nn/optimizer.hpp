@@ -10,6 +10,14 @@
 #include <unordered_set>
 #include <vector>
 
+namespace tessel::detail {
+
+/// A model whose compute type is chosen at run time, as that of an `nn::module` is.
+template <class Model, class T>
+concept lists_parameters_as = requires(const Model& model) { model.template parameters<T>(); };
+
+} // namespace tessel::detail
+
 namespace tessel::nn {
 
 struct optimizer_options {
@@ -36,6 +44,12 @@ public:
                              const optimizer_options& options = {},
                              const parameter_groups<T, Rule, Backend>& groups = {})
         : optimizer(model.stream(), model.parameters(), rule, options, groups) {}
+
+    /// For a module, which must compute in `T`.
+    template <detail::lists_parameters_as<T> Model>
+    optimizer(const Model& model, const Rule& rule, const optimizer_options& options = {},
+              const parameter_groups<T, Rule, Backend>& groups = {})
+        : optimizer(model.stream(), model.template parameters<T>(), rule, options, groups) {}
 
     TESSEL_OUTLINE optimizer(const basic_stream<Backend>& s,
                              const parameter_list<T, Backend>& parameters, const Rule& rule,
@@ -122,6 +136,21 @@ public:
     friend void prepare_backward(const optimizer& o, const sequential<T, Backend>& model) {
         o.prepare(model);
     }
+
+    /// For the library's own use: the same for a pass to all its parameters, which it gives.
+    friend std::vector<parameter<T, Backend>> prepare_backward(const optimizer& o) {
+        o.check_usable("backward");
+        std::vector<parameter<T, Backend>> all;
+        all.reserve(o.tracked_.size());
+        for (const auto& t : o.tracked_) {
+            scales_of(t.weights).add(o.scale_identity());
+            all.push_back(t.weights);
+        }
+        return all;
+    }
+
+    /// For the library's own use.
+    friend bool scales_loss(const optimizer& o) { return o.scaling_.has_value(); }
 
 protected:
     using assignment = detail::assignment<T, Backend>;

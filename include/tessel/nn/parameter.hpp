@@ -147,6 +147,9 @@ public:
         queue_of(s).depend_on(p.self().freezes);
     }
 
+    /// For the library's own use.
+    friend const basic_stream<Backend>& stream_of(const parameter& p) { return p.self().stream; }
+
     /// For the library's own use: the loss scales that the gradient carries.
     friend detail::gradient_scales& scales_of(const parameter& p) { return p.self().scales; }
 

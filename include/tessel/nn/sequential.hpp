@@ -2,16 +2,15 @@
 #pragma once
 
 #include <tessel/core/operators.hpp>
-#include <tessel/nn/checkpoint.hpp>
 #include <tessel/nn/dropout.hpp>
 #include <tessel/nn/embedding.hpp>
 #include <tessel/nn/fusion.hpp>
 #include <tessel/nn/linear.hpp>
+#include <tessel/nn/model_state.hpp>
 #include <tessel/nn/norm.hpp>
 
 #include <algorithm>
 #include <memory>
-#include <set>
 #include <vector>
 
 namespace tessel::nn {
@@ -157,7 +156,7 @@ public:
     TESSEL_OUTLINE parameter_list<T, Backend> parameters() const { return contents().parameters; }
 
     /// The float weights, under PyTorch's names and in its layouts.
-    TESSEL_OUTLINE state_list state_dict() const { return weight_entries(false); }
+    TESSEL_OUTLINE state_list state_dict() const { return detail::weight_entries(contents(), false); }
 
     /// Writes a safetensors file for PyTorch's `load_state_dict`, atomically.
     TESSEL_OUTLINE void save(const std::filesystem::path& path) const {
@@ -167,39 +166,20 @@ public:
     /// Reads one, of any floating-point type, or the model's weights from a checkpoint. As with
     /// `load_state`, nothing has changed if it throws. A compressed file needs `zlib()`.
     TESSEL_OUTLINE void load(const std::filesystem::path& path, const compression& codec = {}) {
-        const array_file file(path, codec);
-        if (!detail::is_checkpoint(file)) return load_state(file, state_dict());
-        detail::check_state(file, state(), checkpoint_prefix);
-        detail::load_entries(file, weight_entries(true));
+        detail::load_model(array_file(path, codec), contents());
     }
 
     /// Like `load`, for the weights that fit, of which there must be some. The rest keep their
     /// values, and are reported under the keys that they would have in the file.
     TESSEL_OUTLINE load_report load_partial(const std::filesystem::path& path,
                                             const compression& codec = {}) {
-        const array_file file(path, codec);
-        const bool in_checkpoint = detail::is_checkpoint(file);
-        state_list entries = weight_entries(in_checkpoint);
-        load_report report =
-            detail::keep_fitting(file, entries, in_checkpoint ? checkpoint_prefix : "");
-        std::set<std::string> counters; // which `load` also passes over
-        for (const state_entry& e : contents().counters)
-            counters.insert(checkpoint_prefix + e.name);
-        std::erase_if(report.unused,
-                      [&](const std::string& key) { return counters.contains(key); });
-        detail::load_entries(file, std::move(entries));
-        return report;
+        return detail::load_what_fits(array_file(path, codec), contents());
     }
 
     /// The model's part of a checkpoint.
-    TESSEL_OUTLINE state_list state() const {
-        state_list entries = weight_entries(true);
-        append_state(entries, checkpoint_prefix, contents().counters);
-        return entries;
-    }
+    TESSEL_OUTLINE state_list state() const { return detail::checkpoint_entries(contents()); }
 
 private:
-    static constexpr const char* checkpoint_prefix = "model.";
     static constexpr detail::fused_widths widest = detail::widest_fused<Backend, T>;
 
     struct with_branches {
@@ -209,20 +189,6 @@ private:
 
     void refuse_if_moved_from() const {
         if (!shared_) detail::fail("sequential", "the model has been moved from");
-    }
-
-    /// Loading from a checkpoint also clears the gradients, which belong to the run that it ends.
-    TESSEL_OUTLINE state_list weight_entries(bool in_checkpoint) const {
-        const std::string prefix = in_checkpoint ? checkpoint_prefix : "";
-        const inventory<T, Backend> all = contents();
-        state_list entries;
-        append_state(entries, prefix, all.constants);
-        for (const auto& p : all.parameters) {
-            state_entry& entry = entries.emplace_back(p.state(prefix + p.name));
-            entry.settings = p.settings;
-            if (in_checkpoint) entry.after_load = [p] { p.zero_gradient(); };
-        }
-        return entries;
     }
 
     TESSEL_OUTLINE void begin_pass(const basic_stream<Backend>& s) const {

@@ -39,7 +39,12 @@ TESSEL_ARRAYS_ONCE void backward_pass::add(int i, ndarray term) {
     if (!needs(i) || !term.has_value()) return;
     const spec& x = input_spec(i);
     if (is_complex(term.type()) && !is_complex(x.type)) term = term.real();
-    term = as_type(sum_to_shape(term, x.shape()), x.type);
+    term = sum_to_shape(term, x.shape());
+    if (ndarray own = accumulator(i); own.has_value()) {
+        own += term;
+        return;
+    }
+    term = as_type(term, x.type);
     ndarray& total = *input_gradients_[i];
     total = total.has_value() ? std::move(total) + std::move(term) : std::move(term);
 }
@@ -52,6 +57,12 @@ TESSEL_ARRAYS_ONCE bool backward_pass::add_in_place(int i, const slice_op& regio
     ndarray part = call_on(region, total);
     part += term;
     return true;
+}
+
+/// Other nodes add to the parameter's gradient directly, so this is reached only by a result.
+TESSEL_ARRAYS_ONCE void parameter_op::backward(backward_pass& pass) const {
+    ndarray own = gradient(pass.visited());
+    own += pass.gradient();
 }
 
 /// The nodes that lie between some leaves and some results, with a gradient for each output.

@@ -236,6 +236,12 @@ call_for_all_outputs(const operation& op, std::span<const ndarray* const> inputs
     return results;
 }
 
+TESSEL_ARRAYS_ONCE void record_call(const operation& op, std::span<const ndarray* const> inputs,
+                                    std::span<ndarray> outputs) {
+    for (ndarray& y : outputs) y = ndarray(value_of(y)); // other handles keep their own history
+    operation_call::link(operation_call(op, inputs).new_node(), outputs);
+}
+
 /// It expires when the outermost recording that this thread has opened is closed.
 inline thread_local std::weak_ptr<const void> outermost_token;
 
