@@ -89,10 +89,5 @@
 #include <tessel/ops/resize.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(MODULES)
-#include <tessel/ndarray/attention.hpp>
-#include <tessel/ndarray/channel_norms.hpp>
-#include <tessel/ndarray/layers.hpp>
-#include <tessel/ndarray/losses.hpp>
-#include <tessel/ndarray/pooling.hpp>
-#include <tessel/ndarray/resize.hpp>
+#include <tessel/modules.hpp>
 #endif
