@@ -81,6 +81,7 @@
 #include <tessel/ndarray.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(CONVOLUTION)
+#include <tessel/ops/conv_backward.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(IMAGES)
 #include <tessel/ops/avg_pool.hpp>
@@ -90,4 +91,7 @@
 #endif
 #if TESSEL_IMPLEMENTS(MODULES)
 #include <tessel/modules.hpp>
+#include <tessel/ndarray/layers.hpp>
+#include <tessel/ndarray/losses.hpp>
+#include <tessel/ndarray/convolution.hpp>
 #endif

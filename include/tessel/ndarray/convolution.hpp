@@ -1,22 +1,16 @@
 // Convolutions in one, two and three dimensions.
 #pragma once
 
-#include <tessel/core/any_activation.hpp>
 #include <tessel/core/conv_options.hpp>
 #include <tessel/ndarray/operations.hpp>
 
 namespace tessel::inline TESSEL_ARRAYS {
 
-/// What a convolution does with its sums before it rounds them: activation(sums + bias + addend).
-struct conv_epilogue {
-    ndarray bias = {};   ///< one element for each channel of the result
-    ndarray addend = {}; ///< broadcasts to the result
-    any_activation activation = {};
-};
+using conv_epilogue = basic_conv_epilogue<ndarray>;
 
 /// PyTorch's `conv1d`, `conv2d` and `conv3d`, for x of [batch, in, spatial...] and w of
-/// [out, in / groups, kernel...]. The result has channels-last strides, and the type that x and w
-/// promote to.
+/// [out, in / groups, kernel...]. The result has channels-last strides, and x's type, to which w is
+/// converted.
 ndarray conv(const ndarray& x, const ndarray& w, const conv_options& options = {},
              const conv_epilogue& epilogue = {});
 
@@ -30,24 +24,20 @@ struct packed_filter {
     ndarray storage; ///< the elements in their private order
     any_dims shape;
     index_t groups = 1;
-    bool is_transposed = false;
 };
 
-/// Prepares weights for many calls of `conv` or of `conv_transpose`.
+/// Prepares weights for many calls of `conv`.
 packed_filter pack_conv(const ndarray& w, index_t groups = 1);
-packed_filter pack_conv_transpose(const ndarray& w, index_t groups = 1);
 
 ndarray conv(const ndarray& x, const packed_filter& w, const conv_options& options = {},
              const conv_epilogue& epilogue = {});
-ndarray conv_transpose(const ndarray& x, const packed_filter& w, const conv_options& options = {},
-                       const conv_epilogue& epilogue = {});
 
 } // namespace tessel::inline TESSEL_ARRAYS
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
 /// Its inputs are x and w of one type, then the bias in the compute type and the addend in the
-/// result's type, each if it has one.
+/// result's type, each if it has one. It has a gradient only if its activation is none or ReLU.
 struct conv_op final : operation_of<conv_op> {
     conv_options options;
     bool is_transposed = false;
@@ -78,7 +68,6 @@ struct conv_weight_gradient_op final : operation_of<conv_weight_gradient_op> {
 /// Gives the storage of a `packed_filter`.
 struct pack_filter_op final : operation_of<pack_filter_op> {
     index_t groups = 1;
-    bool is_transposed = false;
 
     const char* name() const override { return "pack_conv"; }
     std::string attributes() const override;
@@ -88,3 +77,7 @@ struct pack_filter_op final : operation_of<pack_filter_op> {
 };
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS
+
+#if TESSEL_DEFINES_MODULES
+#include <tessel/ndarray/impl/convolution.hpp>
+#endif

@@ -67,6 +67,7 @@ struct conv_problem : conv_shape {
     const T* addend = nullptr;          // laid out as the result, which it may be; may be null
     any_activation activation;
     product_options options;
+    bool allows_winograd = false;
 };
 
 template <class T>
@@ -76,6 +77,7 @@ struct filter_gradient_problem : conv_shape {
     filter<compute_t<T>> dw;
     bool accumulates = false;
     product_options options;
+    bool allows_winograd = false;
 };
 
 } // namespace tessel::detail

@@ -191,7 +191,8 @@ inline void partition_among_threads(blocking& plan, index_t shares, index_t rows
 }
 
 template <class T>
-blocking choose_blocking(const gemm_factors& p, const microkernel<T>& kernel) {
+blocking choose_blocking(const gemm_factors& p, const microkernel<T>& kernel,
+                         int most_threads = max_threads) {
     const panel_format& format = kernel.format;
     blocking plan{};
     const index_t most_columns = choose_depth(plan, p, kernel);
@@ -209,6 +210,7 @@ blocking choose_blocking(const gemm_factors& p, const microkernel<T>& kernel) {
     // AMX gets through small products about four times as fast.
     plan.threads =
         threads_for(kernel.tiles->spans_panels && !plan.uses_dot_kernel ? work / 4 : work);
+    plan.threads = std::min(plan.threads, most_threads);
     // A large batch keeps all threads busy with whole matrices, so only smaller ones are split.
     if (plan.threads > 1 && p.batches < 8 * index_t{plan.threads}) {
         partition_among_threads(plan, plan.threads / std::gcd<index_t>(plan.threads, p.batches),

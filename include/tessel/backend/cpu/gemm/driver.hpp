@@ -21,10 +21,10 @@ template <class T>
 class gemm_driver {
 public:
     TESSEL_OUTLINE gemm_driver(const microkernel<T>& kernel, const gemm_factors& factors,
-                               const epilogue<T>& output)
+                               const epilogue<T>& output, int most_threads = max_threads)
         : kernel_(&kernel), format_(kernel.format), p_(factors), out_(output) {
         normalize(p_, out_, format_.lanes);
-        plan_ = choose_blocking(p_, kernel);
+        plan_ = choose_blocking(p_, kernel, most_threads);
         tiles_ = plan_.reads_b_in_place && !plan_.uses_dot_kernel ? in_place_tiles(p_, kernel)
                                                                   : kernel.tiles;
         dots_ = plan_.reads_b_in_place ? kernel.dots.plain : kernel.dots.copied;
