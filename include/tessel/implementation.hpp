@@ -38,6 +38,7 @@
 #include <tessel/runtime/map.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(DENSE)
+#include <tessel/backend/cpu/gemm/shared_kernels.hpp>
 #include <tessel/ops/dense.hpp>
 #include <tessel/ops/matmul.hpp>
 #include <tessel/ops/network.hpp>
@@ -91,7 +92,7 @@
 #endif
 #if TESSEL_IMPLEMENTS(MODULES)
 #include <tessel/modules.hpp>
+#include <tessel/ndarray/convolution.hpp>
 #include <tessel/ndarray/layers.hpp>
 #include <tessel/ndarray/losses.hpp>
-#include <tessel/ndarray/convolution.hpp>
 #endif

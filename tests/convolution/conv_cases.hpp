@@ -93,7 +93,9 @@ inline conv_results by_definition(const conv_case& c, const ndarray& x_array,
     std::vector<double> dx(x.size());
     std::vector<double> dw(w.size());
     const ts::any_dims shape = c.y();
-    const auto pixels_of = [](const ts::any_dims& dims) { return dims.count() / dims[0] / dims[1]; };
+    const auto pixels_of = [](const ts::any_dims& dims) {
+        return dims.count() / dims[0] / dims[1];
+    };
     const index_t x_pixels = pixels_of(c.x), y_pixels = pixels_of(shape), taps = pixels_of(c.w);
     const index_t ins = c.w[1], outs = c.w[0], channels = c.x[1];
     for (index_t place = 0; place < y_pixels * taps; ++place) {
@@ -101,7 +103,8 @@ inline conv_results by_definition(const conv_case& c, const ndarray& x_array,
         for (index_t map = 0; pixel >= 0 && map < c.x[0] * outs; ++map) {
             const index_t out = map % outs;
             const index_t k = map * y_pixels + place / taps;
-            index_t i = (map / outs * channels + out * c.options.groups / outs * ins) * x_pixels + pixel;
+            index_t i =
+                (map / outs * channels + out * c.options.groups / outs * ins) * x_pixels + pixel;
             index_t j = out * ins * taps + place % taps;
             for (index_t in = 0; in < ins; ++in, i += x_pixels, j += taps) {
                 y[k] += x[i] * w[j];
@@ -137,6 +140,10 @@ inline conv_case random_conv_case(std::uint64_t seed) {
         const index_t least = (c.w[-1] - 1) * dilation[-1] + 1 - before[-1] - after[-1];
         c.x = c.x.followed_by(std::max<index_t>(least, 1) + from(0, rank == 1 ? 40 : 12 / rank));
     }
-    c.options = {.stride = stride, .padding = before, .padding_end = after, .dilation = dilation, .groups = groups};
+    c.options = {.stride = stride,
+                 .padding = before,
+                 .padding_end = after,
+                 .dilation = dilation,
+                 .groups = groups};
     return c;
 }

@@ -35,12 +35,14 @@ TEST_CASE("same padding uses the dilated kernel, and puts an odd element where i
     const ndarray pair = signal_of(s, {1, 10});
     constexpr auto upper = ts::auto_pad::same_upper;
     constexpr auto lower = ts::auto_pad::same_lower;
-    check_values(ts::conv(x, signal_of(s, {1, 1, 1}), {.dilation = 2, .auto_pad = upper}), {4, 6, 9, 6, 8});
+    check_values(ts::conv(x, signal_of(s, {1, 1, 1}), {.dilation = 2, .auto_pad = upper}),
+                 {4, 6, 9, 6, 8});
     check_values(ts::conv(x, pair, {.stride = 2, .auto_pad = upper}), {21, 43, 5});
     check_values(ts::conv(x, pair, {.stride = 2, .auto_pad = lower}), {10, 32, 54});
     const ndarray three = signal_of(s, {1, 2, 3});
     check_values(ts::conv_transpose(pair, three, {.stride = 2, .auto_pad = upper}), {1, 2, 13, 20});
-    check_values(ts::conv_transpose(pair, three, {.stride = 2, .auto_pad = lower}), {2, 13, 20, 30});
+    check_values(ts::conv_transpose(pair, three, {.stride = 2, .auto_pad = lower}),
+                 {2, 13, 20, 30});
     check_values(ts::conv_transpose(pair, three, {.output_padding = 2}), {1, 12, 23, 30, 0, 0});
 }
 
@@ -55,7 +57,8 @@ TEST_CASE("a convolution's gradients are right where the stride leaves input ove
 
 TEST_CASE("a depthwise weight gradient has the right extent at stride 2") {
     const ts::stream s;
-    const ndarray x = ts::broadcast_to(ts::reshape(signal_of(s, {1, 2}), {1, 2, 1, 1}), {1, 2, 4, 4});
+    const ndarray x =
+        ts::broadcast_to(ts::reshape(signal_of(s, {1, 2}), {1, 2, 1, 1}), {1, 2, 4, 4});
     const ndarray dw = ts::grad([&](const ndarray& w) {
         return ts::sum(ts::conv(x, w, {.stride = 2, .groups = 2}));
     })(ts::zeros(s, {2, 1, 3, 3}, ts::dtype::f32));
@@ -64,7 +67,9 @@ TEST_CASE("a depthwise weight gradient has the right extent at stride 2") {
 
 TEST_CASE("the first and second derivatives of convolutions match finite differences") {
     const ts::stream s;
-    const conv_case c{{2, 4, 6, 5}, {6, 2, 3, 2}, {.stride = {2, 1}, .padding = {1, 0}, .dilation = {1, 2}, .groups = 2}};
+    const conv_case c{{2, 4, 6, 5},
+                      {6, 2, 3, 2},
+                      {.stride = {2, 1}, .padding = {1, 0}, .dilation = {1, 2}, .groups = 2}};
     for (const bool transposed : {false, true}) {
         const ts::any_dims from = transposed ? c.y() : c.x;
         const ts::any_dims to = transposed ? c.x : c.y();
@@ -74,12 +79,16 @@ TEST_CASE("the first and second derivatives of convolutions match finite differe
                         eighths(s, {to[-1]}, 4)};
         const auto loss = [&](const arrays& t) {
             const ts::conv_epilogue epilogue{t[2], t[3], f};
-            return ts::sum(ts::sin(transposed ? ts::conv_transpose(t[0], t[1], c.transposed(), epilogue)
-                                              : ts::conv(t[0], t[1], c.options, epilogue)));
+            return ts::sum(ts::sin(transposed
+                                       ? ts::conv_transpose(t[0], t[1], c.transposed(), epilogue)
+                                       : ts::conv(t[0], t[1], c.options, epilogue)));
         };
         check_conv_slope(loss, at);
         check_conv_slope(
-            [&](const arrays& t) { return ts::sum(ts::square(ts::concat(ts::grad(loss)(t), std::nullopt))); }, at);
+            [&](const arrays& t) {
+                return ts::sum(ts::square(ts::concat(ts::grad(loss)(t), std::nullopt)));
+            },
+            at);
     }
 }
 
@@ -87,7 +96,8 @@ TEST_CASE("compile keeps convolutions apart that differ only in their options") 
     const ts::stream s;
     const ndarray w = signal_of(s, {1, 10});
     const auto both = [&](const ndarray& x) {
-        return ts::conv(x, w, {.padding_end = 1}) + ts::conv(x, w, {.padding = 1, .padding_end = 0});
+        return ts::conv(x, w, {.padding_end = 1}) +
+               ts::conv(x, w, {.padding = 1, .padding_end = 0});
     };
     auto compiled = ts::compile(both);
     auto slope = ts::compile(ts::grad([&](const ndarray& x) { return ts::sum(both(x)); }));
@@ -103,7 +113,8 @@ TEST_CASE("convolutions on tensors overwrite, add in place, accumulate and repla
     const auto floats = [&](const ts::any_dims& shape, std::uint64_t seed) {
         return ts::astype(eighths(s, shape, seed), ts::dtype::f32);
     };
-    const ndarray x = floats(c.x, 1), w = floats(c.w, 2), dy = floats(c.y(), 3), bias = floats({20}, 4);
+    const ndarray x = floats(c.x, 1), w = floats(c.w, 2), dy = floats(c.y(), 3),
+                  bias = floats({20}, 4);
     const conv_results want = by_definition(c, x, w, dy);
     const auto view = [](const ndarray& a) { return a.as<float, 4>(); };
     for (const mode how : both_modes) {
@@ -116,7 +127,8 @@ TEST_CASE("convolutions on tensors overwrite, add in place, accumulate and repla
                      {.bias = bias.as<float, 1>(), .addend = view(y), .activation = ts::relu{}});
             ts::conv_input_gradient(s, view(dx), view(dy), view(w), c.options);
             ts::conv_weight_gradient(s, view(dw), view(dy), view(x), c.options);
-            ts::conv_weight_gradient(s, view(dw), view(dy), view(x), c.options, ts::gradient::accumulate);
+            ts::conv_weight_gradient(s, view(dw), view(dy), view(x), c.options,
+                                     ts::gradient::accumulate);
         });
         check_values(y, ts::relu{}(2 * want.y + ts::reshape(bias, {20, 1, 1})).values<double>());
         check_values(dx, want.dx.values<double>());
@@ -160,12 +172,14 @@ TEST_CASE("a convolution refuses what does not fit, and says why") {
     check_refused([&] { ts::conv(x, w, {}, {.bias = ts::ones(s, 4)}); }, {"a bias of [6]"});
     check_refused([&] { ts::conv(x, w, {}, {.addend = x}); }, {"the addend", "[1, 6, 3, 3]"});
     check_refused([&] { ts::conv_transpose(x, w); }, {"conv_transpose", "x's channels"});
-    check_refused([&] { ts::conv_transpose(ts::conv(x, w), w, {.padding = 3}); }, {"must leave some"});
+    check_refused([&] { ts::conv_transpose(ts::conv(x, w), w, {.padding = 3}); },
+                  {"must leave some"});
     check_refused([&] { ts::pack_conv(w, 4); }, {"pack_conv", "must divide"});
     const ts::packed_filter packed = ts::pack_conv(w);
     check_refused([&] { ts::conv(x, packed, {.groups = 2}); }, {"packed for", "groups = 1"});
-    check_refused([&] { ts::grad([&](const ndarray& t) { return ts::sum(ts::conv(t, packed)); })(x); },
-                  {"packed weights give no gradients"});
+    check_refused(
+        [&] { ts::grad([&](const ndarray& t) { return ts::sum(ts::conv(t, packed)); })(x); },
+        {"packed weights give no gradients"});
 
     const auto image = x.as<float, 4>();
     const auto weights = w.as<float, 4>();
@@ -174,5 +188,6 @@ TEST_CASE("a convolution refuses what does not fit, and says why") {
     check_refused([&] { ts::conv(s, y, image, weights, {.stride = 2}); }, {"give [1, 6, 2, 2]"});
     check_refused([&] { ts::conv(s, y, image, weights, {}, {.bias = wide}); }, {"the bias of"});
     check_refused([&] { ts::conv_weight_gradient(s, weights, image, image); }, {"but dy is"});
-    check_refused([&] { ts::conv(s, image, image, ts::slice(weights, 0, 0, 4), {.padding = 1}); }, {"overlap"});
+    check_refused([&] { ts::conv(s, image, image, ts::slice(weights, 0, 0, 4), {.padding = 1}); },
+                  {"overlap"});
 }

@@ -5,7 +5,8 @@
 
 namespace {
 
-constexpr ts::dtype conv_types[] = {ts::dtype::f32, ts::dtype::bf16, ts::dtype::f16, ts::dtype::f64};
+constexpr ts::dtype conv_types[] = {ts::dtype::f32, ts::dtype::bf16, ts::dtype::f16,
+                                    ts::dtype::f64};
 
 /// The bound of docs/convolution.md, as a share of the largest result.
 constexpr double winograd_error = 1e-5;
@@ -41,7 +42,8 @@ void check_passes(const conv_case& c, const conv_inputs& in, const conv_results&
                                 const auto& call) {
         if ((variant & 4) == 0) return check_rounded(what, call(ts::conv_epilogue{}), sums, share);
         const ndarray bias = eighths(x.stream(), {sums.extent(1)}, 4);
-        const ts::any_activation f = (variant & 8) != 0 ? ts::any_activation(ts::leaky_relu{0.25}) : ts::relu{};
+        const ts::any_activation f =
+            (variant & 8) != 0 ? ts::any_activation(ts::leaky_relu{0.25}) : ts::relu{};
         const ndarray z = ts::moveaxis(ts::moveaxis(sums, 1, -1) + bias, -1, 1) + addend;
         check_rounded(what, call(ts::conv_epilogue{bias, addend, f}), f(z), share);
     };
@@ -55,7 +57,7 @@ void check_passes(const conv_case& c, const conv_inputs& in, const conv_results&
     });
     const auto [y, pull_back] =
         ts::vjp([&](const ndarray& t) { return ts::conv(x, t, c.options); }, w);
-    check_rounded("dw", std::get<0>(std::tuple(pull_back(dy))), want.dw, share);
+    check_rounded("dw", pull_back(dy), want.dw, share);
 }
 
 /// The definition would take too long here, so the kernel for double stands in for it.
@@ -74,7 +76,8 @@ TEST_CASE("convolutions of random shapes and options equal their definition") {
         conv_case c = random_conv_case(seed);
         c.options.winograd = false;
         const conv_inputs in(s, c);
-        check_passes(c, in, by_definition(c, in.x, in.w, in.dy), conv_types[seed % 4], seed * 7 / 4);
+        check_passes(c, in, by_definition(c, in.x, in.w, in.dy), conv_types[seed % 4],
+                     seed * 7 / 4);
     }
 }
 
@@ -139,7 +142,8 @@ TEST_CASE("a convolution's bits do not depend on the number of threads") {
     for (const conv_case& c : cases) {
         INFO(c.text());
         conv_inputs in(s, c);
-        for (ndarray* each : {&in.x, &in.w, &in.dy}) *each = ts::astype(ts::sin(*each), ts::dtype::f32);
+        for (ndarray* each : {&in.x, &in.w, &in.dy})
+            *each = ts::astype(ts::sin(*each), ts::dtype::f32);
         ts::set_cpu_threads(1);
         const conv_results alone = by_library(c, in);
         ts::set_cpu_threads(5);

@@ -62,7 +62,9 @@ struct pack_conv {
 
     index_t groups = 1;
 
-    void validate(const spec&, const spec& w) const { detail::filter_shape(name, w.shape(), groups); }
+    void validate(const spec&, const spec& w) const {
+        detail::filter_shape(name, w.shape(), groups);
+    }
 
     bool operator==(const pack_conv&) const = default;
 };
@@ -124,7 +126,8 @@ template <class T, class Backend>
 void check_packed_filter(const char* op, const spec& storage, const conv_shape& shape) {
     const index_t needed = packed_filter_size<T, Backend>(shape);
     if (storage.count != needed || !storage.is_contiguous())
-        fail(op, "these packed weights are ", needed, " contiguous elements, not ", storage.shape());
+        fail(op, "these packed weights are ", needed, " contiguous elements, not ",
+             storage.shape());
 }
 
 template <class Backend, class T>

@@ -20,7 +20,8 @@ inline std::string describe(const conv_options& options) {
 }
 
 inline conv_geometry geometry_of(const conv_op& op, const spec& x, const spec& w) {
-    return {op.name(), op.options, x.shape(), op.packed_shape.value_or(w.shape()), op.is_transposed};
+    return {op.name(), op.options, x.shape(), op.packed_shape.value_or(w.shape()),
+            op.is_transposed};
 }
 
 TESSEL_MODULES_ONCE std::string conv_op::attributes() const {
@@ -38,7 +39,8 @@ TESSEL_MODULES_ONCE void conv_op::infer(any_views inputs, std::span<spec> output
 TESSEL_MODULES_ONCE void conv_op::run(const stream& s, any_views outputs, any_views inputs) const {
     const std::array operands{inputs[0], inputs[1], has_bias ? inputs[2] : any_view{},
                               has_addend ? inputs.back() : any_view{}};
-    if (is_transposed) return dispatch(op::conv_transpose{options, activation}, s, outputs, operands);
+    if (is_transposed)
+        return dispatch(op::conv_transpose{options, activation}, s, outputs, operands);
     dispatch(op::conv{options, activation, packed_shape}, s, outputs, operands);
 }
 
@@ -70,9 +72,11 @@ inline void add_filter_gradient(backward_pass& pass, const conv_options& options
 
 TESSEL_MODULES_ONCE void conv_op::backward(backward_pass& pass) const {
     if (packed_shape || !slope_follows_from_result(activation))
-        fail(name(), "packed weights give no gradients, and neither does a fused activation but ReLU");
+        fail(name(),
+             "packed weights give no gradients, and neither does a fused activation but ReLU");
     ndarray dz = pass.take_gradient();
-    if (!activation.holds<identity>()) dz = through_activation(activation, std::move(dz), pass.output());
+    if (!activation.holds<identity>())
+        dz = through_activation(activation, std::move(dz), pass.output());
     const conv_options both_ways =
         geometry_of(*this, pass.input_spec(0), pass.input_spec(1)).reversible(options);
     if (has_bias && pass.needs(2)) add_conv_bias_gradient(pass, dz);
@@ -116,10 +120,11 @@ TESSEL_MODULES_ONCE std::string pack_filter_op::attributes() const {
 TESSEL_MODULES_ONCE void pack_filter_op::infer(any_views inputs, std::span<spec> outputs) const {
     const conv_shape shape = filter_shape(name(), inputs[0].shape(), groups);
     const dtype type = inputs[0].type;
-    const index_t size = type == dtype::f64    ? packed_filter_size<double, default_backend>(shape)
-                         : type == dtype::bf16 ? packed_filter_size<bfloat16, default_backend>(shape)
-                         : type == dtype::f16  ? packed_filter_size<half, default_backend>(shape)
-                                               : packed_filter_size<float, default_backend>(shape);
+    const index_t size = type == dtype::f64 ? packed_filter_size<double, default_backend>(shape)
+                         : type == dtype::bf16
+                             ? packed_filter_size<bfloat16, default_backend>(shape)
+                         : type == dtype::f16 ? packed_filter_size<half, default_backend>(shape)
+                                              : packed_filter_size<float, default_backend>(shape);
     outputs[0] = spec(type, {size});
 }
 

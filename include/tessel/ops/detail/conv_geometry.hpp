@@ -90,10 +90,12 @@ private:
     }
 
     void check_options(const char* op, const conv_options& options) const {
-        const auto check = [&](const char* name, const per_axis& given, index_t least, index_t top) {
+        const auto check = [&](const char* name, const per_axis& given, index_t least,
+                               index_t top) {
             const any_dims& numbers = given.numbers();
             if (!given.fits(rank_))
-                fail(op, name, " needs 1 number or ", rank_, ", one for each spatial axis, not ", numbers);
+                fail(op, name, " needs 1 number or ", rank_, ", one for each spatial axis, not ",
+                     numbers);
             for (int i = 0; i < rank_; ++i) {
                 if (given[i] < least || given[i] > top)
                     fail(op, name, " must lie in [", least, ", ", top, "], but is ", numbers);
@@ -102,7 +104,8 @@ private:
         const index_t most_padding = options.auto_pad == auto_pad::none ? most : 0;
         check("stride", options.stride, 1, most);
         check("dilation", options.dilation, 1, most);
-        check(most_padding > 0 ? "padding" : "with auto_pad, padding", options.padding, 0, most_padding);
+        check(most_padding > 0 ? "padding" : "with auto_pad, padding", options.padding, 0,
+              most_padding);
         if (options.padding_end) {
             check(most_padding > 0 ? "padding_end" : "with auto_pad, padding_end",
                   *options.padding_end, -most_padding, most_padding);
@@ -112,7 +115,8 @@ private:
     }
 
     conv_axis resolve(const conv_options& options, int i, index_t extent, index_t taps) const {
-        conv_axis axis{extent, extent, taps, options.stride[i], options.dilation[i], options.padding[i]};
+        conv_axis axis{
+            extent, extent, taps, options.stride[i], options.dilation[i], options.padding[i]};
         const index_t padding = axis.padding + options.padding_end.value_or(options.padding)[i];
         const bool is_same = options.auto_pad != auto_pad::none;
         if (is_transposed_) {

@@ -14,7 +14,8 @@ void run_pass(queue& q, conv_pass<T> p) {
         q.submit([p] { convolve_plainly(p); });
     } else {
         if (depthwise::suits(p)) return submit_with_scratch(q, depthwise::convolution<T>(p));
-        if (is_pointwise(p) && p.groups == 1 && p.has_even_result()) return convolve_pointwise(q, p);
+        if (is_pointwise(p) && p.groups == 1 && p.has_even_result())
+            return convolve_pointwise(q, p);
 
         std::shared_ptr<allocation> packed;
         if (!p.w_is_packed) {

@@ -1,9 +1,9 @@
-// Depthwise convolution, in which each channel has a kernel of its own. It has too little arithmetic
-// for a GEMM, and is limited by its loads.
+// Depthwise convolution, in which each channel has a kernel of its own. It has too little
+// arithmetic for a GEMM, and is limited by its loads.
 //
 // A task takes a slab of the channels and a run of the columns, and walks down some lines. It keeps
-// one strip for each row of the window (see depthwise_kernels.hpp), and replaces only those that the
-// window has left, so it reads each input once. The slab is as wide as L1 allows.
+// one strip for each row of the window (see depthwise_kernels.hpp), and replaces only those that
+// the window has left, so it reads each input once. The slab is as wide as L1 allows.
 #pragma once
 
 #include <tessel/backend/cpu/conv/depthwise_kernels.hpp>
@@ -39,7 +39,8 @@ struct slab_plan {
         const index_t fitting = room / round_up(shape.groups, lanes) / width.stride;
         columns = even_part(width.output, std::max<index_t>(fitting, 4 * tile_pixels), tile_pixels);
         strip_length = (columns - 1) * width.stride + width.window();
-        channels = even_part(shape.groups, std::max(room / strip_length / lanes, index_t{1}) * lanes, lanes);
+        channels = even_part(shape.groups,
+                             std::max(room / strip_length / lanes, index_t{1}) * lanes, lanes);
         runs = ceil_div(width.output, columns);
         slabs = ceil_div(shape.groups, channels);
     }
@@ -85,8 +86,8 @@ public:
                           source_ + (pixel + first_ + inner_.begin) * shape_.groups, shape_.groups,
                           job_.channels);
                 }
-                job_.rows[job_.row_count++] = {
-                    strip, (z * height.taps + y) * job_.width.taps * job_.weight_stride};
+                job_.rows[job_.row_count++] = {strip, (z * height.taps + y) * job_.width.taps *
+                                                          job_.weight_stride};
             }
         }
         return job_;
@@ -126,7 +127,8 @@ public:
 
     void run(void* scratch) const {
         parallel_tasks(bands_ * plan_.runs * plan_.slabs, threads_, [&](index_t task, int thread) {
-            run_task(task / plan_.slabs / plan_.runs, task / plan_.slabs % plan_.runs * plan_.columns,
+            run_task(task / plan_.slabs / plan_.runs,
+                     task / plan_.slabs % plan_.runs * plan_.columns,
                      task % plan_.slabs * plan_.channels,
                      part_at<std::byte>(scratch, thread * thread_bytes_));
         });
@@ -158,15 +160,18 @@ private:
                         is_activation<relu>(p_.activation) ? 0 : -infinity<float>};
         const index_t first = line_count(p_) * band / bands_;
         line_position line(p_, first);
-        for (index_t left = line_count(p_) * (band + 1) / bands_ - first; left > 0; --left, line.advance(p_)) {
+        for (index_t left = line_count(p_) * (band + 1) / bands_ - first; left > 0;
+             --left, line.advance(p_)) {
             const line_job& job = window.at(line);
             const index_t offset = p_.result_offset(line, column) + channel;
             if (in_place) {
                 out.sums = reinterpret_cast<float*>(p_.result + offset);
-                if (p_.addend != nullptr) out.addend = reinterpret_cast<const float*>(p_.addend + offset);
+                if (p_.addend != nullptr)
+                    out.addend = reinterpret_cast<const float*>(p_.addend + offset);
             } else if (p_.addend != nullptr) {
                 best_kernel<copy_block_kernel<float, T>>()(
-                    out.sums, out.pixel_stride, {p_.addend + offset, stride, 1, job.columns, job.channels});
+                    out.sums, out.pixel_stride,
+                    {p_.addend + offset, stride, 1, job.columns, job.channels});
                 out.addend = out.sums;
             }
             kernel(job, out);
@@ -226,7 +231,8 @@ private:
             sliding_window<T> window(p_, plan_, p_.x, channel, column,
                                      part_at<float>(scratch, strips_at_), totals);
             line_position line(p_, first);
-            for (index_t i = first; i < line_count(p_) * (share + 1) / shares_; ++i, line.advance(p_)) {
+            for (index_t i = first; i < line_count(p_) * (share + 1) / shares_;
+                 ++i, line.advance(p_)) {
                 const line_job& job = window.at(line);
                 best_kernel<fill_strip_kernel<T>>()(
                     dy, job.columns, {0, 1, job.columns, job.columns},

@@ -96,7 +96,8 @@ struct line_kernel {
                 TESSEL_UNROLL
                 for (int i = 0; i < tile_pixels; ++i) sums[i] = bias;
                 for (index_t r = 0; r < job.row_count; ++r) {
-                    add_row<Isa>(sums, job, job.rows[r].strip + c * job.strip_length + x * stride * n,
+                    add_row<Isa>(sums, job,
+                                 job.rows[r].strip + c * job.strip_length + x * stride * n,
                                  job.weights + job.rows[r].first_weight + c);
                 }
                 const index_t offset = x * out.pixel_stride + c;
@@ -111,8 +112,9 @@ struct line_kernel {
 
 private:
     template <class Isa>
-    TESSEL_HOST_INLINE static void add_row(vec<Isa, float> (&sums)[tile_pixels], const line_job& job,
-                                           const float* pixels, const float* weights) {
+    TESSEL_HOST_INLINE static void add_row(vec<Isa, float> (&sums)[tile_pixels],
+                                           const line_job& job, const float* pixels,
+                                           const float* weights) {
         constexpr int n = lanes<Isa, float>;
         vec<Isa, float> pixel;
         if constexpr (Taps == 0) {
@@ -128,7 +130,8 @@ private:
         } else {
             vec<Isa, float> row[Taps];
             TESSEL_UNROLL
-            for (int tap = 0; tap < Taps; ++tap) load<Isa>(row[tap], weights + tap * job.weight_stride);
+            for (int tap = 0; tap < Taps; ++tap)
+                load<Isa>(row[tap], weights + tap * job.weight_stride);
             TESSEL_UNROLL
             for (int tap = 0; tap < Taps; ++tap) {
                 TESSEL_UNROLL
@@ -141,8 +144,9 @@ private:
     }
 
     template <class Isa>
-    TESSEL_HOST_INLINE static void write(vec<Isa, float> (&sums)[tile_pixels], const line_output& out,
-                                         index_t offset, index_t pixels, index_t channels) {
+    TESSEL_HOST_INLINE static void write(vec<Isa, float> (&sums)[tile_pixels],
+                                         const line_output& out, index_t offset, index_t pixels,
+                                         index_t channels) {
         const first_bytes<Isa> part(channels * index_t{sizeof(float)});
         TESSEL_UNROLL
         for (int i = 0; i < tile_pixels; ++i, offset += out.pixel_stride) {

@@ -58,25 +58,25 @@ void pack_filter(queue& q, T* packed, const conv_shape& shape, const filter_view
     const bool is_narrow = outs < microkernel_for_packed<T>().packed_format.lanes;
     const auto scratch =
         allocate_scratch(q, is_narrow ? 0 : shape.groups * length * outs * index_t{sizeof(T)});
-    filter_view<T> ordered =
-        is_narrow ? in_patch_order(shape, packed, length, 1)
-                  : in_patch_order(shape, static_cast<T*>(scratch->data), 1, outs);
+    filter_view<T> ordered = is_narrow
+                                 ? in_patch_order(shape, packed, length, 1)
+                                 : in_patch_order(shape, static_cast<T*>(scratch->data), 1, outs);
     if (is_narrow) ordered.group_stride = packed_group_size<T>(shape);
     q.submit([=, copy = best_kernel<copy_block_kernel<T, T>>()] {
         const index_t ins = shape.in_channels;
         const index_t taps = shape.taps();
         parallel_ranges(shape.groups * taps, ceil_div(task_elements, ins * outs),
                         [&](index_t begin, index_t end) {
-            for (index_t i = begin; i < end; ++i) {
-                T* const to = ordered.at(shape, i / taps, i % taps);
-                const T* const from = w.at(shape, i / taps, i % taps);
-                if (is_narrow) {
-                    copy(to, length, {from, w.out_stride, w.in_stride, outs, ins});
-                } else {
-                    copy(to, outs, {from, w.in_stride, w.out_stride, ins, outs});
-                }
-            }
-        });
+                            for (index_t i = begin; i < end; ++i) {
+                                T* const to = ordered.at(shape, i / taps, i % taps);
+                                const T* const from = w.at(shape, i / taps, i % taps);
+                                if (is_narrow) {
+                                    copy(to, length, {from, w.out_stride, w.in_stride, outs, ins});
+                                } else {
+                                    copy(to, outs, {from, w.in_stride, w.out_stride, ins, outs});
+                                }
+                            }
+                        });
     });
     for (index_t group = 0; group < shape.groups && !is_narrow; ++group) {
         pack_matrix<T>(q, packed + group * packed_group_size<T>(shape),

@@ -6,7 +6,7 @@
 #pragma once
 
 #include <tessel/backend/cpu/conv/filters.hpp>
-#include <tessel/backend/cpu/gemm/gemm.hpp>
+#include <tessel/backend/cpu/gemm/shared_kernels.hpp>
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
@@ -153,7 +153,8 @@ private:
                 copy_pieces(rows, outs, p_.addend + offset, stride, block.columns, outs);
             });
         }
-        driver(block, group, patches, results).run(part_at<void>(scratch, gemm_at_), &p_.activation);
+        driver(block, group, patches, results)
+            .run(part_at<void>(scratch, gemm_at_), &p_.activation);
         if (in_place) return;
         for_each_line([&](const T* rows, index_t offset) {
             copy_pieces(p_.result + offset, stride, rows, outs, block.columns, outs);
@@ -210,7 +211,9 @@ private:
     bool splits_products() const { return shares_ * p_.groups < 8; }
 
     /// A short patch, as in a first layer, would not fill the vectors, so the channels go there.
-    bool has_short_patches() const { return patch_length(p_) < std::min<index_t>(32, p_.out_channels); }
+    bool has_short_patches() const {
+        return patch_length(p_) < std::min<index_t>(32, p_.out_channels);
+    }
 
     gemm_driver<float> driver(const pixel_block& block, index_t group, const T* gathered,
                               float* sums, bool accumulates) const {
@@ -244,7 +247,8 @@ private:
         const any_activation none;
         const index_t first = grid_.count() * share / shares_;
         for (index_t i = first; i < grid_.count() * (share + 1) / shares_; ++i) {
-            if (!is_pointwise(p_)) patches_.gather(patches, p_.x + group * p_.in_channels, grid_[i]);
+            if (!is_pointwise(p_))
+                patches_.gather(patches, p_.x + group * p_.in_channels, grid_[i]);
             driver(grid_[i], group, patches, sums, i > first)
                 .run(part_at<void>(scratch, gemm_at_), &none);
         }

@@ -3,8 +3,9 @@
 //
 // A patch is ordered [width tap][depth tap][height tap][channel], so it is a run of the window's
 // columns. Neighbouring patches have most of those in common, so the rows of the matrix can overlap
-// in memory, and a 3x3 kernel copies each input 3 times, where im2col would copy it 9 times. This is
-// Cho and Brand's memory-efficient convolution. Its price is a few unused rows between two lines.
+// in memory, and a 3x3 kernel copies each input 3 times, where im2col would copy it 9 times. This
+// is Cho and Brand's memory-efficient convolution. Its price is a few unused rows between two
+// lines.
 #pragma once
 
 #include <tessel/backend/cpu/conv/pass.hpp>
@@ -110,7 +111,8 @@ inline bool is_pointwise(const conv_shape& shape) {
     });
 }
 
-/// The strides of weights that are stored as one matrix for each group, with patches along one axis.
+/// The strides of weights that are stored as one matrix for each group, with patches along one
+/// axis.
 template <class T>
 filter_view<T> in_patch_order(const conv_shape& shape, T* data, index_t out_stride,
                               index_t in_stride) {
@@ -138,7 +140,9 @@ public:
 
     index_t row_stride() const { return row_stride_; }
     index_t rows_per_line(const pixel_block& block) const { return block.columns + gap_; }
-    index_t rows(const pixel_block& block) const { return block.lines * rows_per_line(block) - gap_; }
+    index_t rows(const pixel_block& block) const {
+        return block.lines * rows_per_line(block) - gap_;
+    }
     index_t elements(const pixel_block& block) const { return (rows(block) + gap_) * row_stride_; }
 
     /// Writes lines [begin, end) of the block. `source` starts at the group's first channel.
@@ -182,8 +186,9 @@ public:
     template <class T>
     void gather(T* matrix, const T* source, const pixel_block& block) const {
         const index_t line_length = std::max<index_t>(rows_per_line(block) * row_stride_, 1);
-        parallel_ranges(block.lines, ceil_div(2 * task_elements, line_length),
-                        [&](index_t begin, index_t end) { gather(matrix, source, block, begin, end); });
+        parallel_ranges(
+            block.lines, ceil_div(2 * task_elements, line_length),
+            [&](index_t begin, index_t end) { gather(matrix, source, block, begin, end); });
     }
 
 private:

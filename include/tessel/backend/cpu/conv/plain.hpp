@@ -29,7 +29,8 @@ void convolve_plainly(const conv_pass<T>& p) {
             const T* const x = p.source + (pixel * p.groups + group) * p.in_channels;
             const T* const w =
                 p.weights.at(p, group, tap) + channel % p.out_channels * p.weights.out_stride;
-            for (index_t in = 0; in < p.in_channels; ++in) sum += x[in] * w[in * p.weights.in_stride];
+            for (index_t in = 0; in < p.in_channels; ++in)
+                sum += x[in] * w[in * p.weights.in_stride];
         });
         return sum;
     };

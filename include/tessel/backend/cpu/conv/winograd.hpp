@@ -1,10 +1,12 @@
-// 3x3 convolutions of stride 1 in float by Winograd's F(4x4, 3x3), with a quarter of the multiplies.
+// 3x3 convolutions of stride 1 in float by Winograd's F(4x4, 3x3), with a quarter of the
+// multiplies.
 //
 // A task transforms a block of tiles into 36 matrices of [tile][channel], multiplies each by the
-// matching matrix of the transformed filter on GEMM's microkernel, and transforms the products back.
-// All of that stays in L2. The transformed filter is four times the size of the packed one, and
-// reading it from memory would take longer than computing it. It is therefore never kept: a small
-// one is made once for each call, and a large one in parts, by the task that is about to use them.
+// matching matrix of the transformed filter on GEMM's microkernel, and transforms the products
+// back. All of that stays in L2. The transformed filter is four times the size of the packed one,
+// and reading it from memory would take longer than computing it. It is therefore never kept: a
+// small one is made once for each call, and a large one in parts, by the task that is about to use
+// them.
 #pragma once
 
 #include <tessel/backend/cpu/conv/implicit_gemm.hpp>
@@ -58,8 +60,8 @@ struct matrices {
     }
 };
 
-/// The square of `side` pixels of an image that belongs to a tile. `strides` are those of the batch,
-/// the rows and the columns.
+/// The square of `side` pixels of an image that belongs to a tile. `strides` are those of the
+/// batch, the rows and the columns.
 template <class T>
 square<T> tile_in(T* image, const conv_shape& shape, index_t tile, int side,
                   const std::array<index_t, 3>& strides) {
@@ -87,7 +89,8 @@ inline void transform_source(const matrices& to, const float* source, const conv
     const index_t pixel = shape.in_channels;
     const std::array strides{shape.in_pixels() * pixel, shape.axes[2].input * pixel, pixel};
     for (index_t i = 0; i < to.rows; ++i)
-        transform<source_transform>(to.row(i), tile_in(source, shape, first + i, 6, strides), to.columns);
+        transform<source_transform>(to.row(i), tile_in(source, shape, first + i, 6, strides),
+                                    to.columns);
 }
 
 /// c = a b, or c += a b, at each point. b and c are at most one panel wide. `a` starts at this
@@ -125,14 +128,17 @@ public:
         keeps_filter_ = channel_bytes * p.in_channels * p.out_channels <= l2 * 5 / 8;
         // A task that transforms the filter takes all the tiles that fit, to spread that cost.
         const index_t room = (keeps_filter_ ? l2 / 6 : l2 * 3 / 4) / channel_bytes;
-        const index_t most = std::max<index_t>(room / (p.in_channels + width_), keeps_filter_ ? 12 : 18);
+        const index_t most =
+            std::max<index_t>(room / (p.in_channels + width_), keeps_filter_ ? 12 : 18);
         blocks_ = ceil_div(tiles_, most);
-        if (keeps_filter_ || blocks_ >= threads_) blocks_ = std::min(round_up(blocks_, threads_), tiles_);
+        if (keeps_filter_ || blocks_ >= threads_)
+            blocks_ = std::min(round_up(blocks_, threads_), tiles_);
         shares_ = std::min(ceil_div(threads_, blocks_), panels_);
 
         const index_t rows = ceil_div(tiles_, blocks_);
         part_size_ = matrices{nullptr, std::min(p.in_channels, part_channels),
-                              std::min(p.out_channels, width_)}.elements();
+                              std::min(p.out_channels, width_)}
+                         .elements();
         scratch_layout layout;
         source_at_ = layout.add<T>(matrices{nullptr, rows, p.in_channels}.elements());
         products_at_ = layout.add<T>(matrices{nullptr, rows, width_}.elements());
@@ -175,7 +181,8 @@ private:
         const index_t rows = tiles_ * (block + 1) / blocks_ - first;
         const matrices source{part_at<T>(scratch, source_at_), rows, p_.in_channels};
         transform_source(source, p_.source, p_, first);
-        for (index_t panel = panels_ * share / shares_; panel < panels_ * (share + 1) / shares_; ++panel) {
+        for (index_t panel = panels_ * share / shares_; panel < panels_ * (share + 1) / shares_;
+             ++panel) {
             const matrices products{part_at<T>(scratch, products_at_), rows,
                                     std::min(width_, p_.out_channels - panel * width_)};
             for (index_t part = 0; part < parts_; ++part) {
@@ -201,9 +208,10 @@ private:
             transform<result_transform>(to, products.row<const T>(i), products.columns, last);
             for (int y = 0; needs_more && to.has(y, 0); ++y) {
                 const matrix<T> line{to.data + to.offset(y, 0), to.column_stride, 1, 0};
-                finish_for<T, T>(p_.activation)(
-                    &p_.activation, in_bytes(line),
-                    {line.data, line.row_stride, 1, std::popcount(to.inside & 0xff), products.columns});
+                finish_for<T, T>(p_.activation)(&p_.activation, in_bytes(line),
+                                                {line.data, line.row_stride, 1,
+                                                 std::popcount(to.inside & 0xff),
+                                                 products.columns});
             }
         }
     }

@@ -125,12 +125,14 @@ struct result_epilogue {
     float floor = 0;
 };
 
-/// Applies a transform along both axes of a square. `channels` is a multiple of the vector's length.
+/// Applies a transform along both axes of a square. `channels` is a multiple of the vector's
+/// length.
 template <class Transform>
 struct transform_kernel {
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(const square<float>& target, const square<const float>& source,
-                                       index_t channels, const result_epilogue& epilogue) {
+    TESSEL_HOST_INLINE static void run(const square<float>& target,
+                                       const square<const float>& source, index_t channels,
+                                       const result_epilogue& epilogue) {
         using V = vec<Isa, float>;
         constexpr int inputs = Transform::inputs;
         constexpr int outputs = Transform::outputs;
