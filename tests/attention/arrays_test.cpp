@@ -180,10 +180,10 @@ TEST_CASE("compile keeps calls with different options apart") {
 TEST_CASE("attention's memory grows linearly with the length") {
     const ts::stream s;
     ts::memory_pool<> pool(s);
-    // A simulated GPU is slow. With fewer heads, the CPU would keep a growing number of partial
-    // sums for each, up to 16 in all.
-    const index_t heads = on_gpu ? 1 : 16;
-    const index_t usual = on_gpu ? 32 : 128;
+    // With fewer heads, tasks would share each one, and add a growing but bounded number of partial
+    // sums. A simulated GPU is slow.
+    const index_t heads = on_gpu ? (ts::devices()[0].processors + 3) / 4 : 16;
+    const index_t usual = on_gpu ? 64 : 128;
     const auto peak_for = [&](index_t tokens) {
         const ndarray qkv = ts::zeros(s, {1, tokens, 24 * heads}, dtype::f16);
         const ndarray mask = ts::ones(s, tokens, dtype::boolean);

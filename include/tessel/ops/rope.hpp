@@ -96,14 +96,15 @@ struct rope_row {
         const T* const from = at.in(x);
         const float* const angles = table[at.token];
         team.each([&](index_t group) {
-            using floats = element_group<compute_t<T>, Size>;
+            using floats = element_group<float, Size>;
+            using reals = element_group<compute_t<T>, Size>;
             const index_t i = group * Size;
             const index_t count = Size == 1 ? 1 : pairs - i;
-            const floats a = floats::load(from + i, count);
-            const floats b = floats::load(from + pairs + i, count);
+            const reals a = reals::load(from + i, count);
+            const reals b = reals::load(from + pairs + i, count);
             const floats cosines = floats::load(angles + i, count);
             const floats sines = floats::load(angles + pairs + i, count);
-            floats first, second;
+            reals first, second;
             for (int k = 0; k < Size; ++k) {
                 const compute_t<T> sine = direction * sines.values[k];
                 first.values[k] = a.values[k] * cosines.values[k] - b.values[k] * sine;

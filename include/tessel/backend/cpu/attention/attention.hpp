@@ -72,24 +72,19 @@ class attention_plan {
 public:
     static constexpr bool is_bfloat16 = std::same_as<Q, bfloat16> && std::same_as<K, bfloat16>;
 
-    /// `unit` is the microkernel for a prompt in bfloat16, or null.
-    attention_plan(const attention_problem<Q, K>& problem, const microkernel<float>* unit)
-        : p_(problem), unit_(unit), width_(round_up(p_.head_size, lane_count)),
+    attention_plan(const attention_problem<Q, K>& problem, const attention_unit& unit)
+        : p_(problem), unit_(unit), width_(round_up(p_.head_size, unit.kernel && !is_split() ? strip_width : lane_count)),
           slots_(thread_pool::threads()) {}
 
     index_t scratch_floats() const {
-        return slots_ * thread_floats() + (is_split() ? p_.pairs() * most_splits * split_floats() : 0);
+        return slots_ * thread_floats() +
+               (is_split() ? p_.pairs() * most_splits * split_floats() : 0);
     }
 
     void run(float* scratch) const {
         if (is_split()) return run_splits(scratch);
-        const index_t tiles = ceil_div(p_.rows(), block_rows);
-        // Under the causal mask later rows see more keys, so their tiles take longer. They are
-        // scheduled first, so that the short tasks can balance the load at the end.
-        parallel_tasks(p_.pairs() * tiles, slots_, [&](index_t task, int thread) {
-            const index_t first_row = (tiles - 1 - task % tiles) * block_rows;
-            const auto rows = static_cast<int>(std::min<index_t>(block_rows, p_.rows() - first_row));
-            run_tile(scratch + thread * thread_floats(), {p_, task / tiles, first_row, rows});
+        parallel_tasks(p_.pairs() * tiles(), slots_, [&](index_t task, int thread) {
+            run_tile(scratch + thread * thread_floats(), task);
         });
     }
 
@@ -109,10 +104,19 @@ private:
     bool is_split() const { return p_.rows() <= most_split_rows; }
     index_t block_floats() const {
         return (2 * block_rows + block_keys) * width_ +
-               (unit_ != nullptr ? attention_products::scratch_floats : 0);
+               (unit_.kernel != nullptr ? attention_products::scratch_floats : 0);
     }
     index_t thread_floats() const { return block_floats() + score_masks::scratch_floats(p_); }
     index_t split_floats() const { return p_.rows() * (width_ + merge_splits::footer); }
+
+    index_t tiles() const { return ceil_div(p_.rows(), block_rows); }
+
+    /// Under the causal mask later rows see more keys, so their tiles take longer. They are
+    /// scheduled first, so that the short tasks can balance the load at the end.
+    query_tile tile_of(index_t task) const {
+        return query_tile::at(p_, task / tiles(), (tiles() - 1 - task % tiles()) * block_rows,
+                              block_rows);
+    }
 
     void start(attention_block& b, float* scratch, int rows, index_t rows_held) const {
         b.staged = scratch;
@@ -139,8 +143,8 @@ private:
     template <class Layout, class Score, class Add>
     void for_each_block(attention_block& b, const query_tile& tile, key_range range,
                         const Score& score, const Add& add) const {
-        const key_run k{p_.first_key(p_.k, tile.pair), p_.k.token_stride};
-        const key_run v{p_.first_key(p_.v, tile.pair), p_.v.token_stride};
+        const key_run k = keys_of(p_, p_.k, tile.pair);
+        const key_run v = keys_of(p_, p_.v, tile.pair);
         score_masks masks(tile,
                           std::same_as<Layout, rows_in_lanes> ? block_rows : score_masks::row_major,
                           b.staged + block_floats());
@@ -185,7 +189,7 @@ private:
             for (index_t i = 0; i < tokens; ++i)
                 std::memcpy(to[i], from[i], p_.head_size * sizeof(Q));
         });
-        const attention_products products(*unit_, b, p_.head_size, b.sums + block_rows * width_);
+        const attention_products products(unit_, b, p_.head_size, b.sums + block_rows * width_);
         for_each_block<rows_in_lanes>(
             b, tile, range, [&](key_run k, key_run) { products.score_keys(k.first, k.stride); },
             [&](key_run v, key_run) { products.add_values(v.first, v.stride); });
@@ -202,17 +206,24 @@ private:
     }
 
     /// The prompt's path: one tile of rows, which is transposed on the way in and out.
-    void run_tile(float* scratch, const query_tile& tile) const {
+    void run_tile(float* scratch, index_t task) const {
+        const query_tile tile = tile_of(task);
         const index_t keys = p_.keys(tile.pair);
         if (keys < 0) return;
+        tile.prefetch(p_.y);
         attention_block b;
         start(b, scratch, tile.rows, block_rows);
-        if (unit_ == nullptr) {
+        if (unit_.kernel == nullptr) {
             tile.load(b.staged, block_rows, width_, p_.q);
             transpose_floats(b.queries, block_rows, b.staged, block_rows, width_);
             sweep<rows_in_lanes>(b, tile, {0, keys, keys});
         } else if constexpr (is_bfloat16) {
             sweep_on_unit(b, tile, {0, keys, keys});
+        }
+        if (task + 1 < p_.pairs() * tiles()) { // a thread most often takes the next task too
+            const query_tile next = tile_of(task + 1);
+            next.prefetch(p_.q);
+            prefetch_rows(keys_of(p_, p_.k, next.pair), std::min<index_t>(block_keys, p_.capacity), p_.head_size);
         }
         best_kernel<finish_tile>()(b);
         transpose_floats(b.staged, width_, b.sums, width_, block_rows);
@@ -254,13 +265,13 @@ private:
     }
 
     attention_problem<Q, K> p_;
-    const microkernel<float>* unit_;
+    attention_unit unit_;
     index_t width_;
     int slots_;
 };
 
 template <class Q, class K>
-void attend(queue& q, const attention_problem<Q, K>& problem, const microkernel<float>* unit) {
+void attend(queue& q, const attention_problem<Q, K>& problem, const attention_unit& unit) {
     const attention_plan plan(problem, unit);
     const auto scratch = q.allocate(plan.scratch_floats() * sizeof(float));
     q.submit([plan, memory = static_cast<float*>(scratch->data)] { plan.run(memory); });
@@ -269,9 +280,9 @@ void attend(queue& q, const attention_problem<Q, K>& problem, const microkernel<
 template <class Q, class K>
 void attend(queue& q, const attention_problem<Q, K>& problem) {
     if constexpr (attention_plan<Q, K>::is_bfloat16) {
-        attend(q, problem, word_microkernel<K>());
+        attend(q, problem, {word_microkernel<K>(), word_unit_for<K>()});
     } else {
-        attend(q, problem, nullptr);
+        attend(q, problem, {});
     }
 }
 

@@ -77,8 +77,8 @@ public:
 
     /// The floats of `scratch` and of `sums`, which holds dk and dv.
     static index_t scratch_floats(const attention_shape& p, const word_unit* unit) {
-        return 2 * head_floats(p) + 3 * block_multiplier(unit).space_for(head_floats(p)) + 9 * strip_width * width_of(p) +
-               score_masks::scratch_floats(p);
+        return 2 * head_floats(p) + 3 * block_multiplier(unit).space_for(head_floats(p)) +
+               9 * strip_width * width_of(p) + score_masks::scratch_floats(p);
     }
     static index_t sum_floats(const attention_shape& p) { return 2 * head_floats(p); }
 
@@ -156,10 +156,20 @@ private:
         const auto from_key = [&](const block_factor& x) {
             return block_factor{x.data + key * x.stride, x.stride};
         };
-        products_.multiply(
-            {{b.weights, strip_width}, false, from_key(k_), strip.q_t, height, strip_width, width_});
-        products_.multiply(
-            {{b.slopes, strip_width}, false, from_key(v_), strip.dy_t, height, strip_width, width_});
+        products_.multiply({{b.weights, strip_width},
+                            false,
+                            from_key(k_),
+                            strip.q_t,
+                            height,
+                            strip_width,
+                            width_});
+        products_.multiply({{b.slopes, strip_width},
+                            false,
+                            from_key(v_),
+                            strip.dy_t,
+                            height,
+                            strip_width,
+                            width_});
 
         const float to_log2 = masks.add_bias(b.weights, key, keys);
         masks.draw(key, keys);
@@ -195,8 +205,8 @@ public:
     attention_backward_plan(const attention_backward_problem<T>& problem, const word_unit* unit)
         : p_(problem), unit_(unit), width_(head_gradients::width_of(p_)),
           strips_(ceil_div(p_.rows(), strip_width)),
-          shares_(std::clamp<index_t>(fewest_tasks / p_.pairs(), 1,
-                                      ceil_div(strips_, fewest_strips))),
+          shares_(
+              std::clamp<index_t>(fewest_tasks / p_.pairs(), 1, ceil_div(strips_, fewest_strips))),
           slots_(static_cast<int>(std::min<index_t>(thread_pool::threads(), tasks()))) {}
 
     index_t scratch_floats() const {
@@ -229,38 +239,52 @@ private:
     index_t thread_floats() const { return head_gradients::scratch_floats(p_, unit_); }
     index_t sum_floats() const { return head_gradients::sum_floats(p_); }
 
-    template <class Element>
-    row_run<Element> keys_of(const head_rows<Element>& x, index_t pair) const {
-        return {p_.first_key(x, pair), x.token_stride};
-    }
-
     /// The strips are dealt to the shares in turn, which evens out a causal mask's work.
     void run_share(float* scratch, float* sums, index_t pair, index_t share) const {
         const kernel_scope scope(unit_ ? unit_->enter : nullptr, unit_ ? unit_->leave : nullptr);
         const index_t keys = std::max<index_t>(p_.keys(pair), 0);
         const auto widen = best_kernel<widen_rows<T>>();
         head_gradients head(p_, unit_, scratch, sums);
-        widen({head.k, width_}, width_, keys_of(p_.k, pair), keys, p_.head_size,
-              keys_of(p_.v, pair));
-        widen({head.v, width_}, width_, keys_of(p_.v, pair), keys, p_.head_size,
-              keys_of(p_.v, pair));
+        widen({head.k, width_}, width_, keys_of(p_, p_.k, pair), keys, p_.head_size,
+              keys_of(p_, p_.v, pair));
+        widen({head.v, width_}, width_, keys_of(p_, p_.v, pair), keys, p_.head_size,
+              keys_of(p_, p_.v, pair));
         head.prepare_keys(keys);
         for (index_t strip = share; strip < strips_; strip += shares_) {
-            const index_t first = strip * strip_width;
-            const auto rows = static_cast<int>(std::min<index_t>(strip_width, p_.rows() - first));
-            const query_tile tile{p_, pair, first, rows};
+            const query_tile tile = query_tile::at(p_, pair, strip * strip_width, strip_width);
             tile.load(head.q, strip_width, width_, p_.q);
             tile.load(head.dy, strip_width, width_, p_.dy);
             tile.load(head.y, strip_width, width_, p_.y);
+            prefetch_beside(tile);
             head.add_strip(tile, p_.log_sum_exp);
             tile.store(p_.dq, head.dq, width_);
         }
     }
 
+    /// Fetches what follows a strip while it is computed. Each strip also takes its part of the keys
+    /// of the next head, which the same thread will most likely have.
+    void prefetch_beside(const query_tile& tile) const {
+        tile.prefetch(p_.dq);
+        const bool is_last = tile.first_row + shares_ * strip_width >= p_.rows();
+        const bool has_next_head = tile.pair + 1 < p_.pairs();
+        if (!is_last || has_next_head) {
+            const query_tile next =
+                query_tile::at(p_, tile.pair + (is_last ? 1 : 0),
+                               is_last ? 0 : tile.first_row + shares_ * strip_width, strip_width);
+            for (const auto* x : {&p_.q, &p_.dy, &p_.y}) next.prefetch(*x);
+        }
+        if (!has_next_head || tile.first_row >= p_.capacity) return;
+        const index_t count = std::min<index_t>(strip_width, p_.capacity - tile.first_row);
+        for (const auto* x : {&p_.k, &p_.v})
+            prefetch_rows(keys_of(p_, *x, tile.pair + 1) + tile.first_row, count, p_.head_size);
+        for (const auto* x : {&p_.dk, &p_.dv})
+            prefetch_rows(keys_of(p_, *x, tile.pair) + tile.first_row, count, p_.head_size);
+    }
+
     void write_sums(index_t pair, float* sums) const {
         const auto narrow = best_kernel<narrow_rows<T>>();
-        narrow(keys_of(p_.dk, pair), {sums, width_}, p_.capacity, p_.head_size);
-        narrow(keys_of(p_.dv, pair), {sums + sum_floats() / 2, width_}, p_.capacity, p_.head_size);
+        narrow(keys_of(p_, p_.dk, pair), {sums, width_}, p_.capacity, p_.head_size);
+        narrow(keys_of(p_, p_.dv, pair), {sums + sum_floats() / 2, width_}, p_.capacity, p_.head_size);
     }
 
     attention_backward_problem<T> p_;

@@ -125,7 +125,8 @@ private:
         });
         for (int key = 0; key < keys; ++key) {
             float* const scores = b.scores + key * block_rows + first;
-            across_strip([&](int i) { row_sum[i] += scores[i] = weight_of(scores[i] - row_max[i]); });
+            across_strip(
+                [&](int i) { row_sum[i] += scores[i] = weight_of(scores[i] - row_max[i]); });
         }
         across_strip([&](int i) { b.row_sum[first + i] = row_sum[i]; });
     }

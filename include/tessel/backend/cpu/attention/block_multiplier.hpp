@@ -87,22 +87,26 @@ const word_unit* word_unit_for() {
     return nullptr;
 }
 
-/// Takes `spans` runs of 2 * `half` floats, and pairs the halves of each into `half` words. It
-/// rounds ties away from zero, which takes one addition.
+/// Rounds a vector of floats at `low` and one at `high`, and pairs them into words. It rounds ties
+/// away from zero, which takes one addition.
+template <class Isa>
+TESSEL_HOST_INLINE void pair_into_words(float* to, const float* low, const float* high) {
+    using words = vec<Isa, std::uint32_t>;
+    vec<Isa, float> first;
+    vec<Isa, float> second;
+    load<Isa>(first, low);
+    load<Isa>(second, high);
+    const words pairs = ((words)first + 0x8000U) >> 16 | (((words)second + 0x8000U) & 0xffff0000U);
+    store<Isa>(to, (vec<Isa, float>)pairs);
+}
+
+/// Takes `spans` runs of 2 * `half` floats, and pairs the halves of each into `half` words.
 struct pair_words_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(float* to, const float* from, index_t spans, index_t half) {
-        using words = vec<Isa, std::uint32_t>;
         for (; spans > 0; --spans, from += 2 * half, to += half) {
-            for (index_t i = 0; i < half; i += lanes<Isa, float>) {
-                vec<Isa, float> low;
-                vec<Isa, float> high;
-                load<Isa>(low, from + i);
-                load<Isa>(high, from + half + i);
-                const words pairs =
-                    ((words)low + 0x8000U) >> 16 | (((words)high + 0x8000U) & 0xffff0000U);
-                store<Isa>(to + i, (vec<Isa, float>)pairs);
-            }
+            for (index_t i = 0; i < half; i += lanes<Isa, float>)
+                pair_into_words<Isa>(to + i, from + i, from + half + i);
         }
     }
 };

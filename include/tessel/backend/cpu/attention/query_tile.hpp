@@ -17,6 +17,22 @@ struct row_run {
     row_run operator+(index_t rows) const { return {(*this)[rows], stride}; }
 };
 
+template <class T>
+row_run<T> keys_of(const attention_shape& shape, const head_rows<T>& x, index_t pair) {
+    return {shape.first_key(x, pair), x.token_stride};
+}
+
+/// A head's rows are short, and often far apart, so the hardware prefetcher does not find them.
+template <class T>
+void prefetch_rows(row_run<T> x, index_t rows, index_t size) {
+    constexpr index_t bytes = sizeof(T);
+    for (index_t row = 0; row < rows; ++row) {
+        for (index_t byte = 0; byte < size * bytes; byte += cache_line)
+            prefetch<cache::l2>(x.first, row * x.stride * bytes + byte);
+    }
+    asm volatile(""); // or GCC would take this function for one with no effect
+}
+
 /// Converts `rows` rows to float, and pads them with zeros to `width`. It also prefetches the rows
 /// at `next`, because a block is only a few pages, too short for the hardware prefetcher.
 template <class T>
@@ -70,6 +86,12 @@ struct query_tile {
     index_t pair, first_row;
     int rows;
 
+    /// At most `height` rows, from `first_row` on.
+    static query_tile at(const attention_shape& shape, index_t pair, index_t first_row, int height) {
+        return {shape, pair, first_row,
+                static_cast<int>(std::min<index_t>(height, shape.rows() - first_row))};
+    }
+
     /// Calls `visit(row, tokens)` for each query head, whose consecutive tokens are every
     /// `shape.group`-th row of the tile from `row` on. That saves dividing for each row.
     template <class Visit>
@@ -92,6 +114,12 @@ struct query_tile {
     template <class T>
     row_run<T> run_of(const head_rows<T>& x, int row) const {
         return {shape.query_row(x, pair, first_row + row), x.token_stride};
+    }
+
+    template <class T>
+    void prefetch(const head_rows<T>& x) const {
+        for_each_head(
+            [&](int row, index_t tokens) { prefetch_rows(run_of(x, row), tokens, shape.head_size); });
     }
 
     /// Fills `to` [height][width] with the tile's rows of `x`, padded with zeros.
