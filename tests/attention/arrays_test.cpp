@@ -78,7 +78,8 @@ void check_differences(dice& d, const function& f, const arrays& inputs, double 
         };
         const double slope = (moved(step) - moved(-step)) / (2 * step);
         CHECK(std::abs(slope) > 10 * allowed);
-        check_close({ts::sum(gradients[i] * direction).item<double>()}, {slope}, {allowed, allowed});
+        check_close({ts::sum(gradients[i] * direction).item<double>()}, {slope},
+                    {allowed, allowed});
     }
 }
 
@@ -86,7 +87,8 @@ void check_differences(dice& d, const function& f, const arrays& inputs, double 
 function first_derivative(const function& f) {
     return [f](const arrays& x) {
         ndarray total = ts::zeros(x[0].stream(), {});
-        for (const ndarray& gradient : gradients_of(f, x)) total = total + ts::sum(ts::sin(gradient));
+        for (const ndarray& gradient : gradients_of(f, x))
+            total = total + ts::sum(ts::sin(gradient));
         return total;
     };
 }
@@ -96,7 +98,8 @@ function first_derivative(const function& f) {
 TEST_CASE("attention on arrays matches its definition, by the kernels and by the formula") {
     dice d(20);
     for (int round = 0; round < (on_gpu ? 4 : 12); ++round) {
-        problem p(d, {2, 2 * d.between(1, 2), 2, d.between(1, 9), d.between(1, 9), d.between(1, 9)});
+        problem p(d,
+                  {2, 2 * d.between(1, 2), 2, d.between(1, 9), d.between(1, 9), d.between(1, 9)});
         p.draw_options(d);
         check_problem<float>(p);
         check_problem<ts::bfloat16>(p);
@@ -145,10 +148,10 @@ TEST_CASE("self_attention equals attention on the three parts, also when compile
     const ts::stream s;
     dice d(23);
     const ndarray qkv = random_array(s, d, {2, 5, 36}, dtype::f32);
-    const ts::array_attention_options options{
-        .dropout_p = 0.3,
-        .is_causal = true,
-        .device_key = ts::asarray(s, std::vector<std::uint64_t>{8, 9})};
+    const ts::array_attention_options options{.dropout_p = 0.3,
+                                              .is_causal = true,
+                                              .device_key =
+                                                  ts::asarray(s, std::vector<std::uint64_t>{8, 9})};
     const function packed = [&](const arrays& x) { return ts::self_attention(x[0], 3, options); };
     const function apart = [](const arrays& x) {
         const arrays parts =
@@ -213,10 +216,10 @@ TEST_CASE("rope and the gates have the values and gradients of their formulas") 
         const ndarray angles = ts::astype(ts::expand_dims(positions, 1), dtype::f32) * x[2];
         const ndarray a = x[0][{ts::ellipsis, ts::range(0, 2)}];
         const ndarray b = x[0][{ts::ellipsis, ts::range(2, 4)}];
-        const ndarray turned = ts::concat({a * ts::cos(angles) - b * ts::sin(angles),
-                                           b * ts::cos(angles) + a * ts::sin(angles)},
-                                          3);
-        return ts::gelu{}(turned) * x[1];
+        const ndarray turned = ts::concat(
+            {a * ts::cos(angles) - b * ts::sin(angles), b * ts::cos(angles) + a * ts::sin(angles)},
+            3);
+        return ts::gelu{}(turned)*x[1];
     };
     for (const dtype type : {dtype::f32, dtype::f64, dtype::bf16}) {
         const tolerance allowed{type == dtype::bf16 ? 3e-2 : 1e-5};

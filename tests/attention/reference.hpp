@@ -77,13 +77,11 @@ struct problem {
     }
 
     std::string describe() const {
-        return ts::detail::concat(ts::any_dims(n.of_queries()), " on ", ts::any_dims(n.of_keys()),
-                                  rules.is_causal ? ", causal" : "",
-                                  rules.bottom_right ? " from the bottom right" : "",
-                                  rules.dropout_p > 0 ? ", dropout" : "",
-                                  mask.values.empty() ? "" : ", mask",
-                                  bias.values.empty() ? "" : ", bias",
-                                  lengths.empty() ? "" : ", lengths");
+        return ts::detail::concat(
+            ts::any_dims(n.of_queries()), " on ", ts::any_dims(n.of_keys()),
+            rules.is_causal ? ", causal" : "", rules.bottom_right ? " from the bottom right" : "",
+            rules.dropout_p > 0 ? ", dropout" : "", mask.values.empty() ? "" : ", mask",
+            bias.values.empty() ? "" : ", bias", lengths.empty() ? "" : ", lengths");
     }
 
     results solve() const {

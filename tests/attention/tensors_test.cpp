@@ -78,8 +78,8 @@ TEST_CASE("attention and its gradients match their definitions", "[product]") {
 
 TEST_CASE("attention is right for wide heads, and for one head that tasks share", "[product]") {
     dice d(5);
-    for (const sizes& n : {sizes{1, 1, 1, 26, 35, 256}, sizes{1, 2, 1, 17, 70, 100},
-                           sizes{1, 4, 1, 70, 70, 8}}) {
+    for (const sizes& n :
+         {sizes{1, 1, 1, 26, 35, 256}, sizes{1, 2, 1, 17, 70, 100}, sizes{1, 4, 1, 70, 70, 8}}) {
         problem p(d, n);
         p.rules = {.dropout_p = 0.25, .is_causal = true, .bottom_right = true};
         p.bias = {{1, 1, 1, n.keys}, doubles(p.k.begin(), p.k.begin() + n.keys)};
@@ -197,6 +197,14 @@ TEST_CASE("gated_backward gives both gradients, also in place") {
     }
     check_close(dgate.result(), want_dgate, {1e-6});
     check_close(dy.result(), want_dx, {1e-6});
+    const operand<float, 2> dx(s, d, shape);
+    ts::gated_backward(s, dgate.view, dx.view, x.view, gate.view, x.view, ts::relu{});
+    for (index_t i = 0; i < shape.count(); ++i) {
+        want_dgate[i] = gate.values[i] > 0 ? x.values[i] * x.values[i] : 0;
+        want_dx[i] = x.values[i] * std::max(gate.values[i], 0.0);
+    }
+    check_close(dgate.result(), want_dgate, {1e-6});
+    check_close(dx.result(), want_dx, {1e-6});
     const auto shorter = ts::slice(x.view, 0, 0, 4);
     check_refused([&] { ts::gated_backward(s, dgate.view, dy.view, dy.view, gate.view, shorter); },
                   {"gated_backward", "[4, 37]"});

@@ -5,6 +5,7 @@
 #include "support/matrix_models.hpp"
 
 #include <tessel/backend/cpu/attention/attention.hpp>
+#include <tessel/backend/cpu/attention/attention_backward.hpp>
 #include <tessel/backend/cpu/gemm/int8.hpp>
 
 namespace {
@@ -190,28 +191,36 @@ void check_quantized_product(const units::quantized_tiles& tiles, product_size s
     check_close(fetch(s, y), want, {1e-6 * std::sqrt(k + 1.0), 1e-6});
 }
 
-/// One head of causal attention, from rows of bfloat16.
-std::vector<double> one_head(const float_kernel* unit, index_t queries, index_t keys,
-                             index_t size) {
+/// One head of causal attention, from rows of bfloat16. It gives y, and then dq, dk and dv.
+std::array<std::vector<double>, 4> one_head(const units::attention_unit& unit, index_t queries,
+                                            index_t keys, index_t size) {
     using T = ts::bfloat16;
     const ts::stream s;
     dice d(1430);
-    const auto q = ts::cast<T>(s, random_matrix(s, d, {queries, size}));
-    const auto k = ts::cast<T>(s, random_matrix(s, d, {keys, size}));
-    const auto v = ts::cast<T>(s, random_matrix(s, d, {keys, size}));
-    ts::tensor<T, 2> y(s, {queries, size});
+    const auto draw = [&](index_t rows) {
+        return ts::cast<T>(s, random_matrix(s, d, {rows, size}));
+    };
+    const auto q = draw(queries), k = draw(keys), v = draw(keys), dy = draw(queries);
+    auto y = draw(queries), dq = draw(queries), dk = draw(keys), dv = draw(keys);
     ts::fill(s, y, not_a_number);
+    ts::buffer<float> log_sum_exp(s, queries);
+    const auto in = [=](const auto& x) {
+        return ts::detail::head_rows<const T>{x.data(), 0, 0, size};
+    };
+    const auto out = [=](auto& x) { return ts::detail::head_rows<T>{x.data(), 0, 0, size}; };
     ts::detail::index_fault fault;
     const ts::detail::attention_shape shape{
         1, 1, 1, queries, size, keys, nullptr, {fault, "", keys}, 1.5F};
-    units::attend(queue_of(s),
-                  ts::detail::attention_problem<T, T>{shape,
-                                                      {y.data(), 0, 0, size},
-                                                      {q.data(), 0, 0, size},
-                                                      {k.data(), 0, 0, size},
-                                                      {v.data(), 0, 0, size}},
-                  unit);
-    return fetch(s, y);
+    units::attend(
+        queue_of(s),
+        ts::detail::attention_problem<T, T>{shape, out(y), in(q), in(k), in(v), log_sum_exp.data()},
+        unit);
+    units::attend_backward(
+        queue_of(s),
+        ts::detail::attention_backward_problem<T>{shape, out(dq), out(dk), out(dv), in(dy), in(y),
+                                                  in(q), in(k), in(v), log_sum_exp.data()},
+        unit.words);
+    return {fetch(s, y), fetch(s, dq), fetch(s, dk), fetch(s, dv)};
 }
 
 } // namespace
@@ -315,15 +324,28 @@ TEST_CASE("each matrix unit multiplies by quantised weights") {
     }
 }
 
+TEST_CASE("both passes of attention run on the model of AMX, without its microkernel's tiles") {
+    static constexpr auto kernel =
+        units::amx_microkernel<matrix_models::amx, units::plain_words<ts::bfloat16>,
+                               matrix_models::wide>();
+    const auto on_model =
+        one_head({&kernel, &units::amx_word_unit<matrix_models::amx>}, 40, 75, 40);
+    const auto in_float = one_head({}, 40, 75, 40);
+    for (std::size_t i = 0; i < in_float.size(); ++i) {
+        const double largest = *std::max_element(in_float[i].begin(), in_float[i].end());
+        check_close(on_model[i], in_float[i], {4 * rounding<ts::bfloat16> * largest});
+    }
+}
+
 TEST_CASE("attention on a matrix unit differs from that in float only by rounding its weights") {
     constexpr index_t sizes[][3] = {
         {25, 25, 1}, {64, 64, 64}, {70, 150, 40}, {33, 97, 256}, {90, 91, 7}};
     for (const auto& [queries, keys, size] : sizes) {
-        const std::vector<double> in_float = one_head(nullptr, queries, keys, size);
+        const std::vector<double> in_float = one_head({}, queries, keys, size)[0];
         for (const auto& [name, kernel] : word_kernels<ts::bfloat16>()) {
             INFO(name << ": " << queries << " x " << keys << " x " << size);
             // The values are at most 1, and each of the two results is rounded.
-            check_close(one_head(kernel, queries, keys, size), in_float,
+            check_close(one_head({kernel}, queries, keys, size)[0], in_float,
                         {rounding<ts::bfloat16>, 2 * rounding<ts::bfloat16>});
         }
     }

@@ -12,20 +12,15 @@ struct attention_backward {
     static constexpr const char* name = "attention_backward";
     static constexpr std::array outputs{operand("dq").of_rank(4), operand("dk").of_rank(4),
                                         operand("dv").of_rank(4)};
-    static constexpr std::array inputs{operand("dy").of_rank(4),
-                                       operand("y").of_rank(4),
-                                       operand("the log-sum-exp").of_rank(3),
-                                       operand("q").of_rank(4),
-                                       operand("k").of_rank(4),
-                                       operand("v").of_rank(4),
-                                       detail::mask_operand,
-                                       detail::bias_operand,
-                                       detail::lengths_operand,
-                                       detail::device_key_operand};
+    static constexpr std::array inputs{
+        operand("dy").of_rank(4),  operand("y").of_rank(4), operand("the log-sum-exp").of_rank(3),
+        operand("q").of_rank(4),   operand("k").of_rank(4), operand("v").of_rank(4),
+        detail::mask_operand,      detail::bias_operand,    detail::lengths_operand,
+        detail::device_key_operand};
     using types = real_types;
     template <class T>
-    using signatures = signature<T, T, T, T, T, compute_t<T>, T, T, T, bool, compute_t<T>, index_t,
-                                 random_key>;
+    using signatures =
+        signature<T, T, T, T, T, compute_t<T>, T, T, T, bool, compute_t<T>, index_t, random_key>;
 
     attention_attributes options = {};
 
@@ -69,10 +64,18 @@ void run(const op::attention_backward& op, const basic_stream<Backend>& s, const
                                            as_heads(s, k), as_heads(s, v)};
     const auto sums = as_flat(s, log_sum_exp);
     const auto counts = as_flat(s, lengths);
-    const attention_backward_problem<T> problem{
-        attention_shape_of(s, op.options, q, k, mask, bias, counts.elements(), device_key.elements()),
-        heads_of(out[0]), heads_of(out[1]), heads_of(out[2]), heads_of(in[0]), heads_of(in[1]),
-        heads_of(in[2]), heads_of(in[3]), heads_of(in[4]), sums.elements()};
+    const attention_backward_problem<T> problem{attention_shape_of(s, op.options, q, k, mask, bias,
+                                                                   counts.elements(),
+                                                                   device_key.elements()),
+                                                heads_of(out[0]),
+                                                heads_of(out[1]),
+                                                heads_of(out[2]),
+                                                heads_of(in[0]),
+                                                heads_of(in[1]),
+                                                heads_of(in[2]),
+                                                heads_of(in[3]),
+                                                heads_of(in[4]),
+                                                sums.elements()};
     if constexpr (head_element<T> && std::same_as<Backend, cpu>) { // GPUCONV: drop the second test
         attend_backward(queue_of(s), problem);
     } else {
@@ -87,8 +90,8 @@ TESSEL_COMPILED_OP(LANGUAGE, attention_backward);
 
 namespace tessel::inline TESSEL_BUILD {
 
-/// Overwrites dq, dk and dv with the gradients of q, k and v, given dy. y and `log_sum_exp` are what
-/// `attention` gave for the same inputs and options, dropout's key included.
+/// Overwrites dq, dk and dv with the gradients of q, k and v, given dy. y and `log_sum_exp` are
+/// what `attention` gave for the same inputs and options, dropout's key included.
 template <class Backend, writable Dq, writable Dk, writable Dv, viewable Dy, viewable Y,
           viewable Sums, viewable Q, viewable K, viewable V>
 void attention_backward(const basic_stream<Backend>& s, Dq&& dq, Dk&& dk, Dv&& dv, const Dy& dy,

@@ -95,10 +95,17 @@ template <class Activation, class Backend, real T>
 void run(const op::gated_backward<Activation>& op, const basic_stream<Backend>& s,
          const typed_view<T>& dgate, const typed_view<T>& dx, const typed_view<const T>& dy,
          const typed_view<const T>& gate, const typed_view<const T>& x) {
-    specialize_activation<Backend>(op.activation, [&]<class F>(const F& f) {
+    const auto launch = [&]<class F>(const F& f) {
         map_elements(queue_of(s), type_list<T, T>{}, type_list<T, T, T>{}, gate_gradients<F>{f},
                      std::array<any_view, 5>{dgate, dx, dy, gate, x});
-    });
+    };
+    // Only the gates that models use are worth a vectorised kernel each.
+    if constexpr (std::same_as<Backend, cpu> && std::same_as<Activation, any_activation>) {
+        if (is_activation<silu>(op.activation)) return launch(silu{});
+        if (is_activation<gelu>(op.activation)) return launch(gelu{});
+        if (is_activation<gelu_tanh>(op.activation)) return launch(gelu_tanh{});
+    }
+    launch(op.activation);
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD

@@ -28,7 +28,8 @@ struct attention_specs {
     /// The rules of attention itself.
     void check(const char* name, const op::attention_attributes& options) const {
         const auto refuse = [&](const char* rule) {
-            fail(name, rule, ", but q is ", q.shape(), ", k is ", k.shape(), " and v is ", v.shape());
+            fail(name, rule, ", but q is ", q.shape(), ", k is ", k.shape(), " and v is ",
+                 v.shape());
         };
         if (k.shape().without(3) != v.shape().without(3))
             refuse("k and v must agree in all but the head size");
@@ -161,9 +162,14 @@ void run(const op::attention& op, const basic_stream<Backend>& s, const typed_vi
     const auto keys = as_heads(s, k);
     const auto values = as_heads(s, v);
     const auto counts = as_flat(s, lengths);
-    const attention_problem<T, T> problem{
-        attention_shape_of(s, op.options, q, k, mask, bias, counts.elements(), device_key.elements()),
-        heads_of(out), heads_of(queries), heads_of(keys), heads_of(values), sums.elements()};
+    const attention_problem<T, T> problem{attention_shape_of(s, op.options, q, k, mask, bias,
+                                                             counts.elements(),
+                                                             device_key.elements()),
+                                          heads_of(out),
+                                          heads_of(queries),
+                                          heads_of(keys),
+                                          heads_of(values),
+                                          sums.elements()};
     if constexpr (head_element<T>) {
         attend(queue_of(s), problem);
     } else {

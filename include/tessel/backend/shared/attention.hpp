@@ -49,7 +49,9 @@ struct weight_dropout {
 
     TESSEL_INLINE random_key key() const { return on_device != nullptr ? *on_device : from_host; }
 
-    TESSEL_INLINE bool keeps(std::uint32_t bits) const { return unit_interval(bits) >= probability; }
+    TESSEL_INLINE bool keeps(std::uint32_t bits) const {
+        return unit_interval(bits) >= probability;
+    }
 
     /// What a weight that drew these bits is multiplied by.
     TESSEL_INLINE Real factor(std::uint32_t bits) const {

@@ -23,16 +23,15 @@ struct attention_form {
 
     std::string attributes() const {
         const auto word = [](bool is_set, const char* text) { return is_set ? text : ""; };
-        return concat(options.scale ? formatted("scale %.17g", *options.scale) : "default scale",
-                      word(options.is_causal, ", causal"),
-                      word(options.bottom_right, " from the bottom right"),
-                      word(options.tf32, ", tf32"), word(is_packed, ", packed"),
-                      word(has_mask, ", mask"), word(has_bias, ", bias"),
-                      word(has_lengths, ", lengths"),
-                      options.dropout_p > 0
-                          ? concat(formatted(", dropout %.17g", options.dropout_p), ", key ",
-                                   options.key.seed, " ", options.key.sequence)
-                          : "");
+        return concat(
+            options.scale ? formatted("scale %.17g", *options.scale) : "default scale",
+            word(options.is_causal, ", causal"),
+            word(options.bottom_right, " from the bottom right"), word(options.tf32, ", tf32"),
+            word(is_packed, ", packed"), word(has_mask, ", mask"), word(has_bias, ", bias"),
+            word(has_lengths, ", lengths"),
+            options.dropout_p > 0 ? concat(formatted(", dropout %.17g", options.dropout_p),
+                                           ", key ", options.key.seed, " ", options.key.sequence)
+                                  : "");
     }
 
     /// q, k and v, or their gradients.
@@ -162,7 +161,8 @@ struct attention_op final : operation_of<attention_op> {
     void backward(backward_pass& pass) const override {
         if (form.has_bias && pass.needs(form.bias_input()))
             return differentiate_formula(pass, [&](const arrays& x) { return form.formula(x); });
-        arrays inputs{pass.gradient(), stop_gradient(pass.output(0)), stop_gradient(pass.output(1))};
+        arrays inputs{pass.gradient(), stop_gradient(pass.output(0)),
+                      stop_gradient(pass.output(1))};
         for (int i = 0; i < pass.input_count(); ++i) inputs.push_back(pass.input(i));
         arrays gradients = call_for_all_outputs(attention_backward_op(form), addresses_of(inputs));
         for (int i = 0; i < form.head_inputs(); ++i) pass.add(i, std::move(gradients[i]));
@@ -178,8 +178,8 @@ public:
         const auto spec_of = [](const ndarray& x) {
             return x.has_value() ? spec(x.type(), x.shape()) : spec();
         };
-        const spec given[] = {q, k, v, spec_of(options.mask), spec_of(options.bias),
-                              spec_of(options.lengths)};
+        const spec given[] = {
+            q, k, v, spec_of(options.mask), spec_of(options.bias), spec_of(options.lengths)};
         const operand_table operands{function, {}, op::attention::inputs, {}};
         operands.check_ranks({}, without_memory(given));
         attention_specs{q, k, v, given[3], given[4], given[5]}.check(function, form_.options);

@@ -17,7 +17,8 @@ inline ndarray softmax_or_zeros(const ndarray& scores) {
 }
 
 /// Drops the weights that the kernels drop, whose rows take a multiple of four random numbers.
-inline ndarray drop_weights(const ndarray& weights, const basic_attention_options<ndarray>& options) {
+inline ndarray drop_weights(const ndarray& weights,
+                            const basic_attention_options<ndarray>& options) {
     if (options.dropout_p == 0) return weights;
     const index_t keys = weights.extent(3);
     const ndarray padded = pad(weights, {{0, 0}, {0, 0}, {0, 0}, {0, round_up(keys, 4) - keys}});

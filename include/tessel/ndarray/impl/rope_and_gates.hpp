@@ -55,7 +55,8 @@ struct rope_op final : operation_of<rope_op> {
         };
         const auto [a, b] = halves(widened(pass.input(0)));
         const auto [da, db] = halves(widened(dy));
-        pass.add(1, tessel::concat({da * a + db * b, (db * a - da * b) * (turns_back ? -1 : 1)}, 3));
+        pass.add(1,
+                 tessel::concat({da * a + db * b, (db * a - da * b) * (turns_back ? -1 : 1)}, 3));
     }
 };
 

@@ -73,7 +73,8 @@ public:
     static constexpr bool is_bfloat16 = std::same_as<Q, bfloat16> && std::same_as<K, bfloat16>;
 
     attention_plan(const attention_problem<Q, K>& problem, const attention_unit& unit)
-        : p_(problem), unit_(unit), width_(round_up(p_.head_size, unit.kernel && !is_split() ? strip_width : lane_count)),
+        : p_(problem), unit_(unit),
+          width_(round_up(p_.head_size, unit.kernel && !is_split() ? strip_width : lane_count)),
           slots_(thread_pool::threads()) {}
 
     index_t scratch_floats() const {
@@ -223,7 +224,8 @@ private:
         if (task + 1 < p_.pairs() * tiles()) { // a thread most often takes the next task too
             const query_tile next = tile_of(task + 1);
             next.prefetch(p_.q);
-            prefetch_rows(keys_of(p_, p_.k, next.pair), std::min<index_t>(block_keys, p_.capacity), p_.head_size);
+            prefetch_rows(keys_of(p_, p_.k, next.pair), std::min<index_t>(block_keys, p_.capacity),
+                          p_.head_size);
         }
         best_kernel<finish_tile>()(b);
         transpose_floats(b.staged, width_, b.sums, width_, block_rows);

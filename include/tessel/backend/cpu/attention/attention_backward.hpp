@@ -261,8 +261,8 @@ private:
         }
     }
 
-    /// Fetches what follows a strip while it is computed. Each strip also takes its part of the keys
-    /// of the next head, which the same thread will most likely have.
+    /// Fetches what follows a strip while it is computed. Each strip also takes its part of the
+    /// keys of the next head, which the same thread will most likely have.
     void prefetch_beside(const query_tile& tile) const {
         tile.prefetch(p_.dq);
         const bool is_last = tile.first_row + shares_ * strip_width >= p_.rows();
@@ -284,7 +284,8 @@ private:
     void write_sums(index_t pair, float* sums) const {
         const auto narrow = best_kernel<narrow_rows<T>>();
         narrow(keys_of(p_, p_.dk, pair), {sums, width_}, p_.capacity, p_.head_size);
-        narrow(keys_of(p_, p_.dv, pair), {sums + sum_floats() / 2, width_}, p_.capacity, p_.head_size);
+        narrow(keys_of(p_, p_.dv, pair), {sums + sum_floats() / 2, width_}, p_.capacity,
+               p_.head_size);
     }
 
     attention_backward_problem<T> p_;

@@ -80,8 +80,7 @@ public:
         const index_t words = kernel_.format.stored_depth(head_size_);
         kernel_.pack_a(b_.staged, words, {k, stride, 1, b_.keys, head_size_});
         b_.for_each_strip([&](int first, int keys) {
-            multiply(b_.scores + first, 0, words, b_.queries + first * b_.width,
-                     keys, head_size_);
+            multiply(b_.scores + first, 0, words, b_.queries + first * b_.width, keys, head_size_);
         });
     }
 
@@ -121,8 +120,13 @@ private:
     void multiply(float* c, float beta, index_t words, const float* panels, index_t rows,
                   index_t depth) const {
         if (words_ != nullptr) {
-            return words_->multiply({{c, block_rows}, beta != 0, {b_.staged, words},
-                                     {panels, strip_width}, in_tiles(rows), strip_width, in_tiles(depth)});
+            return words_->multiply({{c, block_rows},
+                                     beta != 0,
+                                     {b_.staged, words},
+                                     {panels, strip_width},
+                                     in_tiles(rows),
+                                     strip_width,
+                                     in_tiles(depth)});
         }
         const panel_format& format = kernel_.format;
         tile<float> t{};

@@ -87,7 +87,8 @@ struct query_tile {
     int rows;
 
     /// At most `height` rows, from `first_row` on.
-    static query_tile at(const attention_shape& shape, index_t pair, index_t first_row, int height) {
+    static query_tile at(const attention_shape& shape, index_t pair, index_t first_row,
+                         int height) {
         return {shape, pair, first_row,
                 static_cast<int>(std::min<index_t>(height, shape.rows() - first_row))};
     }
@@ -118,8 +119,9 @@ struct query_tile {
 
     template <class T>
     void prefetch(const head_rows<T>& x) const {
-        for_each_head(
-            [&](int row, index_t tokens) { prefetch_rows(run_of(x, row), tokens, shape.head_size); });
+        for_each_head([&](int row, index_t tokens) {
+            prefetch_rows(run_of(x, row), tokens, shape.head_size);
+        });
     }
 
     /// Fills `to` [height][width] with the tile's rows of `x`, padded with zeros.

@@ -29,7 +29,8 @@ bool attend_within(queue& q, const attention_problem<Q, K>& p) {
         using tall_tile = attention_tile<Width, 32, Width == 64 ? tile_keys<K, Width> : 32>;
         const index_t blocks = ceil_div(p.rows(), tall_tile::rows) * p.batch * p.key_heads;
         const bool fills = p.rows() > short_tile::rows && blocks > 2 * q.context().info.processors;
-        if (fills && !p.has_bias() && !p.has_dropout() && attend_with_mma<tall_tile>(q, p)) return true;
+        if (fills && !p.has_bias() && !p.has_dropout() && attend_with_mma<tall_tile>(q, p))
+            return true;
     }
     return attend_with_mma<short_tile>(q, p);
 }

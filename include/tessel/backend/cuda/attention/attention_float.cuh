@@ -180,8 +180,8 @@ void attend_in_float(queue& q, const attention_problem<Q, K>& p) {
     const auto kernel = float_attention_kernel<K>;
     const std::size_t shared_bytes = float_attention::shared_bytes(p.head_size);
     if (shared_bytes > 48 * 1024)
-        admit_block(q, "attention", reinterpret_cast<const void*>(kernel),
-                    float_attention::threads, shared_bytes);
+        admit_block(q, "attention", reinterpret_cast<const void*>(kernel), float_attention::threads,
+                    shared_bytes);
     attention_grid<K> grid(p, float_attention::tile_rows);
     grid.split_to_fill(q.context().info.processors);
     launch_attention(q, kernel, grid, float_attention::threads, shared_bytes,

@@ -158,7 +158,8 @@ struct attention_output {
             row = grid.query_row(grid.y, task.pair, task.first_row + index);
             factor = normalizer(row_sum);
             in_float = grid.in_float();
-            if (is_first) grid.store_log_sum_exp(task.pair, task.first_row + index, row_max, row_sum);
+            if (is_first)
+                grid.store_log_sum_exp(task.pair, task.first_row + index, row_max, row_sum);
         } else {
             float* const partial = grid.partial(task.pair, task.first_row + index, task.split);
             if (is_first) *reinterpret_cast<float2*>(partial) = {row_max, row_sum};

@@ -178,7 +178,8 @@ private:
                 const random_words drawn = words_of(dropout.key(), first / 4 + 2 * i);
                 const bool is_low = column() % 4 == 0;
                 kept |= unsigned{dropout.keeps(is_low ? drawn.word[0] : drawn.word[2])} << 2 * i;
-                kept |= unsigned{dropout.keeps(is_low ? drawn.word[1] : drawn.word[3])} << (2 * i + 1);
+                kept |= unsigned{dropout.keeps(is_low ? drawn.word[1] : drawn.word[3])}
+                        << (2 * i + 1);
             }
 #pragma unroll
             for (int i = 0; i < Tile::keys / 8; ++i) {
