@@ -12,6 +12,7 @@
 #include <tessel/ndarray/pooling.hpp>
 #include <tessel/ndarray/resize.hpp>
 #include <tessel/nn.hpp>
+#include <tessel/nn/modules/adapters.hpp>
 #include <tessel/nn/modules/containers.hpp>
 #include <tessel/nn/modules/convolution.hpp>
 #include <tessel/nn/modules/linear.hpp>
@@ -19,6 +20,7 @@
 #include <tessel/nn/modules/random.hpp>
 #include <tessel/nn/modules/recurrent.hpp>
 #include <tessel/nn/modules/transformer.hpp>
+#include <tessel/nn/modules/wrapped.hpp>
 #include <tessel/nn/training.hpp>
 
 #include <tessel/core/pop_macros.inc>

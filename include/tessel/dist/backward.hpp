@@ -22,10 +22,7 @@ tensor<float, 0, Backend> shared_backward(const nn::sequential<T, Backend>& mode
     const auto& ranks = buckets.ranks();
     const auto& s = ranks.stream();
     if (model.stream() != s) fail("dist::backward", "the optimizer was made for another model");
-    if (buckets.any_sent()) {
-        fail("dist::backward", "the gradients have been sent, so a step must come next; use "
-                               "dist::accumulate for all but the last batch of a step");
-    }
+    buckets.refuse_if_sent();
 
     // Both small all-reduces overlap other work: that of the counts runs during the forward
     // pass, and that of the losses during the backward pass.

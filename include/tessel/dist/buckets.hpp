@@ -9,6 +9,7 @@
 #include <tessel/nn/optimizer.hpp>
 
 #include <algorithm>
+#include <charconv>
 #include <string>
 #include <vector>
 
@@ -54,8 +55,13 @@ struct weights_out_of_bucket {
     }
 };
 
-/// The model's layer that a parameter belongs to, from a name such as "2.0.weight".
-inline int layer_of(const std::string& name) { return std::stoi(name); }
+/// The layer of a `sequential` that a parameter belongs to, from a name such as "2.0.weight". The
+/// names of a module's parameters give 0, and its passes do not ask.
+inline int layer_of(const std::string& name) {
+    int layer = 0;
+    std::from_chars(name.data(), name.data() + name.size(), layer);
+    return layer;
+}
 
 /// The buckets are filled from the last layer to the first, and all ranks send them in that order.
 template <class T, class Backend>
@@ -87,8 +93,12 @@ public:
 
     const dist::basic_communicator<Backend>& ranks() const { return ranks_; }
 
-    /// Whether gradients have been sent since the last step.
-    bool any_sent() const { return sent_ > 0; }
+    /// The check before a backward pass.
+    void refuse_if_sent() const {
+        if (sent_ == 0) return;
+        fail("dist::backward", "the gradients have been sent, so a step must come next; use "
+                               "dist::accumulate for all but the last batch of a step");
+    }
 
     /// After the gradients have been zeroed: the next ones are to be sent again.
     void forget_sent() const { sent_ = 0; }
@@ -107,6 +117,11 @@ public:
         for (const auto& p : parameters_)
             p.on_backward([this, layer = layer_of(p.name)] { send_layers_after(layer); });
         backward();
+    }
+
+    /// Sends the buckets that hold none of the first `pending` trainable parameters.
+    void send_parameters_from(index_t pending) {
+        while (sent_ < buckets_.size() && buckets_[sent_].first_parameter >= pending) send_next();
     }
 
     /// Sends the remaining buckets, and makes the stream wait until all the sums have arrived.
@@ -135,6 +150,7 @@ private:
     struct bucket {
         buffer<float, Backend> values;
         int first_layer;
+        index_t first_parameter; // counting those that train
     };
 
     static constexpr index_t alignment = 64; // in floats: 256 bytes, which suits cuBLASLt
@@ -145,9 +161,11 @@ private:
 
     void add_bucket(const std::vector<assignment<T, Backend>*>& members, index_t size) {
         const index_t part = round_up(ceil_div(size, ranks_.size()), alignment);
+        const auto trains = [](const auto& a) { return a.weights.trainable(); };
         bucket& b = buckets_.emplace_back(
             bucket{zeros<float>(ranks_.stream(), {sharded_ ? part * ranks_.size() : size}),
-                   layer_of(members.back()->weights.name)});
+                   layer_of(members.back()->weights.name),
+                   std::count_if(assigned_.data(), members.back(), trains)});
         index_t offset = 0;
         for (assignment<T, Backend>* a : members) {
             a->weights.keep_gradient_in(slice(b.values, 0, offset, offset + a->weights.size()));
@@ -196,12 +214,15 @@ private:
     }
 
     void send_layers_after(int layer) {
-        for (; sent_ < buckets_.size() && buckets_[sent_].first_layer > layer; ++sent_) {
-            bucket& b = buckets_[sent_];
-            const auto all = b.values.view();
-            ranks_.start({sharded_ ? message_of(message_kind::reduce_scatter, own_part(b), all)
-                                   : message_of(message_kind::all_reduce, all, all)});
-        }
+        while (sent_ < buckets_.size() && buckets_[sent_].first_layer > layer) send_next();
+    }
+
+    void send_next() {
+        bucket& b = buckets_[sent_];
+        const auto all = b.values.view();
+        ranks_.start({sharded_ ? message_of(message_kind::reduce_scatter, own_part(b), all)
+                               : message_of(message_kind::all_reduce, all, all)});
+        ++sent_;
     }
 
     dist::basic_communicator<Backend> ranks_;

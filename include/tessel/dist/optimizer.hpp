@@ -26,6 +26,17 @@ public:
               agreed(ranks.on(model.stream()), model.contents(), rule, options, parallel, groups),
               model.contents().counters, rule, options, groups) {}
 
+    /// For a module, which must compute in `T`. All ranks also get the buffers of rank 0.
+    template <detail::lists_parameters_as<T> Model>
+    optimizer(const basic_communicator<Backend>& ranks, const Model& model, const Rule& rule,
+              const nn::optimizer_options& options = {}, const parallel_options& parallel = {},
+              const nn::parameter_groups<T, Rule, Backend>& groups = {})
+        : optimizer(agreed(ranks.on(model.stream()), model.template contents<T>(), rule, options,
+                           parallel, groups),
+                    model.contents().counters, rule, options, groups) {
+        for (const state_entry& buffer : model.contents().constants) buffer.set(of_rank_0(buffer));
+    }
+
     using local::gradient_norm;
     using local::loss_scale;
     using local::set_learning_rate;
@@ -50,11 +61,7 @@ public:
     void separate_seeds() {
         local::check_usable("separate_seeds");
         for (const state_entry& counter : counters_) {
-            array value = counter.get();
-            const std::string first =
-                gather_bytes(buckets_.ranks(), {reinterpret_cast<const char*>(value.bytes.data()),
-                                                value.bytes.size()})[0];
-            std::memcpy(value.bytes.data(), first.data(), value.bytes.size());
+            array value = of_rank_0(counter);
             if (counter.name.ends_with(".seed") && value.type == dtype::u64 && value.size() == 1) {
                 const std::uint64_t seed =
                     value.values<std::uint64_t>()[0] ^ detail::mix(buckets_.ranks().rank());
@@ -66,6 +73,7 @@ public:
 
     /// For the library's own use.
     friend buckets& buckets_of(optimizer& o) { return o.buckets_; }
+    friend const local& local_part(const optimizer& o) { return o; }
     friend void prepare_backward(const optimizer& o, const nn::sequential<T, Backend>& model) {
         prepare_backward(static_cast<const local&>(o), model);
     }
@@ -76,6 +84,16 @@ private:
         : local(made.assigned(), made.ranks().stream(), rule, options, groups),
           buckets_(std::move(made)), counters_(std::move(counters)) {
         separate_seeds();
+    }
+
+    array of_rank_0(const state_entry& entry) const {
+        array value = entry.get();
+        const std::string first =
+            gather_bytes(buckets_.ranks(),
+                         {reinterpret_cast<const char*>(value.bytes.data()), value.bytes.size()})[0];
+        std::copy_n(reinterpret_cast<const std::byte*>(first.data()), value.bytes.size(),
+                    value.bytes.begin());
+        return value;
     }
 
     static std::string describe(const nn::inventory<T, Backend>& model) {

@@ -54,9 +54,9 @@ void attach(const nn::inventory<T, Backend>& all, const adapter_list<T, Backend>
 }
 
 template <class T, class Backend>
-adapter_list<T, Backend> attached_adapters(const nn::sequential<T, Backend>& model) {
+adapter_list<T, Backend> attached_adapters(const nn::inventory<T, Backend>& all) {
     adapter_list<T, Backend> found;
-    for (const auto& [prefix, layer] : model.contents().linears) {
+    for (const auto& [prefix, layer] : all.linears) {
         if (const auto& adapter = layer->lora()) found.push_back({prefix, layer, *adapter});
     }
     if (found.empty()) fail("lora", "the model has no adapters");
@@ -95,64 +95,53 @@ void check_adapters(const array_file& file, const std::filesystem::path& config,
     check_state(file, expected);
 }
 
-} // namespace tessel::detail
+// A `Model` has `stream()`, `contents()` and `next_key()`, as a `sequential` has.
 
-namespace tessel::nn {
-
-/// Freezes the model, and gives its linear layers adapters that at first change nothing.
-template <class T, class Backend>
-void add_lora(sequential<T, Backend>& model, const lora_options& options = {}) {
-    if (options.rank < 1 || !detail::is_valid_alpha(options.alpha)) {
-        detail::fail("lora", "the rank and alpha must be positive and finite, not ", options.rank,
-                     " and ", options.alpha);
+template <class Model>
+void add_adapters(Model& model, const nn::lora_options& options) {
+    if (options.rank < 1 || !is_valid_alpha(options.alpha)) {
+        fail("lora", "the rank and alpha must be positive and finite, not ", options.rank, " and ",
+             options.alpha);
     }
     const auto all = model.contents();
     for (const auto& [prefix, layer] : all.linears) {
-        if (layer->lora())
-            detail::fail("lora", "the model already has adapters; merge or unload them first");
+        if (layer->lora()) fail("lora", "the model already has adapters; merge or unload them first");
     }
-    const auto adapters = detail::make_adapters(model.stream(), all, options);
+    const auto adapters = make_adapters(model.stream(), all, options);
     for (const auto& [prefix, layer, adapter] : adapters) {
         const auto inputs = static_cast<double>(layer->shape()[1]);
         adapter.a.fill_uniform(model.next_key(), 1 / std::sqrt(inputs));
     }
-    detail::attach(all, adapters);
+    attach(all, adapters);
 }
 
-/// Drops the adapters, so that the model computes what it did without them. The whole model is
-/// trainable again.
-template <class T, class Backend>
-void unload_lora(sequential<T, Backend>& model) {
-    for (const auto& named : detail::attached_adapters(model)) named.layer->set_lora(std::nullopt);
-    for (const auto& p : model.parameters()) p.set_trainable(true);
+template <class Model>
+void drop_adapters(const Model& model) {
+    for (const auto& named : attached_adapters(model.contents())) named.layer->set_lora(std::nullopt);
+    for (const auto& p : model.contents().parameters) p.set_trainable(true);
 }
 
-/// Adds the adapters into the weights and removes them. The whole model is trainable again. A
-/// quantised weight that has an adapter becomes a float one, because quantising the sum would round
-/// a small change away.
-template <class T, class Backend>
-void merge_lora(sequential<T, Backend>& model) {
+template <class Model>
+void merge_adapters(const Model& model) {
     const auto& s = model.stream();
-    const auto factor = [](const auto& p) { return detail::as_in_out_matrix(p, p.master()); };
-    for (const auto& [prefix, layer, adapter] : detail::attached_adapters(model)) {
+    const auto factor = [](const auto& p) { return as_in_out_matrix(p, p.master()); };
+    for (const auto& [prefix, layer, adapter] : attached_adapters(model.contents())) {
         layer->decompress();
         const auto& weight = layer->weight();
-        detail::wait_for_readers(s, weight.value().owner());
+        wait_for_readers(s, weight.value().owner());
         matmul(s, factor(weight), factor(adapter.a), factor(adapter.b),
                {.alpha = adapter.scale, .beta = 1});
         layer->set_lora(std::nullopt);
         weight.refresh();
     }
-    for (const auto& p : model.parameters()) p.set_trainable(true);
-    detail::finish_writes(s);
+    for (const auto& p : model.contents().parameters) p.set_trainable(true);
+    finish_writes(s);
 }
 
-/// Writes the adapters alone into `folder`, as PEFT's `save_pretrained` does.
-template <class T, class Backend>
-void save_lora(const std::filesystem::path& folder, const sequential<T, Backend>& model) {
-    using namespace detail;
-    const auto adapters = attached_adapters(model);
-    lora_options options{adapters[0].adapter.rank(), adapters[0].adapter.alpha()};
+template <class Model>
+void save_adapters(const std::filesystem::path& folder, const Model& model) {
+    const auto adapters = attached_adapters(model.contents());
+    nn::lora_options options{adapters[0].adapter.rank(), adapters[0].adapter.alpha()};
     for (const auto& [prefix, layer, adapter] : adapters) {
         if (adapter.rank() != options.rank || adapter.scale != adapters[0].adapter.scale)
             fail("save_lora", "the adapters differ in rank or scale; use the model's save()");
@@ -166,13 +155,10 @@ void save_lora(const std::filesystem::path& folder, const sequential<T, Backend>
     config.commit();
 }
 
-/// `add_lora` with the adapters in a folder from `save_lora` or PEFT. They replace any that the
-/// model has. If it throws, nothing has changed.
-template <class T, class Backend>
-void load_lora(const std::filesystem::path& folder, sequential<T, Backend>& model) {
-    using namespace detail;
+template <class Model>
+void load_adapters(const std::filesystem::path& folder, Model& model) {
     const auto all = model.contents();
-    lora_options options = read_peft_config(folder / peft_config);
+    nn::lora_options options = read_peft_config(folder / peft_config);
     const array_file file(folder / peft_weights);
     for (const auto& [prefix, layer] : all.linears) {
         if (file.contains(peft_key(prefix, "A"))) options.layers.push_back(layer_name(prefix));
@@ -183,6 +169,44 @@ void load_lora(const std::filesystem::path& folder, sequential<T, Backend>& mode
     attach(all, adapters);
     // Layers that are added later start as they would after `add_lora`.
     for (std::size_t i = 0; i < adapters.size(); ++i) model.next_key();
+}
+
+} // namespace tessel::detail
+
+namespace tessel::nn {
+
+/// Freezes the model, and gives its linear layers adapters that at first change nothing.
+template <class T, class Backend>
+void add_lora(sequential<T, Backend>& model, const lora_options& options = {}) {
+    detail::add_adapters(model, options);
+}
+
+/// Drops the adapters, so that the model computes what it did without them. The whole model is
+/// trainable again.
+template <class T, class Backend>
+void unload_lora(sequential<T, Backend>& model) {
+    detail::drop_adapters(model);
+}
+
+/// Adds the adapters into the weights and removes them. The whole model is trainable again. A
+/// quantised weight that has an adapter becomes a float one, because quantising the sum would round
+/// a small change away.
+template <class T, class Backend>
+void merge_lora(sequential<T, Backend>& model) {
+    detail::merge_adapters(model);
+}
+
+/// Writes the adapters alone into `folder`, as PEFT's `save_pretrained` does.
+template <class T, class Backend>
+void save_lora(const std::filesystem::path& folder, const sequential<T, Backend>& model) {
+    detail::save_adapters(folder, model);
+}
+
+/// `add_lora` with the adapters in a folder from `save_lora` or PEFT. They replace any that the
+/// model has. If it throws, nothing has changed.
+template <class T, class Backend>
+void load_lora(const std::filesystem::path& folder, sequential<T, Backend>& model) {
+    detail::load_adapters(folder, model);
 }
 
 } // namespace tessel::nn

@@ -61,6 +61,25 @@ private:
     quantized<Backend> w_;
 };
 
+template <class T, class Backend>
+void quantize_linears(const basic_stream<Backend>& s, const nn::inventory<T, Backend>& all,
+                      const std::vector<std::string>& layers, const quantize_options& options) {
+    using weight = quantized_weight<T, Backend>;
+    std::vector<std::pair<nn::linear<T, Backend>*, std::shared_ptr<weight>>> made;
+    for (const auto& [prefix, layer] :
+         chosen_linears("quantize", all, layers)) {
+        try {
+            const auto& w = layer->weight();
+            auto codes =
+                tessel::quantize(s, as_in_out_matrix(w, w.master()), options);
+            made.emplace_back(layer, std::make_shared<weight>(s, std::move(codes)));
+        } catch (const invalid_argument& refusal) {
+            fail(prefix + "weight", refusal.what());
+        }
+    }
+    for (auto& [layer, compressed] : made) layer->compress(std::move(compressed));
+}
+
 } // namespace tessel::detail::inline TESSEL_BUILD
 
 namespace tessel::nn::inline TESSEL_BUILD {
@@ -70,20 +89,7 @@ namespace tessel::nn::inline TESSEL_BUILD {
 template <class T, class Backend>
 void quantize(sequential<T, Backend>& model, const std::vector<std::string>& layers,
               const quantize_options& options) {
-    using weight = detail::quantized_weight<T, Backend>;
-    std::vector<std::pair<linear<T, Backend>*, std::shared_ptr<weight>>> made;
-    for (const auto& [prefix, layer] :
-         detail::chosen_linears("quantize", model.contents(), layers)) {
-        try {
-            const auto& w = layer->weight();
-            auto codes =
-                tessel::quantize(model.stream(), detail::as_in_out_matrix(w, w.master()), options);
-            made.emplace_back(layer, std::make_shared<weight>(model.stream(), std::move(codes)));
-        } catch (const invalid_argument& refusal) {
-            detail::fail(prefix + "weight", refusal.what());
-        }
-    }
-    for (auto& [layer, compressed] : made) layer->compress(std::move(compressed));
+    detail::quantize_linears(model.stream(), model.contents(), layers, options);
 }
 
 /// The same for every linear layer.

@@ -21,6 +21,9 @@ struct pass_options {
 ndarray run_training_pass(const std::vector<nn::any_parameter>& parameters,
                           const loss_function& loss, const pass_options& options);
 
+/// A number, or an array of one, as an array with no axes.
+ndarray one_number(const stream& s, const char* role, const array_or_scalar& x);
+
 /// The `weight` of `pass_options`, which is no array for the number 1.
 ndarray as_weight(const stream& s, const array_or_scalar& weight);
 

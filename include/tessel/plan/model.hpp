@@ -57,6 +57,7 @@ struct model {
     recipe usual_recipe = recipe::master;
     std::vector<std::string> left_out = {}; ///< what the estimates for this model do not count
     double sliding_window = 0;              ///< the most tokens that one attends to, or 0 for all
+    double reused = 0; ///< the part of `multiplied` that reads a weight again, as convolutions do
 
     /// The parameters of LoRA adapters on all linear layers.
     double adapters(double rank) const {

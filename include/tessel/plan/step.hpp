@@ -25,7 +25,7 @@ inline step_work work_of(const model& m, const job& j) {
     const double mine = 1 / share.layer_parts;
 
     const double weights = m.in_matrices * bytes_of(j.weights) +
-                           (m.multiplied - m.in_matrices) * bytes_of(share.tables);
+                           (m.multiplied - m.reused - m.in_matrices) * bytes_of(share.tables);
     // Each value is written once and read once.
     const double values = 2 * rows * share.row.kept * bytes_of(share.values);
     const double cache = decodes ? rows * share.window * m.cached * bytes_of(share.cache) : 0;

@@ -6,14 +6,17 @@
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
+TESSEL_MODULES_ONCE ndarray one_number(const stream& s, const char* role,
+                                       const array_or_scalar& x) {
+    if (x.array() == nullptr) return full(s, {}, x.number());
+    if (x.array()->size() != 1)
+        fail("backward", "the ", role, " must be one number, but it is ", x.array()->shape());
+    return reshape(*x.array(), {});
+}
+
 TESSEL_MODULES_ONCE ndarray as_weight(const stream& s, const array_or_scalar& weight) {
-    if (weight.array() == nullptr) {
-        const double number = weight.number().as<double>();
-        return number == 1 ? ndarray() : full(s, {}, number);
-    }
-    if (weight.array()->size() != 1)
-        fail("backward", "the weight must be one number, but it is ", weight.array()->shape());
-    return reshape(*weight.array(), {});
+    const bool is_one = weight.array() == nullptr && weight.number().as<double>() == 1;
+    return is_one ? ndarray() : one_number(s, "weight", weight);
 }
 
 /// The loss as a scalar in full precision, so that a loss scale cannot overflow it.
