@@ -106,11 +106,11 @@ TEST_CASE("containers number their members, and the summary lists them") {
     const ts::stream s;
     modules::sequential model(s);
     model.add<modules::linear>(200, 6).add(ts::relu{}).add<stateful_block>();
-    CHECK(model.summary() == R"(model                    1,260
-  0: linear(200, 6)      1,206
-  2                         54
-    fc: linear(6, 6)        42
-    norm: batch_norm(6)     12
+    CHECK(model.summary() == R"(model                 1,260
+  0: linear(200, 6)   1,206
+  2                      54
+    fc: linear(6, 6)     42
+    norm: batch_norm(6)  12
     drop: dropout(0.25)
 1,260 trainable parameters, in float32
 )");
