@@ -2,7 +2,7 @@
 // sums its window, and a pixel of dx sums its shares of the windows that hold it.
 #pragma once
 
-#include <tessel/ops/detail/pool_geometry.hpp>
+#include <tessel/ops/detail/pool_walk.hpp>
 #include <tessel/runtime/dispatch.hpp>
 #include <tessel/runtime/pixels.hpp>
 
@@ -35,104 +35,97 @@ using avg_pool_backward = basic_avg_pool<true>;
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-template <class E>
-struct avg_pool_operands {
-    E* to;
-    const E* from;
-    pixel_grid input, output;
+/// The weight of each element of a window.
+template <class T>
+struct window_shares {
     pool_geometry windows;
     bool counts_padding;
-    index_t divisor_override;
+    T common; ///< 0 unless all the windows have the same divisor
 
-    /// The weight of each element of the window `o`.
-    TESSEL_INLINE compute_t<E> share(const pixel& o) const {
-        using T = compute_t<E>;
-        if (divisor_override != 0) return 1 / static_cast<T>(divisor_override);
+    TESSEL_INLINE T of(const pixel& o) const {
+        if (common != 0) return common;
         const T count = size(0, o.depth) * size(1, o.row) * size(2, o.column);
         return count > 0 ? 1 / count : 0;
     }
 
-    TESSEL_INLINE compute_t<E> size(int axis, index_t o) const {
+    TESSEL_INLINE T size(int axis, index_t o) const {
         const pool_axis& along = windows.axes[axis];
-        const position_range counted = counts_padding ? along.padded_window(o) : along.window(o);
-        return static_cast<compute_t<E>>(along.count(counted));
+        return static_cast<T>(along.count(counts_padding ? along.padded_window(o) : along.window(o)));
     }
 };
 
+/// The forward pass, and the backward pass of undilated windows with one divisor.
 template <class E>
-struct mean_of_window : avg_pool_operands<E> {
+struct scaled_sum {
+    E* to;
+    const E* from;
+    pixel_grid target, source;
+    window_shares<compute_t<E>> shares;
+    bool is_backward;
+
     TESSEL_FORWARDS_CALL
     template <class Lanes>
-    TESSEL_INLINE void operator()(Lanes lanes, const pixel& o) const {
-        const pool_axis* const axes = this->windows.axes;
-        const position_range depth = axes[0].window(o.depth);
-        const position_range rows = axes[1].window(o.row);
-        const position_range columns = axes[2].window(o.column);
-        const auto share = Lanes::all(this->share(o));
+    TESSEL_INLINE void operator()(Lanes lanes, const pixel& p) const {
+        const pool_walk terms = is_backward ? pool_walk::over_readers(shares.windows, source, p)
+                                            : pool_walk::over_window(shares.windows, source, p);
+        const auto share = Lanes::all(shares.of(p));
+        E* const result = to + target.offset(p);
         for (; lanes.any(); lanes.next()) {
             auto sum = Lanes::all(0);
-            for (pixel i{o.sample, depth.first, 0, 0}; i.depth < depth.end;
-                 i.depth += axes[0].dilation) {
-                for (i.row = rows.first; i.row < rows.end; i.row += axes[1].dilation) {
-                    auto of_row = Lanes::all(0); // which keeps the error of a large window small
-                    for (i.column = columns.first; i.column < columns.end;
-                         i.column += axes[2].dilation)
-                        of_row = of_row + lanes.load(this->from + this->input.offset(i));
-                    sum = sum + of_row;
-                }
-            }
-            lanes.store(this->to + this->output.offset(o), sum * share);
+            for (pool_walk term = terms; term.any(); term.next(source))
+                sum = sum + lanes.load(from + term.offset);
+            lanes.store(result, sum * share);
         }
     }
 };
 
+/// The backward pass of any windows.
 template <class E>
-struct gather_shares : avg_pool_operands<E> {
+struct gather_shares : scaled_sum<E> {
     TESSEL_FORWARDS_CALL
     template <class Lanes>
     TESSEL_INLINE void operator()(Lanes lanes, const pixel& i) const {
-        const pool_axis* const axes = this->windows.axes;
-        const position_range depth = axes[0].readers(i.depth);
-        const position_range rows = axes[1].readers(i.row);
-        const position_range columns = axes[2].readers(i.column);
+        const pool_geometry& windows = this->shares.windows;
+        const auto readers = pool_walk::over_readers(windows, this->source, i);
         for (; lanes.any(); lanes.next()) {
             auto sum = Lanes::all(0);
-            for (pixel o{i.sample, depth.first, 0, 0}; o.depth < depth.end; ++o.depth) {
-                if (axes[0].skips(o.depth, i.depth)) continue;
-                for (o.row = rows.first; o.row < rows.end; ++o.row) {
-                    if (axes[1].skips(o.row, i.row)) continue;
-                    for (o.column = columns.first; o.column < columns.end; ++o.column) {
-                        if (axes[2].skips(o.column, i.column)) continue;
-                        const auto dy = lanes.load(this->from + this->output.offset(o));
-                        sum = sum + dy * Lanes::all(this->share(o));
-                    }
-                }
+            for (pool_walk o = readers; o.any(); o.next(this->source)) {
+                if (windows.skips(o.at, i)) continue;
+                sum = sum + lanes.load(this->from + o.offset) * Lanes::all(this->shares.of(o.at));
             }
-            lanes.store(this->to + this->input.offset(i), sum);
+            lanes.store(this->to + this->target.offset(i), sum);
         }
     }
 };
+
+/// The weight of every element, or 0 if that depends on the window.
+inline double common_share(const pool_geometry& windows, const avg_pool_options& options) {
+    if (options.divisor_override != 0) return 1 / static_cast<double>(options.divisor_override);
+    double share = 1;
+    for (const pool_axis& along : windows.axes) {
+        const index_t last_end = (along.output - 1) * along.stride - along.before + along.span;
+        const bool all_whole = options.count_include_pad ? last_end <= along.input + along.after
+                                                         : last_end <= along.input && along.before == 0;
+        if (along.span == 0 || !all_whole) return 0;
+        share /= static_cast<double>(along.count({0, along.span}));
+    }
+    return share;
+}
 
 template <bool Backward, class Backend, real E>
 void run(const op::basic_avg_pool<Backward>& op, const basic_stream<Backend>& s,
          const typed_view<E>& result, const typed_view<const E>& source) {
-    const spec& x = Backward ? static_cast<const spec&>(result) : source;
-    const spec& y = Backward ? static_cast<const spec&>(source) : result;
-    const pool_geometry windows = op.windows.over(op.name, x.shape());
+    const pool_geometry windows = op.windows.over(op.name, Backward ? result.shape() : source.shape());
+    const avg_pool_options& options = op.windows.options;
     const auto to = as_pixels(s, result);
     const auto from = as_pixels(s, source);
-    const avg_pool_options& options = op.windows.options;
-    const avg_pool_operands<E> pool{to.elements(),
-                                    from.elements(),
-                                    pixels_of(x),
-                                    pixels_of(y),
-                                    windows,
-                                    options.count_include_pad,
-                                    options.divisor_override};
-    if constexpr (Backward) {
-        for_each_pixel<E>(s, pool.input, windows.overlap(), gather_shares<E>{pool});
+    const auto common = static_cast<compute_t<E>>(common_share(windows, options));
+    const scaled_sum<E> kernel{to.elements(), from.elements(), pixels_of(result), pixels_of(source),
+                               {windows, options.count_include_pad, common}, Backward};
+    if (Backward && (common == 0 || windows.is_dilated())) {
+        for_each_pixel<E>(s, kernel.target, windows.overlap(), gather_shares<E>{kernel});
     } else {
-        for_each_pixel<E>(s, pool.output, windows.window_size(), mean_of_window<E>{pool});
+        for_each_pixel<E>(s, kernel.target, Backward ? windows.overlap() : windows.window_size(), kernel);
     }
     to.commit();
 }

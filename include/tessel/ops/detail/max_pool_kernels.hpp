@@ -5,7 +5,7 @@
 // zeroing. Windows of 2x2 that tile the image have unrolled kernels, which touch each byte once.
 #pragma once
 
-#include <tessel/ops/detail/pool_geometry.hpp>
+#include <tessel/ops/detail/pool_walk.hpp>
 #include <tessel/runtime/pixels.hpp>
 
 namespace tessel::detail::inline TESSEL_BUILD {
@@ -62,25 +62,14 @@ struct max_of_window : max_pool_operands<E> {
     TESSEL_FORWARDS_CALL
     template <class Lanes>
     TESSEL_INLINE void operator()(Lanes lanes, const pixel& o) const {
-        const pool_axis* const axes = this->windows.axes;
-        const position_range depth = axes[0].window(o.depth);
-        const position_range rows = axes[1].window(o.row);
-        const position_range columns = axes[2].window(o.column);
-        const pixel first{o.sample, depth.first, rows.first, columns.first};
-        const bool is_empty =
-            depth.first >= depth.end || rows.first >= rows.end || columns.first >= columns.end;
+        const auto window = pool_walk::over_window(this->windows, this->input, o);
+        const int first = window.any() ? this->positions.of(window.at) : -1;
         for (; lanes.any(); lanes.next()) {
             auto best = Lanes::all(lowest<compute_t<E>>);
-            auto where = Lanes::all_at(is_empty ? -1 : this->positions.of(first));
-            pixel i = first;
-            for (; i.depth < depth.end; i.depth += axes[0].dilation) {
-                for (i.row = rows.first; i.row < rows.end; i.row += axes[1].dilation) {
-                    for (i.column = columns.first; i.column < columns.end;
-                         i.column += axes[2].dilation) {
-                        const auto x = lanes.load(this->from + this->input.offset(i));
-                        Lanes::keep_larger(best, where, x, this->positions.of(i));
-                    }
-                }
+            auto where = Lanes::all_at(first);
+            for (pool_walk i = window; i.any(); i.next(this->input)) {
+                const auto x = lanes.load(this->from + i.offset);
+                Lanes::keep_larger(best, where, x, this->positions.of(i.at));
             }
             lanes.store(this->to + this->output.offset(o), best);
             this->positions.store(lanes, this->output.offset(o), where);
@@ -93,20 +82,13 @@ struct gather_from_won_windows : max_pool_operands<E> {
     TESSEL_FORWARDS_CALL
     template <class Lanes>
     TESSEL_INLINE void operator()(Lanes lanes, const pixel& i) const {
-        const position_range depth = this->windows.axes[0].readers(i.depth);
-        const position_range rows = this->windows.axes[1].readers(i.row);
-        const position_range columns = this->windows.axes[2].readers(i.column);
+        const auto readers = pool_walk::over_readers(this->windows, this->output, i);
         const int position = this->positions.of(i);
         for (; lanes.any(); lanes.next()) {
             auto sum = Lanes::all(0);
-            for (pixel o{i.sample, depth.first, 0, 0}; o.depth < depth.end; ++o.depth) {
-                for (o.row = rows.first; o.row < rows.end; ++o.row) {
-                    for (o.column = columns.first; o.column < columns.end; ++o.column) {
-                        const index_t offset = this->output.offset(o);
-                        sum = sum + Lanes::only_at(lanes.load(this->from + offset),
-                                                   this->positions.load(lanes, offset), position);
-                    }
-                }
+            for (pool_walk o = readers; o.any(); o.next(this->output)) {
+                const auto where = this->positions.load(lanes, o.offset);
+                sum = sum + Lanes::only_at(lanes.load(this->from + o.offset), where, position);
             }
             lanes.store(this->to + this->input.offset(i), sum);
         }

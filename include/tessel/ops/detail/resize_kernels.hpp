@@ -125,12 +125,28 @@ struct weighted_sum {
         const int column_count = tables[2].counts[p.column];
         const bool is_outside = depth.count < 0 || rows.count < 0 || column_count < 0;
         E* const result = to + target.offset(p);
-        if (depth.count == 1 && rows.count == 1 && column_count == 1) {
+        if (depth.count == 1 && rows.count == 1 && column_count == 1) { // nearest
             const pixel only{p.sample, depth[0].position, rows[0].position, columns[0].position};
             const E* const x = from + source.offset(only);
             const auto weight = Lanes::all(depth[0].weight * rows[0].weight * columns[0].weight);
             for (; lanes.any(); lanes.next()) lanes.store(result, weight * lanes.load(x));
+        } else if (depth.count == 1 && rows.count == 2 && column_count == 2) { // bilinear
+            const E* x[4];
+            typename Lanes::values weights[4];
+            TESSEL_UNROLL
+            for (int k = 0; k < 4; ++k) {
+                const resize_tap<T> row = rows[k / 2];
+                const resize_tap<T> column = columns[k % 2];
+                x[k] = from + source.offset({p.sample, depth[0].position, row.position, column.position});
+                weights[k] = Lanes::all(depth[0].weight * row.weight * column.weight);
+            }
+            for (; lanes.any(); lanes.next()) {
+                const auto upper = weights[0] * lanes.load(x[0]) + weights[1] * lanes.load(x[1]);
+                const auto lower = weights[2] * lanes.load(x[2]) + weights[3] * lanes.load(x[3]);
+                lanes.store(result, upper + lower);
+            }
         }
+        // The two usual cases above have used up the channels.
         for (; lanes.any(); lanes.next()) {
             auto sum = Lanes::all(is_outside ? outside_value : 0);
             for (int d = 0; d < depth.count; ++d) {
@@ -150,27 +166,29 @@ struct weighted_sum {
 };
 
 /// Does the work of `whole` in a pass for each axis. A pass takes the axes before its own as
-/// samples, and those after it as channels, so it fills the lanes even if there are few channels.
+/// samples, and those after it as channels. Only the pass along the columns may then fill few lanes,
+/// so it runs where the image is smaller: last if the image shrinks, and first if it grows.
 template <class E, class Backend>
 void resize_axis_by_axis(const basic_stream<Backend>& s, const weighted_sum<E>& whole) {
     buffer<E, Backend> between;
     const E* from = whole.from;
-    index_t before = whole.source.samples;
-    index_t after = whole.source.pixels_per_sample() * whole.source.channels;
-    for (int axis = 0; axis < 3; ++axis) {
-        const index_t input = whole.source.extents[axis];
-        const index_t output = whole.target.extents[axis];
-        after /= input;
-        if (axis < 2 && input == 1 && output == 1) continue;
-        buffer<E, Backend> made(s, axis < 2 ? before * output * after : 0);
-        const weighted_sum<E> pass{
-            axis < 2 ? made.data() : whole.to, from,
-            {before, {1, 1, output}, after},   {before, {1, 1, input}, after},
-            {{}, {}, whole.tables[axis]},      0};
-        for_each_pixel<E>(s, pass.target, whole.tables[axis].width, pass);
+    pixel_grid image = whole.source;
+    const bool grows = whole.target.pixels_per_sample() > image.pixels_per_sample();
+    const int first_axis = image.extents[0] == 1 && whole.target.extents[0] == 1 ? 1 : 0;
+    for (int step = first_axis; step < 3; ++step) {
+        const int axis = grows ? 2 + first_axis - step : step;
+        pixel_grid source{image.samples, {1, 1, image.extents[axis]}, image.channels};
+        for (int other = 0; other < 3; ++other) {
+            if (other != axis) (other < axis ? source.samples : source.channels) *= image.extents[other];
+        }
+        pixel_grid target = source;
+        target.extents[2] = image.extents[axis] = whole.target.extents[axis];
+        const bool is_last = step == 2;
+        buffer<E, Backend> made(s, is_last ? 0 : target.samples * target.extents[2] * target.channels);
+        const weighted_sum<E> pass{is_last ? whole.to : made.data(), from, target, source, {{}, {}, whole.tables[axis]}, 0};
+        for_each_pixel<E>(s, target, whole.tables[axis].width, pass);
         between = std::move(made);
         from = pass.to;
-        before *= output;
     }
 }
 

@@ -34,36 +34,41 @@ struct lane_values {
     }
 };
 
-/// GCC compares lane by lane unless the function that holds the comparison names the instruction
+/// GCC broadcasts and compares lane by lane unless the function that does so names the instruction
 /// set itself, so these are defined once for each set.
 template <class Isa>
-struct lane_choices;
+struct lane_instructions;
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TESSEL_LANE_CHOICES(Isa, ...)                                                              \
+#define TESSEL_LANE_INSTRUCTIONS(Isa, ...)                                                              \
     template <>                                                                                    \
-    struct lane_choices<Isa> {                                                                     \
-        template <class V, class W>                                                                \
-        __VA_ARGS__ static void keep_larger(V& best, W& where, const V& x, const W& position,      \
-                                            const W& magnitude, const W& infinite) {               \
+    struct lane_instructions<Isa> { \
+ template <class V, class T> \
+ __VA_ARGS__ static void broadcast(V& to, T x) { \
+ to = x - V{}; \
+ } \
+        template <class V, class W, class Word> \
+ __VA_ARGS__ static void keep_larger(V& best, W& where, const V& x, Word at, Word infinite) { \
+ const W position = at - W{}; \
+ const W magnitude = __builtin_bit_cast(W, x) & highest<Word>; \
             const V larger = x > best ? x : best;                                                  \
             const W its_position = x > best ? position : where;                                    \
             best = magnitude > infinite ? x : larger;                                              \
             where = magnitude > infinite ? position : its_position;                                \
         }                                                                                          \
-        template <class V, class W>                                                                \
-        __VA_ARGS__ static void zero_unless_equal(V& x, const W& a, const W& b) {                  \
+        template <class V, class W, class Word> \
+ __VA_ARGS__ static void zero_unless_equal(V& x, const W& a, Word b) {                  \
             x = a == b ? x : V{};                                                                  \
         }                                                                                          \
     }
 // NOLINTEND(bugprone-macro-parentheses)
 
-TESSEL_LANE_CHOICES(baseline, inline);
+TESSEL_LANE_INSTRUCTIONS(baseline, inline);
 #ifdef __x86_64__
-TESSEL_LANE_CHOICES(avx2, __attribute__((target("avx2"))));
-TESSEL_LANE_CHOICES(avx512, __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl"))));
+TESSEL_LANE_INSTRUCTIONS(avx2, __attribute__((target("avx2"))));
+TESSEL_LANE_INSTRUCTIONS(avx512, __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl"))));
 #endif
-#undef TESSEL_LANE_CHOICES
+#undef TESSEL_LANE_INSTRUCTIONS
 
 /// `T` is the compute type.
 template <class Isa, class T>
@@ -89,9 +94,9 @@ public:
         left_ -= width;
     }
 
-    TESSEL_HOST_INLINE static values all(T x) { return values::of(x - vec<Isa, T>{}); }
+    TESSEL_HOST_INLINE static values all(T x) { return broadcast(x); }
     TESSEL_HOST_INLINE static positions all_at(int position) {
-        return positions::of(static_cast<word>(position) + words{});
+        return broadcast(word{position});
     }
 
     template <class E>
@@ -118,10 +123,8 @@ public:
         words its_position = where->value;
         const vec<Isa, T> candidate = x->value;
         // NaN is found by its bits, which still works under -ffast-math.
-        lane_choices<Isa>::keep_larger(largest, its_position, candidate,
-                                       static_cast<word>(position) + words{},
-                                       __builtin_bit_cast(words, candidate) & highest<word>,
-                                       static_cast<word>(to_bits(infinity<T>)) + words{});
+        lane_instructions<Isa>::keep_larger(largest, its_position, candidate,
+                                       word{position}, static_cast<word>(to_bits(infinity<T>)));
         best->value = largest;
         where->value = its_position;
     }
@@ -130,11 +133,25 @@ public:
                                              int position) {
         vec<Isa, T> kept = x->value;
         const words found = where->value;
-        lane_choices<Isa>::zero_unless_equal(kept, found, static_cast<word>(position) + words{});
+        lane_instructions<Isa>::zero_unless_equal(kept, found, word{position});
         return values::of(kept);
     }
 
 private:
+    template <class E>
+    TESSEL_HOST_INLINE static lane_values<Isa, E> broadcast(E x) {
+        vec<Isa, E> same;
+        lane_instructions<Isa>::broadcast(same, x);
+        return lane_values<Isa, E>::of(same);
+    }
+
+    /// The baseline converts half in software, which is too long to repeat at each use.
+    template <class E>
+    static constexpr bool converts_slowly = std::same_as<E, half> && std::same_as<Isa, baseline>;
+
+    TESSEL_OUTLINE static void widen_slowly(vec<Isa, T>& to, const half* from) { Isa::widen(to, from); }
+    TESSEL_OUTLINE static void narrow_slowly(half* to, const vec<Isa, T>& from) { Isa::narrow(to, from); }
+
     template <class E>
     TESSEL_HOST_INLINE static auto read(const E* from) {
         if constexpr (std::integral<E>) {
@@ -147,7 +164,11 @@ private:
             }
         } else {
             vec<Isa, T> wide;
-            host::load<Isa>(wide, from);
+            if constexpr (converts_slowly<E>) {
+widen_slowly(wide, from);
+} else {
+host::load<Isa>(wide, from);
+}
             return values::of(wide);
         }
     }
@@ -162,7 +183,9 @@ private:
     template <real E>
     TESSEL_HOST_INLINE static void write(E* to, const values& x) {
         const vec<Isa, T> wide = x->value;
-        if constexpr (std::same_as<E, half>) {
+        if constexpr (converts_slowly<E>) {
+narrow_slowly(to, wide);
+} else if constexpr (std::same_as<E, half>) {
             Isa::narrow(to, wide);
         } else if constexpr (std::same_as<E, bfloat16>) {
             // Round to nearest even. A NaN could carry into the sign, so it becomes all ones.
