@@ -66,8 +66,11 @@ ndarray pool(const std::string& name, std::istream& words, const ndarray& x) {
     const bool ceil_mode = next<bool>(words);
     if (name == "max_pool")
         return ts::max_pool(x, size, {stride, padding, {}, one_per_axis(words, x), ceil_mode});
-    return ts::avg_pool(x, size, {.stride = stride, .padding = padding, .ceil_mode = ceil_mode,
-                                  .count_include_pad = next<bool>(words)});
+    return ts::avg_pool(x, size,
+                        {.stride = stride,
+                         .padding = padding,
+                         .ceil_mode = ceil_mode,
+                         .count_include_pad = next<bool>(words)});
 }
 
 } // namespace

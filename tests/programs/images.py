@@ -51,8 +51,8 @@ def resizing(draw: random.Random, shape: list[int]) -> Case:
     if mode in smooth:
         options["align_corners"] = align_corners
     words = [mode, int(align_corners), int(antialias)]
-    # docs/images.md explains the two differences that these sizes avoid.
-    size = [draw.choice([m for m in range(1, 3 * n) if m != n]) for n in extents]
+    # docs/images.md explains the differences that these sizes avoid.
+    size = [draw.choice([m for m in range(1, 3 * n) if m % n != 0]) for n in extents]
     if mode == "nearest-exact":
         size = [m | 1 if n % 2 else 16 for m, n in zip(size, extents, strict=True)]
     elif draw.random() < 0.4:

@@ -50,13 +50,14 @@ struct window_shares {
 
     TESSEL_INLINE T size(int axis, index_t o) const {
         const pool_axis& along = windows.axes[axis];
-        return static_cast<T>(along.count(counts_padding ? along.padded_window(o) : along.window(o)));
+        return static_cast<T>(
+            along.count(counts_padding ? along.padded_window(o) : along.window(o)));
     }
 };
 
 /// The forward pass, and the backward pass of undilated windows with one divisor.
 template <class E>
-struct scaled_sum {
+struct pooled_sum {
     E* to;
     const E* from;
     pixel_grid target, source;
@@ -81,7 +82,7 @@ struct scaled_sum {
 
 /// The backward pass of any windows.
 template <class E>
-struct gather_shares : scaled_sum<E> {
+struct gather_shares : pooled_sum<E> {
     TESSEL_FORWARDS_CALL
     template <class Lanes>
     TESSEL_INLINE void operator()(Lanes lanes, const pixel& i) const {
@@ -104,8 +105,9 @@ inline double common_share(const pool_geometry& windows, const avg_pool_options&
     double share = 1;
     for (const pool_axis& along : windows.axes) {
         const index_t last_end = (along.output - 1) * along.stride - along.before + along.span;
-        const bool all_whole = options.count_include_pad ? last_end <= along.input + along.after
-                                                         : last_end <= along.input && along.before == 0;
+        const bool all_whole = options.count_include_pad
+                                   ? last_end <= along.input + along.after
+                                   : last_end <= along.input && along.before == 0;
         if (along.span == 0 || !all_whole) return 0;
         share /= static_cast<double>(along.count({0, along.span}));
     }
@@ -115,17 +117,23 @@ inline double common_share(const pool_geometry& windows, const avg_pool_options&
 template <bool Backward, class Backend, real E>
 void run(const op::basic_avg_pool<Backward>& op, const basic_stream<Backend>& s,
          const typed_view<E>& result, const typed_view<const E>& source) {
-    const pool_geometry windows = op.windows.over(op.name, Backward ? result.shape() : source.shape());
+    const pool_geometry windows =
+        op.windows.over(op.name, Backward ? result.shape() : source.shape());
     const avg_pool_options& options = op.windows.options;
     const auto to = as_pixels(s, result);
     const auto from = as_pixels(s, source);
     const auto common = static_cast<compute_t<E>>(common_share(windows, options));
-    const scaled_sum<E> kernel{to.elements(), from.elements(), pixels_of(result), pixels_of(source),
-                               {windows, options.count_include_pad, common}, Backward};
+    const pooled_sum<E> kernel{to.elements(),
+                               from.elements(),
+                               pixels_of(result),
+                               pixels_of(source),
+                               {windows, options.count_include_pad, common},
+                               Backward};
     if (Backward && (common == 0 || windows.is_dilated())) {
         for_each_pixel<E>(s, kernel.target, windows.overlap(), gather_shares<E>{kernel});
     } else {
-        for_each_pixel<E>(s, kernel.target, Backward ? windows.overlap() : windows.window_size(), kernel);
+        for_each_pixel<E>(s, kernel.target, Backward ? windows.overlap() : windows.window_size(),
+                          kernel);
     }
     to.commit();
 }

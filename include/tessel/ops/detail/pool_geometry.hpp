@@ -47,10 +47,12 @@ struct pool_axis {
     TESSEL_INLINE position_range readers(index_t i) const {
         if (span == 0) return {i * output / input, ceil_div((i + 1) * output, input)};
         const index_t padded = i + before;
-        return {padded < span ? 0 : strides_in(padded - span) + 1, minimum(strides_in(padded) + 1, output)};
+        return {padded < span ? 0 : strides_in(padded - span) + 1,
+                minimum(strides_in(padded) + 1, output)};
     }
 
-    /// A division for each pixel would cost as much as the pooling, and the usual strides need none.
+    /// A division for each pixel would cost as much as the pooling, and the usual strides need
+    /// none.
     TESSEL_INLINE index_t strides_in(index_t length) const {
         return stride <= 2 ? length >> (stride - 1) : length / stride;
     }
@@ -66,10 +68,13 @@ struct pool_geometry {
 
     /// Whether the window `o`, which spans the pixel `i`, steps over it.
     TESSEL_INLINE bool skips(const pixel& o, const pixel& i) const {
-        return axes[0].skips(o.depth, i.depth) || axes[1].skips(o.row, i.row) || axes[2].skips(o.column, i.column);
+        return axes[0].skips(o.depth, i.depth) || axes[1].skips(o.row, i.row) ||
+               axes[2].skips(o.column, i.column);
     }
 
-    bool is_dilated() const { return std::max({axes[0].dilation, axes[1].dilation, axes[2].dilation}) > 1; }
+    bool is_dilated() const {
+        return std::max({axes[0].dilation, axes[1].dilation, axes[2].dilation}) > 1;
+    }
 
     /// The result's shape for an input of this one.
     any_dims result_shape(any_dims shape) const {

@@ -137,7 +137,8 @@ struct weighted_sum {
             for (int k = 0; k < 4; ++k) {
                 const resize_tap<T> row = rows[k / 2];
                 const resize_tap<T> column = columns[k % 2];
-                x[k] = from + source.offset({p.sample, depth[0].position, row.position, column.position});
+                x[k] = from +
+                       source.offset({p.sample, depth[0].position, row.position, column.position});
                 weights[k] = Lanes::all(depth[0].weight * row.weight * column.weight);
             }
             for (; lanes.any(); lanes.next()) {
@@ -166,8 +167,8 @@ struct weighted_sum {
 };
 
 /// Does the work of `whole` in a pass for each axis. A pass takes the axes before its own as
-/// samples, and those after it as channels. Only the pass along the columns may then fill few lanes,
-/// so it runs where the image is smaller: last if the image shrinks, and first if it grows.
+/// samples, and those after it as channels. Only the pass along the columns may then fill few
+/// lanes, so it runs where the image is smaller: last if the image shrinks, and first if it grows.
 template <class E, class Backend>
 void resize_axis_by_axis(const basic_stream<Backend>& s, const weighted_sum<E>& whole) {
     buffer<E, Backend> between;
@@ -179,13 +180,16 @@ void resize_axis_by_axis(const basic_stream<Backend>& s, const weighted_sum<E>& 
         const int axis = grows ? 2 + first_axis - step : step;
         pixel_grid source{image.samples, {1, 1, image.extents[axis]}, image.channels};
         for (int other = 0; other < 3; ++other) {
-            if (other != axis) (other < axis ? source.samples : source.channels) *= image.extents[other];
+            if (other != axis)
+                (other < axis ? source.samples : source.channels) *= image.extents[other];
         }
         pixel_grid target = source;
         target.extents[2] = image.extents[axis] = whole.target.extents[axis];
         const bool is_last = step == 2;
-        buffer<E, Backend> made(s, is_last ? 0 : target.samples * target.extents[2] * target.channels);
-        const weighted_sum<E> pass{is_last ? whole.to : made.data(), from, target, source, {{}, {}, whole.tables[axis]}, 0};
+        buffer<E, Backend> made(s,
+                                is_last ? 0 : target.samples * target.extents[2] * target.channels);
+        const weighted_sum<E> pass{is_last ? whole.to : made.data(), from, target, source,
+                                   {{}, {}, whole.tables[axis]},     0};
         for_each_pixel<E>(s, target, whole.tables[axis].width, pass);
         between = std::move(made);
         from = pass.to;

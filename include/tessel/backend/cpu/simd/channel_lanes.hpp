@@ -40,24 +40,25 @@ template <class Isa>
 struct lane_instructions;
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TESSEL_LANE_INSTRUCTIONS(Isa, ...)                                                              \
+#define TESSEL_LANE_INSTRUCTIONS(Isa, ...)                                                         \
     template <>                                                                                    \
-    struct lane_instructions<Isa> { \
- template <class V, class T> \
- __VA_ARGS__ static void broadcast(V& to, T x) { \
- to = x - V{}; \
- } \
-        template <class V, class W, class Word> \
- __VA_ARGS__ static void keep_larger(V& best, W& where, const V& x, Word at, Word infinite) { \
- const W position = at - W{}; \
- const W magnitude = __builtin_bit_cast(W, x) & highest<Word>; \
+    struct lane_instructions<Isa> {                                                                \
+        template <class V, class T>                                                                \
+        __VA_ARGS__ static void broadcast(V& to, T x) {                                            \
+            to = x - V{};                                                                          \
+        }                                                                                          \
+        template <class V, class W, class Word>                                                    \
+        __VA_ARGS__ static void keep_larger(V& best, W& where, const V& x, Word at,                \
+                                            Word infinite) {                                       \
+            const W position = at - W{};                                                           \
+            const W magnitude = __builtin_bit_cast(W, x) & highest<Word>;                          \
             const V larger = x > best ? x : best;                                                  \
             const W its_position = x > best ? position : where;                                    \
             best = magnitude > infinite ? x : larger;                                              \
             where = magnitude > infinite ? position : its_position;                                \
         }                                                                                          \
-        template <class V, class W, class Word> \
- __VA_ARGS__ static void zero_unless_equal(V& x, const W& a, Word b) {                  \
+        template <class V, class W, class Word>                                                    \
+        __VA_ARGS__ static void zero_unless_equal(V& x, const W& a, Word b) {                      \
             x = a == b ? x : V{};                                                                  \
         }                                                                                          \
     }
@@ -95,9 +96,7 @@ public:
     }
 
     TESSEL_HOST_INLINE static values all(T x) { return broadcast(x); }
-    TESSEL_HOST_INLINE static positions all_at(int position) {
-        return broadcast(word{position});
-    }
+    TESSEL_HOST_INLINE static positions all_at(int position) { return broadcast(word{position}); }
 
     template <class E>
     TESSEL_HOST_INLINE auto load(const E* channels) const {
@@ -110,6 +109,9 @@ public:
 
     template <class E, class Values>
     TESSEL_HOST_INLINE void store(E* channels, const Values& x) const {
+        // Kernels write in the order of memory, but with too much work between two stores for the
+        // processor to overlap their cache misses by itself.
+        prefetch<cache::l1>(channels + first_, 32 * cache_line);
         if (left_ >= width) [[likely]]
             return write(channels + first_, x);
         E part[width];
@@ -123,8 +125,8 @@ public:
         words its_position = where->value;
         const vec<Isa, T> candidate = x->value;
         // NaN is found by its bits, which still works under -ffast-math.
-        lane_instructions<Isa>::keep_larger(largest, its_position, candidate,
-                                       word{position}, static_cast<word>(to_bits(infinity<T>)));
+        lane_instructions<Isa>::keep_larger(largest, its_position, candidate, word{position},
+                                            static_cast<word>(to_bits(infinity<T>)));
         best->value = largest;
         where->value = its_position;
     }
@@ -149,8 +151,12 @@ private:
     template <class E>
     static constexpr bool converts_slowly = std::same_as<E, half> && std::same_as<Isa, baseline>;
 
-    TESSEL_OUTLINE static void widen_slowly(vec<Isa, T>& to, const half* from) { Isa::widen(to, from); }
-    TESSEL_OUTLINE static void narrow_slowly(half* to, const vec<Isa, T>& from) { Isa::narrow(to, from); }
+    TESSEL_OUTLINE static void widen_slowly(vec<Isa, T>& to, const half* from) {
+        Isa::widen(to, from);
+    }
+    TESSEL_OUTLINE static void narrow_slowly(half* to, const vec<Isa, T>& from) {
+        Isa::narrow(to, from);
+    }
 
     template <class E>
     TESSEL_HOST_INLINE static auto read(const E* from) {
@@ -165,10 +171,10 @@ private:
         } else {
             vec<Isa, T> wide;
             if constexpr (converts_slowly<E>) {
-widen_slowly(wide, from);
-} else {
-host::load<Isa>(wide, from);
-}
+                widen_slowly(wide, from);
+            } else {
+                host::load<Isa>(wide, from);
+            }
             return values::of(wide);
         }
     }
@@ -184,8 +190,8 @@ host::load<Isa>(wide, from);
     TESSEL_HOST_INLINE static void write(E* to, const values& x) {
         const vec<Isa, T> wide = x->value;
         if constexpr (converts_slowly<E>) {
-narrow_slowly(to, wide);
-} else if constexpr (std::same_as<E, half>) {
+            narrow_slowly(to, wide);
+        } else if constexpr (std::same_as<E, half>) {
             Isa::narrow(to, wide);
         } else if constexpr (std::same_as<E, bfloat16>) {
             // Round to nearest even. A NaN could carry into the sign, so it becomes all ones.
