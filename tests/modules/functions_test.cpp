@@ -191,10 +191,10 @@ TEST_CASE("a dense layer computes the norm or activation before it again") {
     const ts::stream s;
     const ts::memory_pool<> pool(s);
     const arrays x = function_inputs(s, {{64, 8}, {8, 8}}, 0);
-    const std::size_t before = pool.statistics().in_use;
+    const std::size_t before = pool.statistics().used;
     const auto kept = ts::vjp(mlp, x);
     // What is left is the activation's argument, the result and the norm's weight.
-    CHECK(pool.statistics().in_use - before < 3 * x[0].size() * sizeof(double));
+    CHECK(pool.statistics().used - before < 3 * x[0].size() * sizeof(double));
 }
 
 TEST_CASE("embedding and dropout on arrays follow their definitions") {

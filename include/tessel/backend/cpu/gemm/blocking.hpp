@@ -172,6 +172,19 @@ index_t choose_depth(blocking& plan, const gemm_factors& p, const microkernel<T>
     return std::min<index_t>(half_of_l2 / plan.depth, 1024);
 }
 
+/// A weight's gradient has a column-major A, a long k and a small C. Each step along k then reads
+/// A in another page, and often in the same few cache sets, so a deep block of it does not stay in
+/// any cache. C does, which makes shallow blocks cheap. For 512 x 2048 x 128, they were 1.7 times
+/// as fast in float and 1.5 times on AMX.
+template <class T>
+void shorten_blocks_of_transposed_a(blocking& plan, const gemm_factors& p,
+                                    const panel_format& format) {
+    const bool is_transposed = p.a.row_stride == 1 && p.a.column_stride >= 128;
+    const bool has_small_c = p.m * p.n * index_t{sizeof(T)} <= l2_cache_bytes() / 2;
+    if (is_transposed && has_small_c && !plan.uses_dot_kernel&& p.m > few_rows && !p.b_is_packed)
+        plan.depth = std::min(plan.depth, format.padded(p.m >= p.n ? 128 : 256));
+}
+
 /// Splits C into a grid of `shares` rectangles, one for each thread. It tries each factorisation of
 /// `shares`, and keeps the one whose largest rectangle costs least. The cost is the area, with
 /// loading B counted as `rows_per_load_of_b` extra rows and loading A as a few extra columns.
@@ -196,6 +209,7 @@ blocking choose_blocking(const gemm_factors& p, const microkernel<T>& kernel,
     const panel_format& format = kernel.format;
     blocking plan{};
     const index_t most_columns = choose_depth(plan, p, kernel);
+    shorten_blocks_of_transposed_a<T>(plan, p, format);
     // Columns that do not fill a vector never get a panel of their own. They belong to the panel
     // before them, because their vector overlaps its columns (see `tile::overlap`).
     const index_t panels = std::max<index_t>(ceil_div(p.n & -format.lanes, format.width), 1);
@@ -216,7 +230,10 @@ blocking choose_blocking(const gemm_factors& p, const microkernel<T>& kernel,
         partition_among_threads(plan, plan.threads / std::gcd<index_t>(plan.threads, p.batches),
                                 plan.reads_b_in_place ? 4 : 16);
     }
-    plan.rows.cut(1536);
+    // A tall product with a small B is cut finer, so that a core that is slowed by a neighbour
+    // leaves tasks to the others. Each task packs B again, which is then a small part of it.
+    const bool has_small_b = p.k * p.n * index_t{sizeof(T)} <= l2_cache_bytes() / 8;
+    plan.rows.cut(plan.threads > 1 && p.m >= 1024 && has_small_b ? 256 : 1536);
     plan.columns.cut(most_columns);
     return plan;
 }
