@@ -22,7 +22,9 @@ namespace example {
 class progress_bar {
 public:
     progress_bar(std::int64_t epoch, bool wanted)
-        : epoch_(epoch), on_terminal_(wanted && isatty(STDERR_FILENO) != 0) {}
+        : progress_bar("epoch " + std::to_string(epoch), wanted) {}
+    explicit progress_bar(std::string label, bool wanted = true)
+        : label_(std::move(label)), on_terminal_(wanted && isatty(STDERR_FILENO) != 0) {}
     progress_bar(const progress_bar&) = delete;
     progress_bar& operator=(const progress_bar&) = delete;
 
@@ -35,7 +37,7 @@ public:
         next_draw_ = clock::now() + std::chrono::milliseconds(50);
         std::string bar(30 * done / total, '#');
         bar.resize(30, '.');
-        const std::string line = "\repoch " + std::to_string(epoch_) + " [" + bar + "] " +
+        const std::string line = "\r" + label_ + " [" + bar + "] " +
                                  std::to_string(done) + "/" + std::to_string(total);
         std::fputs(line.c_str(), stderr);
     }
@@ -43,12 +45,13 @@ public:
 private:
     using clock = std::chrono::steady_clock;
 
-    std::int64_t epoch_;
+    std::string label_;
     bool on_terminal_;
     clock::time_point next_draw_;
 };
 
-/// Draws each step's loss, averaged down to about 200 points, against epochs.
+/// Draws each step's loss, averaged down to about 200 points, against epochs or, if those
+/// have one step, against steps.
 inline void write_loss_curve(const std::string& path, const std::vector<float>& losses,
                              std::int64_t steps_per_epoch) {
     constexpr double left = 60, right = 620, top = 20, bottom = 350;
@@ -78,10 +81,10 @@ inline void write_loss_curve(const std::string& path, const std::vector<float>& 
         label(left - 22, y(level) + 4, level);
     }
     const std::int64_t epochs = steps / steps_per_epoch;
-    for (std::int64_t epoch = 0; epoch <= epochs; epoch += 1 + epochs / 12) {
+    for (std::int64_t epoch = 0; epoch <= epochs; epoch += std::max<std::int64_t>(1, (epochs + 9) / 10)) {
         label(x(epoch * steps_per_epoch), bottom + 20, epoch);
     }
-    label((left + right) / 2, bottom + 42, "training loss by epoch");
+    label((left + right) / 2, bottom + 42, steps_per_epoch == 1 ? "training loss by step" : "training loss by epoch");
     svg << "<polyline fill='none' stroke='#1f6feb' stroke-width='2' points='";
     for (std::int64_t step = 0; step + window <= steps; step += window) {
         const double sum =

@@ -35,6 +35,15 @@ inline std::optional<std::string> output_path(command_line& arguments, const std
     return path;
 }
 
+inline void refuse_same_file(const std::optional<std::string>& save,
+                             const std::optional<std::string>& checkpoint) {
+    const auto place = [](const std::string& path) {
+        return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+    };
+    if (save && checkpoint && place(*save) == place(*checkpoint))
+        throw usage_error("--save would overwrite the checkpoint");
+}
+
 /// Takes all the arguments that are left.
 inline settings read_settings(command_line& arguments) {
     settings given{arguments.number("--epochs", 5, 1),
@@ -47,11 +56,7 @@ inline settings read_settings(command_line& arguments) {
                    output_path(arguments, "--checkpoint"),
                    output_path(arguments, "--curve")};
     arguments.finish();
-    if (given.save && given.checkpoint &&
-        std::filesystem::weakly_canonical(std::filesystem::absolute(*given.save)) ==
-            std::filesystem::weakly_canonical(std::filesystem::absolute(*given.checkpoint))) {
-        throw usage_error("--save would overwrite the checkpoint");
-    }
+    refuse_same_file(given.save, given.checkpoint);
     return given;
 }
 

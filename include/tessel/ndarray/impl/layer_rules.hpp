@@ -4,6 +4,7 @@
 // array functions instead, which can be differentiated again, and which the engine fuses.
 #pragma once
 
+#include <tessel/core/random.hpp>
 #include <tessel/ndarray/impl/common.hpp>
 #include <tessel/ops/dense_backward.hpp>
 
@@ -91,6 +92,22 @@ inline bool slope_follows_from_result(const any_activation& f) {
     return f.holds<identity>() || f.holds<relu>();
 }
 
+/// `is_disposable` for a gradient. Only the sweep can have made one that nothing else holds, so a
+/// replayed graph makes it again too.
+inline bool is_spare_gradient(const ndarray& g) {
+    const array_value& value = value_of(g);
+    return value.has_own_memory && is_only_handle(g) && value.memory.use_count() == 1;
+}
+
+/// A key on the device, which arrays hold as two uint64, as the operand that kernels take.
+inline any_view as_device_key(const char* function, any_view words) {
+    if (!words.is_contiguous()) fail(function, "the two words of the key must be adjacent");
+    words.type = dtype_or_opaque<random_key>;
+    words.element_size = sizeof(random_key);
+    words.set_row_major({});
+    return words;
+}
+
 /// dy f'(z). If `slope_follows_from_result(f)`, f(z) serves as z. It takes over the memory of a
 /// `dy` that nothing else can see.
 inline ndarray through_activation(const any_activation& f, ndarray dy, const ndarray& z) {
@@ -104,7 +121,7 @@ inline ndarray through_activation(const any_activation& f, ndarray dy, const nda
         return recorded.pull_back({dy})[0];
     }
     const stream& s = z.stream();
-    const ndarray dz = is_disposable(dy) && dy.stream() == s ? dy : tessel::empty_like(z);
+    const ndarray dz = is_spare_gradient(dy) && dy.stream() == s ? dy : tessel::empty_like(z);
     dispatch(op::activation_backward<>{f}, s, {operand_on(s, dz), any_view{}},
              {operand_on(s, dy), operand_on(s, z)});
     return dz;

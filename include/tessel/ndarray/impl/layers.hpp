@@ -62,22 +62,13 @@ struct dropout_op final : operation_of<dropout_op> {
 
     void run(const stream& s, any_views outputs, any_views inputs) const override {
         dispatch(kernel, s, outputs,
-                 {inputs[0], inputs.size() > 1 ? as_key(inputs[1]) : any_view{}});
+                 {inputs[0], inputs.size() > 1 ? as_device_key(name(), inputs[1]) : any_view{}});
     }
 
     /// Dropout is linear, and its own transpose.
     void backward(backward_pass& pass) const override {
         pass.add(0, pass.input_count() > 1 ? call_on(*this, pass.gradient(), pass.input(1))
                                            : call_on(*this, pass.gradient()));
-    }
-
-private:
-    static any_view as_key(any_view words) {
-        if (!words.is_contiguous()) fail("dropout", "the two words of the key must be adjacent");
-        words.type = dtype_or_opaque<random_key>;
-        words.element_size = sizeof(random_key);
-        words.set_row_major({});
-        return words;
     }
 };
 
