@@ -25,7 +25,7 @@ struct recipe {
 
 struct step_settings {
     index_t steps, batch;
-    nn::module_options model;
+    nn::model_options model;
     nn::batch_options order;
     nn::adamw rule;
     nn::schedule schedule;
@@ -58,6 +58,11 @@ inline double resident_mib() {
     return resident * static_cast<double>(sysconf(_SC_PAGESIZE)) / (1 << 20);
 }
 
+/// Rows of bytes as images [n, 1, 28, 28] in [0, 1].
+inline ndarray as_images(const ndarray& pixels) {
+    return ts::reshape(ts::astype(pixels, ts::dtype::f32) / 255, {pixels.extent(0), 1, 28, 28});
+}
+
 struct step_record {
     std::vector<float> losses;   ///< of all the steps, also those before a checkpoint
     std::vector<double> seconds; ///< of this process's steps
@@ -65,6 +70,7 @@ struct step_record {
 
     /// The mean over the last ten steps.
     double recent_loss() const {
+        if (losses.empty()) return std::numeric_limits<double>::quiet_NaN();
         const index_t count = std::min<index_t>(10, std::ssize(losses));
         return std::accumulate(losses.end() - count, losses.end(), 0.0) / static_cast<double>(count);
     }

@@ -60,7 +60,7 @@ class weight_gradient {
 public:
     weight_gradient(backward_pass& pass, int input, const stream& s, bool may_accumulate = true)
         : pass_(pass), input_(input) {
-        if (may_accumulate) target_ = total_of(pass, input);
+        if (may_accumulate) target_ = pass.accumulator(input);
         if (target_.has_value()) {
             mode_ = gradient::accumulate;
             order_after(s, value_of(target_));
@@ -69,8 +69,6 @@ public:
             target_ = allocate_array(s, spec(compute_type(weight.type), weight.shape()));
         }
     }
-
-    static ndarray total_of(const backward_pass&, int) { return {}; }
 
     gradient mode() const { return mode_; }
     const any_view& elements() const { return value_of(target_).view; }
