@@ -28,6 +28,14 @@ class Cnn(nn.Module):
         return logits
 
 
+def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    if q.is_cpu and q.dtype == torch.bfloat16:
+        # The fused backward pass is several times as slow as this on a CPU with AMX.
+        hidden = torch.full((CONTEXT, CONTEXT), -torch.inf, dtype=q.dtype).triu(1)
+        return torch.softmax(q @ k.mT * q.shape[-1] ** -0.5 + hidden, -1) @ v
+    return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
 class Block(nn.TransformerEncoderLayer):
     """The layer's own forward pass makes copies that this one avoids."""
 
@@ -38,7 +46,7 @@ class Block(nn.TransformerEncoderLayer):
         attention = self.self_attn
         qkv = functional.linear(self.norm1(x), attention.in_proj_weight, attention.in_proj_bias)
         q, k, v = qkv.unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        y = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        y = attend(q, k, v)
         x = x + attention.out_proj(y.transpose(1, 2).flatten(2))
         result: Tensor = x + self.linear2(functional.gelu(self.linear1(self.norm2(x))))
         return result
