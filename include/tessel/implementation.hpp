@@ -72,6 +72,7 @@
 #include <tessel/ops/language.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(QUANTIZED)
+#include <tessel/io/quantized.hpp>
 #include <tessel/ops/quantize.hpp>
 #include <tessel/ops/scaled_dense.hpp>
 #endif

@@ -112,6 +112,11 @@ std::filesystem::path recorded_cases() {
     return folder != nullptr ? folder : TESSEL_TEST_DATA;
 }
 
+ndarray recorded_array(const ts::stream& s, const ts::array_file& file, const std::string& key) {
+    const ts::array stored = file.read(key);
+    return ts::reshape(ts::asarray(s, stored.values<double>(), stored.type), stored.shape);
+}
+
 /// Within a share of the largest value, or of 1.
 void check_recorded(const ts::array_file& file, const std::string& key,
                     const std::vector<double>& got, double share) {
@@ -124,12 +129,11 @@ void check_recorded(const ts::array_file& file, const std::string& key,
 
 void check_recorded_layers(ts::dtype type, double share) {
     const ts::stream s;
-    const std::filesystem::path path = recorded_cases() / "modules-expected.safetensors";
-    const ts::array_file expected(path);
+    const ts::array_file expected(recorded_cases() / "modules-expected.safetensors");
     const auto read_all = [&](const std::string& prefix) {
         arrays all;
         while (expected.contains(prefix + std::to_string(all.size())))
-            all.push_back(ts::load_ndarray(s, path, prefix + std::to_string(all.size())));
+            all.push_back(recorded_array(s, expected, prefix + std::to_string(all.size())));
         return all;
     };
     nn::module all({s, {.type = type}});
@@ -183,11 +187,11 @@ TEST_CASE("modules take PyTorch's weights, and give its values and gradients", "
 
 TEST_CASE("ResNet-18 gives timm's logits", "[.resnet]") {
     const ts::stream s;
-    const std::filesystem::path path = recorded_cases() / "expected.safetensors";
+    const ts::array_file expected(recorded_cases() / "expected.safetensors");
     resnet::resnet18 model(s);
     model.load(recorded_cases() / "resnet18.safetensors");
     model.eval();
     CHECK(model.parameter_count() == 11'689'512);
-    check_recorded(ts::array_file(path), "logits",
-                   model(ts::load_ndarray(s, path, "images")).values<double>(), 1e-5);
+    check_recorded(expected, "logits",
+                   model(recorded_array(s, expected, "images")).values<double>(), 1e-5);
 }

@@ -25,6 +25,7 @@ def needed(module: str) -> Any:
 
 torch = needed("torch")
 files = needed("safetensors.torch")
+torch.set_num_threads(1)
 nn = torch.nn
 pick = random.randint
 BATCH = 2

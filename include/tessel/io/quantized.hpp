@@ -112,15 +112,9 @@ state_entry moved_state(const basic_stream<Backend>& s, std::string name, quanti
     return entry;
 }
 
-} // namespace tessel::detail::inline TESSEL_BUILD
-
-namespace tessel::inline TESSEL_BUILD {
-
-/// The entries `name`.format, .scales and .codes, for `save_state` and `load_state`.
 template <class Backend>
-state_list state_of(const basic_stream<Backend>& s, const std::string& name,
-                    quantized<Backend>& w) {
-    using namespace detail;
+state_list quantized_state(const basic_stream<Backend>& s, const std::string& name,
+                           quantized<Backend>& w) {
     const quantized_layout& layout = w.layout();
     const std::vector<index_t> format = format_of(layout);
     const auto get = [=] { return to_array(basic_stream<cpu>(), host_view(format, dims<1>{5})); };
@@ -138,6 +132,38 @@ state_list state_of(const basic_stream<Backend>& s, const std::string& name,
         moved_state<bfloat16, move_scale>(s, name + ".scales", w, layout.groups(), layout.groups()),
         moved_state<std::uint8_t, move_codes>(
             s, name + ".codes", w, ceil_div(layout.inputs * layout.bits, 8), layout.blocks())};
+}
+
+} // namespace tessel::detail::inline TESSEL_BUILD
+
+namespace tessel::detail {
+
+/// The compiled library's entry point, which lets a plain C++ file store weights from a GPU.
+template <class Backend>
+state_list compiled_quantized_state(const basic_stream<Backend>& s, const std::string& name,
+                                    quantized<Backend>& w) {
+    return quantized_state(s, name, w);
+}
+
+#if TESSEL_COMPILES(QUANTIZED)
+TESSEL_EXTERN_QUANTIZED template state_list
+compiled_quantized_state(const stream&, const std::string&, quantized<default_backend>&);
+#endif
+
+} // namespace tessel::detail
+
+
+namespace tessel::inline TESSEL_BUILD {
+
+/// The entries `name`.format, .scales and .codes, for `save_state` and `load_state`.
+template <class Backend>
+state_list state_of(const basic_stream<Backend>& s, const std::string& name,
+                    quantized<Backend>& w) {
+    if constexpr (detail::compiled_for<op::quantize, Backend>) {
+        return detail::compiled_quantized_state(s, name, w);
+    } else {
+        return detail::quantized_state(s, name, w);
+    }
 }
 
 /// Reads the weights that were saved under `name`, on any back end.
