@@ -6,6 +6,7 @@
 
 #include <tessel/ndarray/convolution.hpp>
 #include <tessel/ndarray/impl/layer_rules.hpp>
+#include <tessel/ndarray/impl/saved_values.hpp>
 #include <tessel/ops/conv_backward.hpp>
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
@@ -163,6 +164,8 @@ inline ndarray convolve_arrays(conv_op op, const ndarray& x, const ndarray& w,
                        std::none_of(inputs.begin(), inputs.end(), is_recorded);
     if (fuses) op.activation = epilogue.activation;
     const ndarray y = call_operation(op, addresses_of(inputs));
+    forget_inputs(y, 2);
+    if (op.activation.holds<identity>()) forget_result(y);
     return fuses ? y : activate(epilogue.activation, y);
 }
 

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <tessel/ndarray/impl/layer_rules.hpp>
-#include <tessel/ndarray/impl/recompute.hpp>
+#include <tessel/ndarray/impl/row_layers.hpp>
+#include <tessel/ndarray/impl/saved_values.hpp>
 #include <tessel/ndarray/layers.hpp>
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
@@ -34,6 +35,12 @@ struct activation_op final : operation_of<activation_op> {
         pass.add(0, through_activation(function, pass.take_gradient(), pass.input(0)));
     }
 };
+
+inline ndarray call_activation(const any_activation& f, const ndarray& z) {
+    const ndarray y = call_on(activation_op(f), z);
+    forget_result(y);
+    return y;
+}
 
 /// `dense`, whose inputs are x, w, the bias and the addend, without those that are absent. It has a
 /// gradient only if `slope_follows_from_result(activation)`.
@@ -134,6 +141,15 @@ inline void check_dense_arrays(const ndarray& x, const ndarray& w, const dense_o
     }
 }
 
+/// A norm or an activation keeps its input for its own gradient, and one pass gives its result
+/// again. In a transformer, such results would be three eighths of all that is kept.
+inline bool is_quick_to_recompute(const ndarray& x) {
+    if (!is_tracked(value_of(x)) || value_of(x).is_traced) return false;
+    const operation& source = *value_of(x).source->op;
+    return source.as<activation_op>() != nullptr || source.as<normalize_op<true>>() != nullptr ||
+           source.as<normalize_op<false>>() != nullptr;
+}
+
 inline bool is_traced(const ndarray& x) {
     return value_of(x).is_traced || trace_scope::has_captured(value_of(x));
 }
@@ -171,8 +187,10 @@ TESSEL_MODULES_ONCE ndarray dense(const ndarray& x, const ndarray& w,
                                 std::any_of(inputs.begin(), inputs.end(), is_recorded);
     if (!keeps_argument) op.activation = options.activation;
     const ndarray y = call_operation(op, addresses_of(inputs));
-    drop_if_recomputable(y, 0);
-    return keeps_argument ? recomputable(call_on(activation_op(options.activation), y)) : y;
+    if (is_quick_to_recompute(x)) forget_input(y, 0);
+    forget_inputs(y, dense_layer_op::bias_input);
+    if (op.activation.holds<identity>()) forget_result(y);
+    return keeps_argument ? call_activation(options.activation, y) : y;
 }
 
 } // namespace tessel::inline TESSEL_ARRAYS

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <tessel/ndarray/impl/common.hpp>
+#include <tessel/ops/evaluate.hpp>
 
 #include <numbers>
 
@@ -37,7 +38,7 @@ public:
         case maximum: return share_where(x(i) > x(1 - i));
         case minimum: return share_where(x(i) < x(1 - i));
         case clip: return tessel::where(is_clip_result(i), g_, 0);
-        case relu: return tessel::where(y() > 0, g_, 0);
+        case relu: return where_positive(y());
         case leaky_relu: return tessel::where(x() > 0, g_, g_ * *op_.constants[1]);
         case nextafter: return i == 0 ? g_ : ndarray();
         case copysign: return i == 0 ? times(tessel::sign(x()) * tessel::sign(y())) : ndarray();
@@ -57,6 +58,21 @@ public:
     }
 
 private:
+    /// The gradient where `y` is positive, and 0 elsewhere. If nothing records it, it is one pass.
+    ndarray where_positive(const ndarray& y) const {
+        if (!is_plain(y) || !is_plain(g_) || g_.stream() != y.stream())
+            return tessel::where(y > 0, g_, 0);
+        program code;
+        const program::value zero = code.constant(y.type(), 0);
+        const program::value is_open =
+            code.apply(scalar_fn::greater, y.type(), {code.input(y.type()), zero});
+        code.output(code.apply(scalar_fn::where, y.type(), {is_open, code.input(g_.type()), zero}));
+        const ndarray result = allocate_array(y.stream(), value_of(y).view);
+        const any_view inputs[] = {value_of(y).view, value_of(g_).view};
+        evaluate(y.stream(), "relu_backward", code, {&value_of(result).view, 1}, inputs);
+        return result;
+    }
+
     /// Where the gradient is 0 it must stay so, even if the divisor is 0.
     ndarray over(const any_scalar& divisor) const {
         const auto z = divisor.as<complex128>();

@@ -1,6 +1,7 @@
 // Elementwise functions. Each call is a program of one scalar function.
 #pragma once
 
+#include <tessel/ndarray/impl/saved_values.hpp>
 #include <tessel/ndarray/impl/small_call.hpp>
 #include <tessel/ndarray/impl/types.hpp>
 #include <tessel/ops/evaluate.hpp>
@@ -134,7 +135,7 @@ public:
     }
 
     ndarray result() const {
-        if (!is_plain_) return call_operation(op_, {inputs_, count_});
+        if (!is_plain_) return recorded_result();
         for (const array_or_scalar& x : arguments_) {
             if (x.expiring() != nullptr && is_disposable(*x.expiring()) && run_into(*x.expiring()))
                 return std::move(*x.expiring());
@@ -149,6 +150,16 @@ public:
 private:
     dtype result_type() const { return detail::result_type(op_.function, op_.type); }
     any_views views() const { return {views_, count_}; }
+
+    /// Networks are full of these few functions, whose gradients read little or nothing.
+    ndarray recorded_result() const {
+        using enum scalar_fn;
+        const ndarray y = call_operation(op_, {inputs_, count_});
+        const bool is_linear = op_.function == add || op_.function == subtract || op_.function == cast;
+        if (is_linear || op_.function == relu) forget_inputs(y);
+        if (is_linear) forget_result(y);
+        return y;
+    }
 
     void add_input(const char* name, const ndarray& x) {
         const array_value& value = value_of(x);

@@ -72,9 +72,15 @@ struct dropout_op final : operation_of<dropout_op> {
     }
 };
 
-inline void check_dropout(const ndarray& x, double probability) {
+template <class... DeviceKey>
+ndarray call_dropout(const op::dropout& kernel, const ndarray& x, const DeviceKey&... key) {
     check_float("dropout", "x", x);
-    check_probability(probability);
+    check_probability(kernel.probability);
+    if (kernel.probability == 0) return x;
+    const ndarray y = call_on(dropout_op(kernel), x, key...);
+    forget_input(y, 0);
+    forget_result(y);
+    return y;
 }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS
@@ -97,19 +103,19 @@ TESSEL_MODULES_ONCE ndarray embedding(const ndarray& ids, const ndarray& table,
             fail(function, "padding_idx ", *row, " is not a row of the table ", table.shape());
         op.padding_row = *row < 0 ? *row + table.extent(0) : *row;
     }
-    return call_on(op, ids, table);
+    const ndarray y = call_on(op, ids, table);
+    forget_result(y);
+    return y;
 }
 
 TESSEL_MODULES_ONCE ndarray dropout(const ndarray& x, double probability, random_key key) {
-    detail::check_dropout(x, probability);
-    return probability == 0 ? x : detail::call_on(detail::dropout_op({probability, key}), x);
+    return detail::call_dropout({probability, key}, x);
 }
 
 TESSEL_MODULES_ONCE ndarray dropout(const ndarray& x, double probability, const ndarray& key) {
-    detail::check_dropout(x, probability);
     if (key.type() != dtype::u64 || key.shape() != any_dims{2})
         detail::fail("dropout", "the key must be uint64 [2], not ", key.type(), " ", key.shape());
-    return probability == 0 ? x : detail::call_on(detail::dropout_op({probability}), x, key);
+    return detail::call_dropout({probability}, x, key);
 }
 
 TESSEL_MODULES_ONCE ndarray key_array(const stream& s, const tensor<random_key, 0>& key) {

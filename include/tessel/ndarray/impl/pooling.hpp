@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/ndarray/impl/layer_rules.hpp>
+#include <tessel/ndarray/impl/saved_values.hpp>
 #include <tessel/ndarray/pooling.hpp>
 #include <tessel/ops/avg_pool.hpp>
 #include <tessel/ops/max_pool.hpp>
@@ -110,7 +111,10 @@ inline ndarray max_over(const char* function, const max_pool_windows& windows, c
     if (is_recorded(x))
         op.index_type =
             windows.over(function, x.shape()).has_byte_positions() ? dtype::u8 : dtype::i64;
-    return call_for_all_outputs(op, std::array{&x})[0];
+    const ndarray y = call_for_all_outputs(op, std::array{&x})[0];
+    forget_inputs(y);
+    forget_result(y);
+    return y;
 }
 
 TESSEL_MODULES_ONCE std::string avg_pool_op::attributes() const {

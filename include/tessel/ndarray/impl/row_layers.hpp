@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tessel/ndarray/impl/layer_rules.hpp>
-#include <tessel/ndarray/impl/recompute.hpp>
+#include <tessel/ndarray/impl/saved_values.hpp>
 #include <tessel/ndarray/layers.hpp>
 #include <tessel/ops/normalize.hpp>
 #include <tessel/ops/softmax.hpp>
@@ -89,7 +89,8 @@ ndarray normalize_array(const ndarray& x, arrays parameters, double epsilon, int
     }
     const any_dims folded = part_of(x.shape(), 0, x.ndim() - axes).followed_by(row.count());
     parameters.insert(parameters.begin(), axes == 1 ? x : tessel::reshape(x, folded));
-    const ndarray y = recomputable(call_operation(op, addresses_of(parameters)));
+    const ndarray y = call_operation(op, addresses_of(parameters));
+    forget_result(y);
     return axes == 1 ? y : tessel::reshape(y, x.shape());
 }
 
