@@ -204,6 +204,22 @@ TEST_CASE("attention's memory grows linearly with the length") {
     CHECK(peak_for(10 * usual) <= 10 * at_usual);
 }
 
+TEST_CASE("attention's gradient does not depend on the number of threads") {
+    if (on_gpu) return;
+    const ts::stream s;
+    dice d(26);
+    const ndarray qkv = random_array(s, d, {1, 530, 24}, dtype::f32);
+    const auto gradient_on = [&](int threads) {
+        const int before = ts::cpu_threads();
+        ts::set_cpu_threads(threads);
+        const function attend = [](const arrays& x) { return ts::self_attention(x[0], 2); };
+        const doubles gradient = gradients_of(attend, {qkv})[0].values<double>();
+        ts::set_cpu_threads(before);
+        return gradient;
+    };
+    check_close(gradient_on(3), gradient_on(1));
+}
+
 TEST_CASE("rope and the gates have the values and gradients of their formulas") {
     const ts::stream s;
     dice d(25);
