@@ -91,6 +91,19 @@ TEST_CASE("resize and its gradient match a reference on random options", "[image
     }
 }
 
+TEST_CASE("resize's gradient loses no pixel at large ratios", "[images]") {
+    const ts::stream s;
+    for (int round = 0; round < 12; ++round) {
+        const index_t n = std::array{700, 3, 700, 46}[round % 4];
+        const index_t m = std::array{3, 700, 703, 26}[round % 4];
+        const auto total = [&](const ndarray& a) {
+            return ts::sum(ts::resize(a, m, {.mode = resize_mode(round % 3), .antialias = true}));
+        };
+        CAPTURE(round);
+        check_values(ts::sum(ts::grad(total)(ts::zeros(s, {1, 1, n}))), {double(m)}, {1e-9});
+    }
+}
+
 TEST_CASE("resize tells its grids apart", "[images]") {
     const ts::stream s;
     const auto linear = [&](std::optional<resize_grid> grid) {

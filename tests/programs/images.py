@@ -37,7 +37,9 @@ def pooling(draw: random.Random, shape: list[int]) -> Case:
     if name == "avg_pool":
         options = (kernel, stride, padding, ceil_mode, counts_padding)
         return [*words, int(counts_padding)], lambda x: pool(x, *options)
-    dilation = [draw.randint(1, 2) if 2 * k <= n else 1 for k, n in zip(kernel, extents, strict=True)]
+    dilation = [
+        draw.randint(1, 2) if 2 * k <= n else 1 for k, n in zip(kernel, extents, strict=True)
+    ]
     return [*words, *dilation], lambda x: pool(x, kernel, stride, padding, dilation, ceil_mode)
 
 
