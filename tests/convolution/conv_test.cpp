@@ -90,6 +90,9 @@ TEST_CASE("each of the CPU's convolution kernels is right across its blocks") {
         {{3, 32, 14, 14}, {40, 32, 3, 3}, {.padding = 1}},            // overlapping patches
         {{2, 8, 1500}, {17, 8, 5}, {.padding = 2}},                   // lines that are cut
         {{1, 264, 5, 5}, {250, 264, 3, 3}, {.stride = 2, .padding = 1}}, // a filter beyond L2
+        {{1, 130, 7, 9}, {84, 130, 3, 3}, {.dilation = 2}}, // in place, and in two parts
+        {{1, 20, 3, 3}, {200, 20, 1, 1}},                   // more channels than pixels
+        {{2, 4, 12, 12}, {140, 2, 3, 3}, {.padding = 1, .groups = 2}},
         {{2, 72, 20, 20}, {40, 72, 1, 1}},                               // pointwise
         {{2, 48, 9, 9}, {70, 48, 1, 1}, {.stride = 2}},                  // phases with no taps
         {{1, 72, 9, 70}, {72, 1, 3, 3}, {.padding = 1, .groups = 72}},   // depthwise, in runs

@@ -98,7 +98,7 @@ concept has_panels = std::same_as<Backend, cpu> && !std::same_as<T, double>;
 
 template <class T, class Backend>
 bool is_packed_in_panels(const conv_shape& shape) {
-    return has_panels<T, Backend> && !host::depthwise::is_depthwise(shape);
+    return has_panels<T, Backend> && host::packs_in_panels<T>(shape);
 }
 
 template <class T, class Backend>

@@ -1,8 +1,8 @@
 // The inner loops of depthwise convolution, whose vectors run across the channels.
 //
-// They read strips. A strip is a run of pixels of one row of an image, converted to float and laid
-// out [vector of channels][pixel][lane], with zeros for the padding and for the lanes beyond the
-// last channel. The loops thus have no edges, and their loads are aligned and hit L1.
+// A tile is a few adjacent pixels of one vector of channels. It loads each pixel of a row of the
+// source once, for all the taps that use it. Tiles that hang over an edge of the image or of the
+// channels take a second form of the same loop, which checks each load.
 #pragma once
 
 #include <tessel/backend/cpu/conv/pass.hpp>
@@ -10,61 +10,25 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD::depthwise {
 
-/// The pixels that are summed at once. The usual widths, from 7 to 224, are multiples of it.
+/// The usual widths, from 7 to 224, are multiples of this.
 inline constexpr int tile_pixels = 7;
 
 inline constexpr index_t most_tap_rows = 64;
 
-/// Loads `count` channels, which may be fewer than a vector.
-template <class Isa, class T>
-TESSEL_HOST_INLINE void load_channels(vec<Isa, float>& to, const T* from, index_t count) {
-    if (count >= lanes<Isa, float>) {
-        load<Isa>(to, from);
-    } else if constexpr (std::same_as<T, float>) {
-        first_bytes<Isa>(count * index_t{sizeof(T)}).load(to, from);
-    } else {
-        T padded[lanes<Isa, float>] = {};
-        std::copy_n(from, count, padded);
-        load<Isa>(to, padded);
-    }
-}
-
-/// Fills the pixels `inner` of a strip of `length`. `from` is the first of them.
-template <class T>
-struct fill_strip_kernel {
-    template <class Isa>
-    TESSEL_HOST_INLINE static void run(float* strip, index_t length, inner_range inner,
-                                       const T* from, index_t pixel_stride, index_t channels) {
-        constexpr int n = lanes<Isa, float>;
-        for (index_t c = 0; c < channels; c += n, strip += length * n) {
-            const auto copy = [&](index_t count) {
-                for (index_t x = inner.begin; x < inner.end; ++x) {
-                    vec<Isa, float> pixel;
-                    load_channels<Isa>(pixel, from + (x - inner.begin) * pixel_stride + c, count);
-                    store<Isa>(strip + x * n, pixel);
-                }
-            };
-            channels - c >= n ? copy(n) : copy(channels - c);
-        }
-    }
-};
-
 /// A row of the source under a line of the result, and the offset of the weights of its taps.
 struct tap_row {
-    const float* strip;
+    const float* pixels;
     index_t first_weight;
 };
 
-/// One run of pixels of a line of the result, in some of the channels.
+/// A run of pixels of one line of the result. `width` describes just that run, and the parts of the
+/// rows that it reads. Pixels are `channels` apart.
 struct line_job {
     tap_row rows[most_tap_rows];
     index_t row_count;
-    index_t strip_length;
     conv_axis width;
-    index_t columns;
     index_t channels;
-    float* weights; // [tap][channel], or their gradients
-    index_t weight_stride;
+    index_t tap_stride; // of the weights along a row; their channels are adjacent
 };
 
 /// Where a line's sums go. The addend is laid out as they are, and it and the bias may be null.
@@ -76,92 +40,116 @@ struct line_output {
     float floor;
 };
 
-/// With constant `Taps` and `Stride`, each input is loaded once for all the taps of its row. With
-/// zeros, the kernel takes any.
+/// With zeros for `Taps` and `Stride`, the kernel takes any window.
 template <int Taps, int Stride>
 struct line_kernel {
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(const line_job& job, const line_output& output) {
-        using V = vec<Isa, float>;
+    TESSEL_HOST_INLINE static void run(const line_job& job, const float* weights,
+                                       const line_output& output) {
         constexpr int n = lanes<Isa, float>;
         const line_output out = output; // a local copy, so that the stores cannot alias it
-        const index_t stride = Stride != 0 ? Stride : job.width.stride;
+        const conv_axis width = job.width;
         const index_t channels = job.channels;
-        const index_t columns = job.columns;
-        for (index_t c = 0; c < channels; c += n) {
-            V bias{};
-            if (out.bias != nullptr) load_channels<Isa>(bias, out.bias + c, channels - c);
-            for (index_t x = 0; x < columns; x += tile_pixels) {
-                V sums[tile_pixels];
-                TESSEL_UNROLL
-                for (int i = 0; i < tile_pixels; ++i) sums[i] = bias;
-                for (index_t r = 0; r < job.row_count; ++r) {
-                    add_row<Isa>(sums, job,
-                                 job.rows[r].strip + c * job.strip_length + x * stride * n,
-                                 job.weights + job.rows[r].first_weight + c);
-                }
-                const index_t offset = x * out.pixel_stride + c;
-                if (channels - c >= n && columns - x >= tile_pixels) {
-                    write<Isa>(sums, out, offset, tile_pixels, n);
-                } else {
-                    write<Isa>(sums, out, offset, columns - x, channels - c);
-                }
+        for (index_t x = 0; x < width.output; x += tile_pixels) {
+            const index_t first = x * width.stride - width.padding;
+            const bool is_whole =
+                first >= 0 && first + span <= width.input && x + tile_pixels <= width.output;
+            index_t c = 0;
+            if constexpr (Taps != 0) {
+                for (; is_whole && c + n <= channels; c += n)
+                    run_tile<Isa, true>(job, weights, out, x, c);
             }
+            for (; c < channels; c += n) run_tile<Isa, false>(job, weights, out, x, c);
         }
     }
 
 private:
-    template <class Isa>
-    TESSEL_HOST_INLINE static void add_row(vec<Isa, float> (&sums)[tile_pixels],
-                                           const line_job& job, const float* pixels,
-                                           const float* weights) {
-        constexpr int n = lanes<Isa, float>;
-        vec<Isa, float> pixel;
-        if constexpr (Taps == 0) {
-            for (index_t tap = 0; tap < job.width.taps; ++tap, pixels += job.width.dilation * n) {
-                vec<Isa, float> weight;
-                load<Isa>(weight, weights + tap * job.weight_stride);
-                TESSEL_UNROLL
-                for (int i = 0; i < tile_pixels; ++i) {
-                    load<Isa>(pixel, pixels + i * job.width.stride * n);
-                    sums[i] += weight * pixel;
-                }
-            }
-        } else {
-            vec<Isa, float> row[Taps];
-            TESSEL_UNROLL
-            for (int tap = 0; tap < Taps; ++tap)
-                load<Isa>(row[tap], weights + tap * job.weight_stride);
-            TESSEL_UNROLL
-            for (int tap = 0; tap < Taps; ++tap) {
-                TESSEL_UNROLL
-                for (int i = 0; i < tile_pixels; ++i) {
-                    load<Isa>(pixel, pixels + (i * Stride + tap) * n);
-                    sums[i] += row[tap] * pixel;
-                }
-            }
-        }
-    }
+    /// The pixels of a row that a tile reads.
+    static constexpr int span = (tile_pixels - 1) * Stride + Taps;
 
-    template <class Isa>
-    TESSEL_HOST_INLINE static void write(vec<Isa, float> (&sums)[tile_pixels],
-                                         const line_output& out, index_t offset, index_t pixels,
-                                         index_t channels) {
-        const first_bytes<Isa> part(channels * index_t{sizeof(float)});
+    template <class Isa, bool IsWhole>
+    struct channel_access {
+        first_bytes<Isa> part;
+
+        TESSEL_HOST_INLINE void read(vec<Isa, float>& to, const float* from) const {
+            vec<Isa, float> loaded;
+            IsWhole ? load<Isa>(loaded, from) : part.load(loaded, from);
+            Isa::keep_in_register(loaded);
+            to = loaded;
+        }
+        TESSEL_HOST_INLINE void write(float* to, const vec<Isa, float>& from) const {
+            const vec<Isa, float> stored = from;
+            IsWhole ? store<Isa>(to, stored) : part.store(to, stored);
+        }
+    };
+
+    template <class Isa, bool IsWhole>
+    TESSEL_HOST_INLINE static void run_tile(const line_job& job, const float* weights,
+                                            const line_output& out, index_t x, index_t c) {
+        using V = vec<Isa, float>;
+        const channel_access<Isa, IsWhole> access{first_bytes<Isa>((job.channels - c) * 4)};
+        V other{};
+        if (out.bias != nullptr) access.read(other, out.bias + c);
+        V sums[tile_pixels];
+        TESSEL_UNROLL
+        for (int i = 0; i < tile_pixels; ++i) sums[i] = other;
+        const index_t first = x * job.width.stride - job.width.padding;
+        for (index_t r = 0; r < job.row_count; ++r)
+            add_row(sums, access, job, job.rows[r].pixels + c, first,
+                    weights + job.rows[r].first_weight + c);
+        const index_t pixels = IsWhole ? tile_pixels : job.width.output - x;
+        index_t offset = x * out.pixel_stride + c;
         TESSEL_UNROLL
         for (int i = 0; i < tile_pixels; ++i, offset += out.pixel_stride) {
             if (i >= pixels) break;
             if (out.addend != nullptr) {
-                vec<Isa, float> addend;
-                load_channels<Isa>(addend, out.addend + offset, channels);
-                sums[i] += addend;
+                access.read(other, out.addend + offset);
+                sums[i] += other;
             }
-            Isa::clamp_below(sums[i], vec<Isa, float>{} + out.floor);
-            if (channels >= lanes<Isa, float>) {
-                store<Isa>(out.sums + offset, sums[i]);
-            } else {
-                part.store(out.sums + offset, sums[i]);
+            Isa::clamp_below(sums[i], V{} + out.floor);
+            access.write(out.sums + offset, sums[i]);
+        }
+    }
+
+    /// Adds the row's pixels from `first` on.
+    template <class Isa, bool IsWhole>
+    TESSEL_HOST_INLINE static void
+    add_row(vec<Isa, float> (&sums)[tile_pixels], const channel_access<Isa, IsWhole>& access,
+            const line_job& job, const float* row, index_t first, const float* weights) {
+        const auto exists = [&](index_t x) {
+            return IsWhole ||
+                   static_cast<std::size_t>(x) < static_cast<std::size_t>(job.width.input);
+        };
+        vec<Isa, float> pixel;
+        if constexpr (Taps == 0) {
+            for (index_t tap = 0; tap < job.width.taps; ++tap, first += job.width.dilation) {
+                vec<Isa, float> weight;
+                access.read(weight, weights + tap * job.tap_stride);
+                TESSEL_UNROLL
+                for (int i = 0; i < tile_pixels; ++i) {
+                    const index_t x = first + i * job.width.stride;
+                    if (!exists(x)) continue;
+                    access.read(pixel, row + x * job.channels);
+                    sums[i] += weight * pixel;
+                }
             }
+        } else {
+            vec<Isa, float> taps[Taps];
+            TESSEL_UNROLL
+            for (int tap = 0; tap < Taps; ++tap)
+                access.read(taps[tap], weights + tap * job.tap_stride);
+            const auto add_pixel = [&]<int J>(std::integral_constant<int, J>) {
+                if (!exists(first + J)) return;
+                access.read(pixel, row + (first + J) * job.channels);
+                TESSEL_UNROLL
+                for (int i = 0; i < tile_pixels; ++i) {
+                    if (J >= i * Stride && J < i * Stride + Taps)
+                        sums[i] += taps[J - i * Stride] * pixel;
+                }
+            };
+            [&]<int... J>(std::integer_sequence<int, J...>) {
+                (add_pixel(std::integral_constant<int, J>{}), ...);
+            }(std::make_integer_sequence<int, span>{});
         }
     }
 };
@@ -170,43 +158,48 @@ inline auto line_kernel_for(const conv_axis& width) {
     const auto is = [&](index_t taps, index_t stride) {
         return width.taps == taps && width.stride == stride && width.dilation == 1;
     };
-    return is(3, 1)   ? best_kernel<line_kernel<3, 1>>()
-           : is(5, 1) ? best_kernel<line_kernel<5, 1>>()
-           : is(3, 2) ? best_kernel<line_kernel<3, 2>>()
-           : is(5, 2) ? best_kernel<line_kernel<5, 2>>()
-                      : best_kernel<line_kernel<0, 0>>();
+    return for_active_isa([&]<class Isa>(Isa) {
+        if constexpr (Isa::vector_bytes * Isa::registers > 256) { // SSE2 is not worth the code
+            if (is(3, 1)) return kernel_for<line_kernel<3, 1>, Isa>();
+            if (is(5, 1)) return kernel_for<line_kernel<5, 1>, Isa>();
+            if (is(3, 2)) return kernel_for<line_kernel<3, 2>, Isa>();
+            if (is(5, 2)) return kernel_for<line_kernel<5, 2>, Isa>();
+        }
+        return kernel_for<line_kernel<0, 0>, Isa>();
+    });
 }
 
-/// Adds a line's share to the gradients of the weights. `dy` is a strip of `job.columns`.
+/// Adds a run's share to the gradients of the weights.
 struct line_gradient_kernel {
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(const line_job& job, const float* dy) {
+    TESSEL_HOST_INLINE static void run(const line_job& job, float* totals, const float* dy) {
         using V = vec<Isa, float>;
-        constexpr int n = lanes<Isa, float>;
-        const index_t step = job.width.stride * n;
-        const index_t columns = job.columns;
-        for (index_t c = 0; c < job.channels; c += n, dy += columns * n) {
-            for (index_t r = 0; r < job.row_count; ++r) {
-                for (index_t tap = 0; tap < job.width.taps; ++tap) {
-                    const float* const pixels =
-                        job.rows[r].strip + c * job.strip_length + tap * job.width.dilation * n;
-                    float* const total =
-                        job.weights + job.rows[r].first_weight + tap * job.weight_stride + c;
+        const conv_axis width = job.width;
+        const index_t channels = job.channels;
+        for (index_t tap = 0; tap < width.taps; ++tap) {
+            const index_t first = tap * width.dilation - width.padding;
+            const inner_range inner(first, width.stride, width.output, width.input);
+            for (index_t c = 0; c < channels; c += lanes<Isa, float>) {
+                const first_bytes<Isa> part((channels - c) * 4);
+                for (index_t r = 0; r < job.row_count; ++r) {
                     V sums[2] = {};
                     const auto add = [&](V& sum, index_t x) {
                         V pixel, slope;
-                        load<Isa>(pixel, pixels + x * step);
-                        load<Isa>(slope, dy + x * n);
+                        part.load(pixel,
+                                  job.rows[r].pixels + (first + x * width.stride) * channels + c);
+                        part.load(slope, dy + x * channels + c);
                         sum += pixel * slope;
                     };
-                    for (index_t x = 1; x < columns; x += 2) {
+                    for (index_t x = inner.begin + 1; x < inner.end; x += 2) {
                         add(sums[0], x - 1);
                         add(sums[1], x);
                     }
-                    if (columns % 2 != 0) add(sums[0], columns - 1);
+                    if ((inner.end - inner.begin) % 2 != 0) add(sums[0], inner.end - 1);
+                    float* const total =
+                        totals + job.rows[r].first_weight + tap * job.tap_stride + c;
                     V before;
-                    load<Isa>(before, total);
-                    store<Isa>(total, before + (sums[0] + sums[1]));
+                    part.load(before, total);
+                    part.store(total, before + (sums[0] + sums[1]));
                 }
             }
         }

@@ -49,8 +49,9 @@ index_t packed_group_size(const conv_shape& shape) {
     return round_up(length, std::same_as<T, bfloat16> ? 32 : 1) * round_up(shape.out_channels, 16);
 }
 
-template <class T>
-void pack_filter(queue& q, T* packed, const conv_shape& shape, const filter_view<const T>& w) {
+/// `T` is the weights' own type, or float.
+template <class T, class From>
+void pack_filter(queue& q, T* packed, const conv_shape& shape, const filter_view<const From>& w) {
     const index_t length = patch_length(shape);
     const index_t outs = shape.out_channels;
     if (length == 0) return;
@@ -62,14 +63,14 @@ void pack_filter(queue& q, T* packed, const conv_shape& shape, const filter_view
                                  ? in_patch_order(shape, packed, length, 1)
                                  : in_patch_order(shape, static_cast<T*>(scratch->data), 1, outs);
     if (is_narrow) ordered.group_stride = packed_group_size<T>(shape);
-    q.submit([=, copy = best_kernel<copy_block_kernel<T, T>>()] {
+    q.submit([=, copy = best_kernel<copy_block_kernel<T, From>>()] {
         const index_t ins = shape.in_channels;
         const index_t taps = shape.taps();
         parallel_ranges(shape.groups * taps, ceil_div(task_elements, ins * outs),
                         [&](index_t begin, index_t end) {
                             for (index_t i = begin; i < end; ++i) {
                                 T* const to = ordered.at(shape, i / taps, i % taps);
-                                const T* const from = w.at(shape, i / taps, i % taps);
+                                const From* const from = w.at(shape, i / taps, i % taps);
                                 if (is_narrow) {
                                     copy(to, length, {from, w.out_stride, w.in_stride, outs, ins});
                                 } else {

@@ -6,14 +6,10 @@
 #pragma once
 
 #include <tessel/backend/cpu/conv/filters.hpp>
+#include <tessel/backend/cpu/conv/lookahead.hpp>
 #include <tessel/backend/cpu/gemm/shared_kernels.hpp>
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
-
-inline double multiply_adds_of(const conv_shape& shape) {
-    return static_cast<double>(shape.batch * shape.out_pixels()) *
-           static_cast<double>(filter_size(shape));
-}
 
 /// The product of `a` by one group's weights, with the epilogue. The caller sets the rest.
 template <class T>
@@ -56,7 +52,7 @@ public:
     /// The weights must be packed.
     explicit implicit_gemm(const conv_pass<T>& p)
         : p_(p), patches_(p, overlap_pays()), grid_(p, block_pixels()),
-          threads_(shares_blocks() ? 1 : threads_for(multiply_adds_of(p) + result_cost())) {
+          threads_(shares_blocks() ? 1 : threads_for(work_of(p))) {
         const pixel_block largest = grid_.first();
         scratch_layout layout;
         patches_at_ = layout.add<T>(patches_.elements(largest));
@@ -81,11 +77,6 @@ private:
     static constexpr index_t size = sizeof(T);
 
     static bool has_matrix_unit() { return microkernel_for_packed<T>().tiles->spans_panels; }
-
-    /// Storing a result takes about as long as this many multiply-adds.
-    double result_cost() const {
-        return 8.0 * static_cast<double>(p_.batch * p_.out_pixels() * p_.groups * p_.out_channels);
-    }
 
     bool shares_blocks() const {
         return patch_length(p_) * p_.out_channels * size > l2_cache_bytes() / 2;
@@ -148,6 +139,9 @@ private:
         };
         const bool in_place = writes_in_place(block);
         patches_.gather(patches, p_.source + group * p_.in_channels, block);
+        if (group == 0 && !shares_blocks() && p_.has_even_result() &&
+            !stays_in_l2(p_, size, threads_))
+            image_lookahead(p_, p_.source, p_.result, block, 1).step();
         if (!in_place && p_.addend != nullptr) {
             for_each_line([&](T* rows, index_t offset) {
                 copy_pieces(rows, outs, p_.addend + offset, stride, block.columns, outs);
@@ -178,7 +172,7 @@ class implicit_gemm_gradient {
 public:
     explicit implicit_gemm_gradient(const filter_gradient_problem<T>& p)
         : p_(p), patches_(p, false), grid_(p, 256), shares_(gradient_shares(p, grid_.count())),
-          threads_(splits_products() ? 1 : threads_for(multiply_adds_of(p))) {
+          threads_(splits_products() ? 1 : threads_for(work_of(p))) {
         scratch_layout layout;
         patches_at_ = layout.add<T>(is_pointwise(p) ? 0 : patches_.elements(grid_.first()));
         const auto bytes_for = [&](const pixel_block& block) {
@@ -200,20 +194,12 @@ public:
             run_share(task / p_.groups, task % p_.groups, sums + task * length * p_.out_channels,
                       part_at<std::byte>(scratch, thread * thread_bytes_));
         });
-        store_gradient(p_,
-                       has_short_patches() ? in_patch_order(p_, sums, 1, p_.out_channels)
-                                           : in_patch_order(p_, sums, length, 1),
-                       shares_);
+        store_gradient(p_, in_patch_order(p_, sums, length, 1), shares_);
     }
 
 private:
     /// With too few shares to go round, the threads split each product instead.
     bool splits_products() const { return shares_ * p_.groups < 8; }
-
-    /// A short patch, as in a first layer, would not fill the vectors, so the channels go there.
-    bool has_short_patches() const {
-        return patch_length(p_) < std::min<index_t>(32, p_.out_channels);
-    }
 
     gemm_driver<float> driver(const pixel_block& block, index_t group, const T* gathered,
                               float* sums, bool accumulates) const {
@@ -228,15 +214,10 @@ private:
         product.a = in_place(p_.dy, p_.out_channels);
         product.b = is_pointwise(p_) ? in_place(p_.x, p_.in_channels)
                                      : matrix<const T>{gathered, product.n, 1, 0};
-        if (has_short_patches()) {
-            std::swap(product.a, product.b);
-            std::swap(product.m, product.n);
-        }
         product.c = {sums, product.n, 1, 0};
         product.addend = {sums, product.n, 1, 0};
         product.beta = accumulates ? 1 : 0;
-        return {has_short_patches() ? multiply_add_microkernel<T>()
-                                    : choose_microkernel(product, p_.options.tf32),
+        return {choose_microkernel(product, p_.options.tf32),
                 {product, erased(product.a).transposed(), erased(product.b), false},
                 epilogue_of<float>(product, any_activation{}),
                 splits_products() ? max_threads : 1};
@@ -249,6 +230,8 @@ private:
         for (index_t i = first; i < grid_.count() * (share + 1) / shares_; ++i) {
             if (!is_pointwise(p_))
                 patches_.gather(patches, p_.x + group * p_.in_channels, grid_[i]);
+            if (p_.groups == 1 && !splits_products())
+                image_lookahead(p_, p_.x, p_.dy, grid_[i], 1).step();
             driver(grid_[i], group, patches, sums, i > first)
                 .run(part_at<void>(scratch, gemm_at_), &none);
         }

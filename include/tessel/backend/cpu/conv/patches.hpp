@@ -103,6 +103,13 @@ void copy_pieces(T* to, index_t to_stride, const T* from, index_t from_stride, i
 /// The length of a patch of one group.
 inline index_t patch_length(const conv_shape& shape) { return shape.taps() * shape.in_channels; }
 
+/// In multiply-adds, with 8 more for storing each result.
+inline double work_of(const conv_shape& shape) {
+    return static_cast<double>(shape.batch * shape.out_pixels() * shape.groups *
+                               shape.out_channels) *
+           static_cast<double>(patch_length(shape) + 8);
+}
+
 /// Whether each patch is just the source's pixel of the same number.
 inline bool is_pointwise(const conv_shape& shape) {
     return std::ranges::all_of(shape.axes, [](const conv_axis& axis) {

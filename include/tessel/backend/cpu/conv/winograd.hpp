@@ -9,8 +9,10 @@
 // them.
 #pragma once
 
-#include <tessel/backend/cpu/conv/implicit_gemm.hpp>
+#include <tessel/backend/cpu/conv/filters.hpp>
+#include <tessel/backend/cpu/conv/lookahead.hpp>
 #include <tessel/backend/cpu/conv/winograd_transforms.hpp>
+#include <tessel/backend/cpu/gemm/shared_kernels.hpp>
 
 #include <array>
 #include <bit>
@@ -93,10 +95,27 @@ inline void transform_source(const matrices& to, const float* source, const conv
                                     to.columns);
 }
 
+/// The rows of an image that tiles [first, end) are the first to reach.
+inline lookahead rows_of_tiles(const float* image, const conv_shape& shape, bool is_source,
+                               index_t first, index_t end, index_t steps) {
+    const conv_axis& height = shape.axes[1];
+    const index_t rows = is_source ? height.input : height.output;
+    const index_t row_bytes = 4 * (is_source ? shape.axes[2].input * shape.in_channels
+                                             : shape.axes[2].output * shape.out_channels);
+    const auto reached = [&](index_t tiles) {
+        const index_t bands = ceil_div(tiles, ceil_div(shape.axes[2].output, 4));
+        const index_t down = ceil_div(height.output, 4);
+        return (bands / down * rows + std::min(bands % down * 4 + (is_source ? 1 : 0), rows)) *
+               row_bytes;
+    };
+    return {image, reached(first), reached(end), steps};
+}
+
 /// c = a b, or c += a b, at each point. b and c are at most one panel wide. `a` starts at this
 /// offset in its matrices, and is read with these strides.
 inline void multiply(const tile_table<float>& tiles, const matrices& c, const matrices& a,
-                     const matrix<const float>& part, const matrices& b, bool accumulates) {
+                     const matrix<const float>& part, const matrices& b, bool accumulates,
+                     image_lookahead& ahead) {
     const index_t vectors = panel_format::of<float>().vectors_in(c.columns);
     tile<float> t{};
     t.alpha = 1;
@@ -104,6 +123,7 @@ inline void multiply(const tile_table<float>& tiles, const matrices& c, const ma
     t.depth = b.rows;
     t.b_step = b.columns;
     for (index_t point = 0; point < points; ++point) {
+        ahead.step();
         t.b = b[point];
         for (index_t row = 0; row < c.rows; row += t.rows * t.repeats) {
             t.rows = tiles.height(c.rows - row);
@@ -118,11 +138,11 @@ inline void multiply(const tile_table<float>& tiles, const matrices& c, const ma
 template <class T>
 class convolution {
 public:
-    /// The weights must be packed.
-    explicit convolution(const conv_pass<T>& p)
-        : p_(p), width_(panel_format::of<T>().width), tiles_(tile_count(p)),
+    /// `filter` is the packed weights.
+    convolution(const conv_pass<T>& p, const T* filter)
+        : p_(p), filter_(filter), width_(panel_format::of<T>().width), tiles_(tile_count(p)),
           panels_(ceil_div(p.out_channels, width_)), parts_(ceil_div(p.in_channels, part_channels)),
-          threads_(threads_for(multiply_adds_of(p) / 4)) {
+          threads_(threads_for(work_of(p) / 4)) {
         const index_t l2 = l2_cache_bytes();
         const index_t channel_bytes = points * index_t{sizeof(T)};
         keeps_filter_ = channel_bytes * p.in_channels * p.out_channels <= l2 * 5 / 8;
@@ -172,7 +192,7 @@ private:
         const matrices to = filter_part(data, panel, part);
         const index_t tap = p_.in_channels * to.columns;
         const index_t first = panel * width_ * patch_length(p_) + part * part_channels * to.columns;
-        transform<filter_transform>(to.row(0), {p_.weights.data, tap, 3 * tap, first},
+        transform<filter_transform>(to.row(0), {filter_, tap, 3 * tap, first},
                                     to.rows * to.columns);
     }
 
@@ -181,17 +201,24 @@ private:
         const index_t rows = tiles_ * (block + 1) / blocks_ - first;
         const matrices source{part_at<T>(scratch, source_at_), rows, p_.in_channels};
         transform_source(source, p_.source, p_, first);
+        image_lookahead ahead;
+        if (keeps_filter_ && p_.has_even_result() && !stays_in_l2(p_, sizeof(T), threads_)) {
+            const index_t steps = parts_ * points;
+            ahead = {
+                rows_of_tiles(p_.source, p_, true, first + rows, first + 2 * rows, panels_ * steps),
+                rows_of_tiles(p_.result, p_, false, first, first + rows, panels_ * steps)};
+        }
         for (index_t panel = panels_ * share / shares_; panel < panels_ * (share + 1) / shares_;
              ++panel) {
             const matrices products{part_at<T>(scratch, products_at_), rows,
                                     std::min(width_, p_.out_channels - panel * width_)};
             for (index_t part = 0; part < parts_; ++part) {
-                T* const filter = keeps_filter_ ? kept + (panel * parts_ + part) * part_size_
-                                                : part_at<T>(scratch, filter_at_);
-                if (!keeps_filter_) transform_filter(filter, panel, part);
+                T* const transformed = keeps_filter_ ? kept + (panel * parts_ + part) * part_size_
+                                                     : part_at<T>(scratch, filter_at_);
+                if (!keeps_filter_) transform_filter(transformed, panel, part);
                 multiply(*multiply_add_microkernel<T>().tiles, products, source,
                          {source.data + part * part_channels, source.columns, 1, 0},
-                         filter_part(filter, panel, part), part > 0);
+                         filter_part(transformed, panel, part), part > 0, ahead);
             }
             store_results(products, first, panel * width_);
         }
@@ -217,6 +244,7 @@ private:
     }
 
     conv_pass<T> p_;
+    const T* filter_;
     index_t width_; // of a panel
     index_t tiles_;
     index_t panels_; // of the filter's output channels
@@ -241,7 +269,7 @@ public:
         : p_(p), width_(panel_format::of<T>().width), tiles_(tile_count(p)),
           panels_(ceil_div(p.out_channels, width_)), parts_(ceil_div(p.in_channels, part_channels)),
           shares_(gradient_shares(p, ceil_div(tiles_, 2 * block_tiles))),
-          threads_(threads_for(multiply_adds_of(p) / 4)) {
+          threads_(threads_for(work_of(p) / 4)) {
         scratch_layout layout;
         source_at_ = layout.add<T>(matrices{nullptr, block_tiles, part_channels}.elements());
         dy_at_ = layout.add<T>(matrices{nullptr, block_tiles, width_}.elements());
@@ -285,8 +313,13 @@ private:
                 transform<result_gradient_transform>(
                     dy.row(i), tile_in(p_.dy + out, p_, first + i, 4, strides), dy.columns);
             }
+            image_lookahead ahead;
+            if (parts_ * panels_ == 1) { // or most of each row would belong to other tasks
+                ahead = {rows_of_tiles(p_.x, p_, true, first + rows, first + 2 * rows, points),
+                         rows_of_tiles(p_.dy, p_, false, first + rows, first + 2 * rows, points)};
+            }
             multiply(*multiply_add_microkernel<T>().tiles, products, source,
-                     {source.data, 1, source.columns, 0}, dy, first > begin);
+                     {source.data, 1, source.columns, 0}, dy, first > begin, ahead);
         }
         const index_t tap = p_.in_channels * outs;
         for (index_t i = 0; i < products.rows; ++i) {

@@ -15,13 +15,17 @@ public:
 
     template <class V>
     void load(V& to, const void* from) const {
-        to = V{};
-        std::memcpy(&to, from, count_);
+        if (count_ == sizeof to) return void(std::memcpy(&to, from, sizeof to)); // one instruction
+        V part{};
+        std::memcpy(&part, from, count_);
+        to = part;
     }
 
     template <class V>
     void store(void* to, const V& from) const {
-        std::memcpy(to, &from, count_);
+        if (count_ == sizeof from) return void(std::memcpy(to, &from, sizeof from));
+        const V part = from; // a copy, so that the caller's vector can stay in a register
+        std::memcpy(to, &part, count_);
     }
 
 private:

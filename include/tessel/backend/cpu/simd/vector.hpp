@@ -76,6 +76,10 @@ struct baseline {
         to.value = from;
     }
 
+    /// Stops the compiler from loading `x` again for each instruction that uses it.
+    template <class V>
+    static void keep_in_register(V& /*x*/) {}
+
     /// x = max(x, floor), keeping a NaN in x.
     template <class V>
     static void clamp_below(V& x, const V& floor) {
@@ -120,6 +124,9 @@ struct baseline {
         template <class V>                                                                         \
         __attribute__((target(features))) static void clamp_below(V& x, const V& floor) {          \
             x = floor > x ? floor : x;                                                             \
+        }                                                                                          \
+        __attribute__((target(features))) static void keep_in_register(floats& x) {                \
+            asm("" : "+v"(x));                                                                     \
         }                                                                                          \
         __attribute__((target(features))) static void widen(floats& to, const half* from) {        \
             asm("vcvtph2ps {%1, %0|%0, %1}" : "=v"(to) : "m"(*(const codes*)from));                \

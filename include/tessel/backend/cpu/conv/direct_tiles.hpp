@@ -1,0 +1,140 @@
+// GEMM's vector tile (gemm/vector_tiles.hpp) for a patch matrix that is never stored.
+//
+// Element k of pixel i's patch is `source[starts[i] + offsets[k]]`. The tile only broadcasts those
+// elements, so the two tables cost it one more load in each step, and its rows may come from any
+// lines and images. The panels of the filter are those of GEMM.
+#pragma once
+
+#include <tessel/backend/cpu/conv/lookahead.hpp>
+#include <tessel/backend/cpu/gemm/vector_tiles.hpp>
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+/// A column of tiles, over one panel. `a` is the source, and `rows` the number of pixels.
+struct direct_column : tile<float> {
+    const index_t* starts;
+    const index_t* offsets;
+    image_lookahead next; // takes a step for every `steps_per_prefetch` of a tile's
+};
+
+/// Narrow tiles are taller, so that they have enough independent sums to hide an FMA's latency.
+constexpr int direct_tile_rows(index_t vectors, index_t most_vectors) {
+    return vectors < most_vectors ? 8 : most_tile_rows;
+}
+
+template <int Vectors>
+struct direct_column_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(direct_column& column) {
+        constexpr int tall = direct_tile_rows(Vectors, panel_vectors<Isa>);
+        // Tiles of two heights cover any but a very short column, with no wasted rows.
+        const index_t tiles = ceil_div(column.rows, tall);
+        const index_t tall_rows = (column.rows - tiles * (tall - 1)) * tall;
+        index_t row = 0;
+        for (; row < tall_rows; row += tall) run_tile<Isa, tall, true>(column, row);
+        for (; row < column.rows; row += tall - 1) run_tile<Isa, tall - 1, false>(column, row);
+    }
+
+private:
+    template <class Isa, int Rows, bool IsWhole>
+    TESSEL_HOST_INLINE static void run_tile(direct_column& t, index_t row) {
+        using V = vec<Isa, float>;
+        constexpr int n = lanes<Isa, float>;
+        const index_t rows = IsWhole ? Rows : t.rows - row;
+        const float* patches[Rows];
+        V sums[Rows][Vectors];
+        TESSEL_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+            patches[r] = t.a + t.starts[row + (r < rows ? r : 0)];
+            asm("" : "+r"(patches[r])); // or GCC adds the source's address again in each step
+        }
+        TESSEL_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+            V bias{};
+            if (t.bias != nullptr) load<Isa>(bias, t.bias + column_of<Isa>(t, v));
+            TESSEL_UNROLL
+            for (int r = 0; r < Rows; ++r) sums[r][v] = bias;
+        }
+        const auto* b = static_cast<const float*>(t.b);
+        const index_t* k = t.offsets;
+        for (index_t left = t.depth; left > 0; left -= steps_per_prefetch) {
+            t.next.step();
+            const index_t* const end = k + std::min<index_t>(left, steps_per_prefetch);
+            for (; end - k >= 4; k += 4, b += 4 * Vectors * n) {
+                TESSEL_UNROLL
+                for (int i = 0; i < 4; ++i) step<Isa>(sums, patches, k[i], b + i * Vectors * n);
+            }
+            for (; k != end; ++k, b += Vectors * n) step<Isa>(sums, patches, *k, b);
+        }
+        write<Isa>(sums, t, row, rows);
+    }
+
+    template <class Isa>
+    TESSEL_HOST_INLINE static index_t column_of(const direct_column& t, int vector) {
+        return vector * lanes<Isa, float> - (vector == Vectors - 1 ? t.overlap : 0);
+    }
+
+    template <class Isa, int Rows>
+    TESSEL_HOST_INLINE static void step(vec<Isa, float> (&sums)[Rows][Vectors],
+                                        const float* const (&patches)[Rows], index_t offset,
+                                        const float* b) {
+        vec<Isa, float> weights[Vectors];
+        TESSEL_UNROLL
+        for (int v = 0; v < Vectors; ++v) load<Isa>(weights[v], b + v * lanes<Isa, float>);
+        TESSEL_UNROLL
+        for (int r = 0; r < Rows; ++r)
+            multiply_adds<float>::add<Isa>(sums[r], patches[r] + offset, weights);
+    }
+
+    /// A row's addend is read before any of it is stored, as its last vector may overlap.
+    template <class Isa, int Rows>
+    TESSEL_HOST_INLINE static void write(vec<Isa, float> (&sums)[Rows][Vectors],
+                                         const direct_column& t, index_t row, index_t rows) {
+        using V = vec<Isa, float>;
+        const V floor = V{} + (t.relu ? 0 : -infinity<float>);
+        const index_t stride = t.c_row_stride;
+        const index_t last = column_of<Isa>(t, Vectors - 1);
+        const auto column = [last](int v) {
+            return v == Vectors - 1 ? last : v * lanes<Isa, float>;
+        };
+        V other;
+        if (t.addend != nullptr) {
+            TESSEL_UNROLL
+            for (int r = 0; r < Rows; ++r) {
+                TESSEL_UNROLL
+                for (int v = 0; v < Vectors; ++v) {
+                    load<Isa>(other, t.addend + (row + (r < rows ? r : 0)) * stride + column(v));
+                    sums[r][v] += other;
+                }
+            }
+        }
+        float* c = t.c + row * stride;
+        TESSEL_UNROLL
+        for (int r = 0; r < Rows; ++r, c += stride) {
+            if (r >= rows) break;
+            TESSEL_UNROLL
+            for (int v = 0; v < Vectors; ++v) {
+                Isa::clamp_below(sums[r][v], floor);
+                if (Vectors == 1 && last < 0) { // the panel before has finished those columns
+                    load<Isa>(other, c + last);
+                    replace_first<Isa, float>(-last, sums[r][v], other);
+                }
+                store<Isa>(c + column(v), sums[r][v]);
+            }
+        }
+    }
+};
+
+/// The kernel for a panel of `vectors`.
+inline auto direct_column_kernel_for(index_t vectors) {
+    return for_active_isa([vectors]<class Isa>(Isa) {
+        if constexpr (panel_vectors<Isa> == 4) {
+            if (vectors == 4) return kernel_for<direct_column_kernel<4>, Isa>();
+            if (vectors == 3) return kernel_for<direct_column_kernel<3>, Isa>();
+        }
+        if (vectors == 2) return kernel_for<direct_column_kernel<2>, Isa>();
+        return kernel_for<direct_column_kernel<1>, Isa>();
+    });
+}
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD

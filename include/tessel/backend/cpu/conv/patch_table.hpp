@@ -1,0 +1,121 @@
+// The two tables through which the tiles of direct_tiles.hpp find the patches of a block of pixels.
+//
+// Floats with no padding are read where they lie. Otherwise the rows under each line are first
+// copied, as floats and with their zeros, in the order [line][row of the window][pixel][channel].
+#pragma once
+
+#include <tessel/backend/cpu/conv/filters.hpp>
+
+namespace tessel::detail::host::inline TESSEL_BUILD {
+
+/// Whether the result fills a vector, and the rows that would be copied are not mostly gaps.
+inline bool suits_direct_tiles(const conv_shape& shape) {
+    const conv_axis& width = shape.axes[2];
+    return shape.taps() > 0 && shape.out_channels >= panel_format::of<float>().lanes &&
+           width.stride <= 4 * width.taps && width.window() <= 4 * width.taps * width.output;
+}
+
+template <class T>
+class patch_table {
+public:
+    /// Adds its parts to each thread's scratch.
+    patch_table(const conv_shape& shape, const pixel_block& largest, scratch_layout& layout)
+        : shape_(shape), copies_(!std::same_as<T, float> || has_padding()),
+          pixel_stride_(shape.in_channels * (copies_ ? 1 : shape.groups)),
+          row_length_(((largest.columns - 1) * shape.axes[2].stride + shape.axes[2].window()) *
+                      shape.in_channels),
+          starts_at_(layout.add<index_t>(largest.lines * largest.columns)),
+          offsets_at_(layout.add<index_t>(patch_length(shape))),
+          rows_at_(layout.add<float>(copies_ ? largest.lines * tap_rows(shape) * row_length_ : 0)) {
+    }
+
+    index_t* starts(void* scratch) const { return part_at<index_t>(scratch, starts_at_); }
+    index_t* offsets(void* scratch) const { return part_at<index_t>(scratch, offsets_at_); }
+
+    /// What the tables count from.
+    const float* elements(void* scratch, const T* source) const {
+        return copies_ ? part_at<float>(scratch, rows_at_) : reinterpret_cast<const float*>(source);
+    }
+
+    /// The offsets are the same for every block.
+    void list_offsets(void* scratch) const {
+        const auto& [depth, height, width] = shape_.axes;
+        index_t* next = offsets(scratch);
+        for (index_t tap = 0; tap < width.taps; ++tap) {
+            for (index_t row = 0; row < tap_rows(shape_); ++row, next += shape_.in_channels) {
+                const index_t y = row / height.taps * depth.dilation * height.input +
+                                  row % height.taps * height.dilation;
+                const index_t first = copies_ ? row * row_length_ : y * width.input * pixel_stride_;
+                std::iota(next, next + shape_.in_channels,
+                          first + tap * width.dilation * pixel_stride_);
+            }
+        }
+    }
+
+    /// Lists the block's starts, and copies its rows if need be.
+    void prepare(void* scratch, const T* source, const pixel_block& block, index_t group) const {
+        const conv_axis& width = shape_.axes[2];
+        const index_t x = block.column * width.stride - width.padding;
+        const index_t step = width.stride * pixel_stride_;
+        const index_t channel = group * shape_.in_channels;
+        const inner_range inner(x, 1, row_length_ / shape_.in_channels, width.input);
+        index_t* next = starts(scratch);
+        line_position line(shape_, block.line);
+        for (index_t i = 0; i < block.lines; ++i, line.advance(shape_)) {
+            index_t start = copies_
+                                ? i * tap_rows(shape_) * row_length_
+                                : (line.source_pixel(shape_, 0, 0) + x) * pixel_stride_ + channel;
+            if (copies_)
+                copy_rows(part_at<float>(scratch, rows_at_) + start, source + channel, line, x,
+                          inner);
+            for (index_t left = block.columns; left > 0; --left, start += step) *next++ = start;
+        }
+    }
+
+private:
+    bool has_padding() const {
+        return std::ranges::any_of(shape_.axes, [](const conv_axis& axis) {
+            return axis.padding != 0 ||
+                   (axis.output - 1) * axis.stride + axis.window() > axis.input;
+        });
+    }
+
+    /// The rows start at the source's column `x`, and `inner` is the part of them that it has.
+    void copy_rows(float* to, const T* source, const line_position& line, index_t x,
+                   const inner_range& inner) const {
+        const index_t channels = shape_.in_channels;
+        const index_t stride = shape_.groups * channels;
+        const index_t count = inner.end - inner.begin;
+        const index_t pieces = shape_.groups == 1 ? 1 : count; // of adjacent elements
+        const index_t length = shape_.groups == 1 ? count * channels : channels;
+        for (index_t z = 0; z < shape_.axes[0].taps; ++z) {
+            for (index_t y = 0; y < shape_.axes[1].taps; ++y, to += row_length_) {
+                const index_t pixel = line.source_pixel(shape_, z, y);
+                if (pixel < 0 || count == 0) {
+                    std::fill_n(to, row_length_, 0.0F);
+                    continue;
+                }
+                const T* const from = source + (pixel + x + inner.begin) * stride;
+                float* const first = to + inner.begin * channels;
+                std::fill(to, first, 0.0F);
+                if constexpr (std::same_as<T, float>) {
+                    copy_pieces(first, channels, from, stride, pieces, length);
+                } else {
+                    best_kernel<copy_block_kernel<float, T>>()(first, channels,
+                                                               {from, stride, 1, pieces, length});
+                }
+                std::fill(to + inner.end * channels, to + row_length_, 0.0F);
+            }
+        }
+    }
+
+    conv_shape shape_;
+    bool copies_;
+    index_t pixel_stride_;
+    index_t row_length_; // of a copied row
+    index_t starts_at_;
+    index_t offsets_at_;
+    index_t rows_at_;
+};
+
+} // namespace tessel::detail::host::inline TESSEL_BUILD
