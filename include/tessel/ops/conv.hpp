@@ -3,6 +3,7 @@
 
 #include <tessel/backend/cpu/conv/conv.hpp>
 #include <tessel/ops/detail/conv_geometry.hpp>
+#include <tessel/runtime/pixels.hpp>
 #include <tessel/runtime/rows.hpp>
 #ifdef TESSEL_CUDA_KERNELS
 #include <tessel/backend/cuda/conv/conv.cuh>
@@ -73,12 +74,6 @@ struct pack_conv {
 
 namespace tessel::detail::inline TESSEL_BUILD {
 
-/// An image as the back ends take it: dense, with its channels last.
-template <class Backend, class T>
-staged<T, Backend> as_pixels(const basic_stream<Backend>& s, const typed_view<T>& image) {
-    return as_flat(s, image.present() ? with_axis_last(image, 1) : image);
-}
-
 /// Weights as [out, in, taps], with any strides.
 template <class Backend, class T>
 staged<T, Backend> as_filter(const basic_stream<Backend>& s, const typed_view<T>& w,
@@ -88,7 +83,7 @@ staged<T, Backend> as_filter(const basic_stream<Backend>& s, const typed_view<T>
 }
 
 template <class T>
-filter<T> filter_of(const typed_view<T>& w) {
+conv_filter<T> filter_of(const typed_view<T>& w) {
     return {w.elements(), w.stride(0), w.stride(1), w.stride(2)};
 }
 

@@ -45,7 +45,7 @@ struct conv_shape {
 
 /// Weights of [groups * out_channels][in_channels][taps]. Strides are in elements.
 template <class T>
-struct filter {
+struct conv_filter {
     T* data = nullptr;
     index_t out_stride = 0;
     index_t in_stride = 0;
@@ -61,7 +61,7 @@ template <class T>
 struct conv_problem : conv_shape {
     const T* source = nullptr; // x, or y if transposed
     T* result = nullptr;       // y, or x if transposed
-    filter<const T> w;
+    conv_filter<const T> w;
     bool w_is_packed = false;           // only on the CPU; if so, w has no strides
     const compute_t<T>* bias = nullptr; // for each channel of the result; may be null
     const T* addend = nullptr;          // laid out as the result, which it may be; may be null
@@ -74,7 +74,7 @@ template <class T>
 struct filter_gradient_problem : conv_shape {
     const T* x = nullptr;
     const T* dy = nullptr;
-    filter<compute_t<T>> dw;
+    conv_filter<compute_t<T>> dw;
     bool accumulates = false;
     product_options options;
     bool allows_winograd = false;

@@ -110,7 +110,7 @@ private:
 
 /// Floats of [tap][channel].
 inline filter_view<float> by_taps(const conv_shape& shape, float* data) {
-    return view_of(shape, filter<float>{data, 1, 0, shape.groups});
+    return view_of(shape, conv_filter<float>{data, 1, 0, shape.groups});
 }
 
 template <class T>
@@ -160,7 +160,7 @@ private:
                 spare + tap * p_.groups, p_.groups,
                 {w.at(p_, 0, tap), w.tap_strides[2], w.group_stride, taps, p_.groups});
         }
-        return view_of(p_, filter<const float>{spare, 1, 0, p_.groups});
+        return view_of(p_, conv_filter<const float>{spare, 1, 0, p_.groups});
     }
 
     void run_task(index_t band, index_t column, const filter_view<const float>& w,

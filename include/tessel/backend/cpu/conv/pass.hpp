@@ -31,7 +31,7 @@ struct filter_view {
 };
 
 template <class T>
-filter_view<T> view_of(const conv_shape& shape, const filter<T>& w) {
+filter_view<T> view_of(const conv_shape& shape, const conv_filter<T>& w) {
     const index_t row = shape.axes[2].taps * w.tap_stride;
     return {w.data,
             shape.out_channels * w.out_stride,

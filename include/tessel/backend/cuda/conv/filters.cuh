@@ -49,7 +49,7 @@ struct strided_filter {
     strided_filter(T* first, const filter_extents& sizes, const filter_strides& steps)
         : data(first), extents(sizes), strides(steps) {}
 
-    strided_filter(const filter<T>& w, const conv_shape& s)
+    strided_filter(const conv_filter<T>& w, const conv_shape& s)
         : strided_filter(w.data, {s.groups, s.out_channels, s.taps(), s.in_channels},
                          {s.out_channels * w.out_stride, w.out_stride, w.tap_stride, w.in_stride}) {
     }
