@@ -5,6 +5,9 @@
 #include <tessel/backend/cpu/attention/attention_backward.hpp>
 #include <tessel/ops/general_attention.hpp>
 #include <tessel/runtime/map.hpp>
+#ifdef TESSEL_CUDA_KERNELS
+#include <tessel/backend/cuda/attention/attention_backward.cuh>
+#endif
 
 namespace tessel::op {
 
@@ -76,9 +79,11 @@ void run(const op::attention_backward& op, const basic_stream<Backend>& s, const
                                                 heads_of(in[3]),
                                                 heads_of(in[4]),
                                                 sums.elements()};
-    if constexpr (head_element<T> && std::same_as<Backend, cpu>) { // GPUCONV: drop the second test
+    if constexpr (!head_element<T>) {
+        attend_backward_plainly(s, problem);
+    } else if constexpr (std::same_as<Backend, cpu>) {
         attend_backward(queue_of(s), problem);
-    } else {
+    } else if (!try_attend_backward(queue_of(s), problem)) {
         attend_backward_plainly(s, problem);
     }
     for (const auto& gradient : out) gradient.commit();

@@ -38,9 +38,10 @@ struct head_tile {
                           bool in_chunks) const {
         constexpr int row_step = Threads / 8;
         constexpr int column_step = 8 * chunk_elements;
-        static_assert(Rows % row_step == 0 && Width % column_step == 0);
+        static_assert(Rows % row_step == 0 && (Width % column_step == 0 || Width < column_step));
         const int first_row = threadIdx.x / 8;
         const int first_column = threadIdx.x % 8 * chunk_elements;
+        if (Width < column_step && first_column >= Width) return;
         const shared_address to = at(first_row, first_column);
         from += first_row * stride + first_column;
         count -= first_row;
