@@ -104,6 +104,7 @@ TEST_CASE("the planner foresees a module's products, and its memory at another b
     nn::backward(optimizer, [&] { return loss_of(x); });
     const auto inputs = static_cast<double>(4 * (x.size() + sample.size()));
     const double peak = static_cast<double>(pool.statistics().peak) - empty - inputs;
+    // On a GPU, cuBLASLt's workspace would outweigh a model of this size.
     if (!on_gpu) check_close({plan::memory_of(sizes, job).total()}, {peak}, {0, 0.15});
     CHECK(plan::work_of(sizes, job).products.flops == 6 * 64 * sizes.multiplied);
 }
