@@ -66,12 +66,11 @@ layer_call attention_call(const nn::scope& at, const layer_recipe& r) {
     if (r.kind == "attention") {
         const modules::multihead_attention layer(at, r["width"], r["heads"],
                                                  {0, r.has("bias"), r["kdim"], r["vdim"]});
-        return [layer](const arrays& x) {
-            return arrays{layer(x[0], x[1], x[2], {.lengths = x[3]})};
-        };
+        return
+            [layer](const arrays& x) { return arrays{layer(x[0], x[1], x[2], {.lengths = x[3]})}; };
     }
-    const modules::transformer_options options{r["hidden"], 0,  ts::gelu{}, 1e-5, r.has("norm_first"),
-                                               r.has("bias")};
+    const modules::transformer_options options{
+        r["hidden"], 0, ts::gelu{}, 1e-5, r.has("norm_first"), r.has("bias")};
     const bool is_causal = r.has("causal");
     if (r.kind == "encoder") {
         const modules::transformer_encoder_layer layer(at, r["width"], r["heads"], options);
@@ -87,7 +86,8 @@ layer_call attention_call(const nn::scope& at, const layer_recipe& r) {
 
 layer_call make_layer(const nn::scope& at, const layer_recipe& r) {
     const std::string& kind = r.kind;
-    if (kind == "linear") return unary_call(modules::linear(at, r["in"], r["out"], {r.has("bias")}));
+    if (kind == "linear")
+        return unary_call(modules::linear(at, r["in"], r["out"], {r.has("bias")}));
     if (kind == "embedding")
         return unary_call(modules::embedding(at, r["in"], r["out"], {r["padding"]}));
     if (kind == "conv1d") return convolution_call<1>(at, r);
@@ -101,7 +101,8 @@ layer_call make_layer(const nn::scope& at, const layer_recipe& r) {
         return unary_call(modules::layer_norm(at, {2, width}, {1e-3, affine, r.has("bias")}));
     if (kind == "rms_norm") return unary_call(modules::rms_norm(at, width, {1e-3, affine}));
     if (kind == "group_norm") return unary_call(modules::group_norm(at, 2, width, {1e-3, affine}));
-    if (kind == "instance_norm") return unary_call(modules::instance_norm(at, width, {1e-3, affine}));
+    if (kind == "instance_norm")
+        return unary_call(modules::instance_norm(at, width, {1e-3, affine}));
     modules::batch_norm layer(at, width, {1e-3, 0.3, affine, r.has("tracks")});
     layer.train(r.has("training"));
     return unary_call(layer);

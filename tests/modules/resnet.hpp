@@ -33,7 +33,8 @@ struct resnet18 : nn::module {
     modules::conv2d conv1{child("conv1"), 3, 64, 7, {.stride = 2, .padding = 3, .bias = false}};
     modules::batch_norm bn1{child("bn1"), 64};
     modules::sequential layer1 = stage("layer1", 64, 64, 1), layer2 = stage("layer2", 64, 128, 2),
-                        layer3 = stage("layer3", 128, 256, 2), layer4 = stage("layer4", 256, 512, 2);
+                        layer3 = stage("layer3", 128, 256, 2),
+                        layer4 = stage("layer4", 256, 512, 2);
     modules::linear fc{child("fc"), 512, 1000};
 
     ndarray operator()(const ndarray& images) const {

@@ -67,7 +67,8 @@ TEST_CASE("a module trains as the same layers of a sequential do") {
         const ndarray target = sample_floats(s, {5, 3}, 9);
         const auto want =
             nn::backward(layers, theirs, x.as<float, 2>(), nn::mse{}, target.as<float, 2>(), 0.5);
-        check_values(nn::backward(ours, [&] { return ts::mse(model(x), target); }, 0.5),
+        check_values(nn::backward(
+                         ours, [&] { return ts::mse(model(x), target); }, 0.5),
                      {ts::item(s, want)}, {1e-6});
         if (round % 2 == 0) continue; // two batches make a step
         theirs.step();
@@ -125,8 +126,9 @@ TEST_CASE("a penalty on a gradient trains, with activation checkpointing too") {
     const two_layers model({s, {.type = ts::dtype::f64}});
     const ndarray x = ts::normal(s, {2, 32}, {1, 0});
     const bool recomputes = GENERATE(false, true);
-    const auto slope = ts::grad(
-        [&](const ndarray& at) { return ts::sum(recomputes ? nn::recompute(model, at) : model(at)); });
+    const auto slope = ts::grad([&](const ndarray& at) {
+        return ts::sum(recomputes ? nn::recompute(model, at) : model(at));
+    });
     const auto penalty = [&] { return ts::sum(ts::square(slope(x))); };
     nn::backward(model, penalty);
 

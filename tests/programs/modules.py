@@ -115,7 +115,9 @@ def attention(_: str) -> Case:
     width = 4 * heads
     kdim, vdim = (width, width) if pick(0, 1) else (3, 5)
     r = {"width": width, "heads": heads, "kdim": kdim, "vdim": vdim, **flags("bias")}
-    module = nn.MultiheadAttention(width, heads, 0, r["bias"], kdim=kdim, vdim=vdim, batch_first=True)
+    module = nn.MultiheadAttention(
+        width, heads, 0, r["bias"], kdim=kdim, vdim=vdim, batch_first=True
+    )
     inputs = [torch.randn(BATCH, tokens, w) for tokens, w in ((3, width), (4, kdim), (4, vdim))]
 
     def call(q: Any, k: Any, v: Any, lengths: Any) -> Any:

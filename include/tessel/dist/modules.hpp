@@ -43,8 +43,8 @@ namespace tessel::dist::inline TESSEL_ARRAYS {
 
 /// As `nn::backward`, for a batch of which each rank has a part. `loss()` is the mean over this
 /// rank's `count` targets, which is a number or an array of one. The loss that all ranks get, and
-/// the gradients that the next step uses, are `weight` times those of the whole batch. Gradients are
-/// summed across the ranks while the pass still runs.
+/// the gradients that the next step uses, are `weight` times those of the whole batch. Gradients
+/// are summed across the ranks while the pass still runs.
 template <class T, class Rule>
 ndarray backward(optimizer<T, Rule>& optimizer, const detail::loss_function& loss,
                  const array_or_scalar& count, double weight = 1) {

@@ -89,8 +89,8 @@ private:
     array of_rank_0(const state_entry& entry) const {
         array value = entry.get();
         const std::string first =
-            gather_bytes(buckets_.ranks(),
-                         {reinterpret_cast<const char*>(value.bytes.data()), value.bytes.size()})[0];
+            gather_bytes(buckets_.ranks(), {reinterpret_cast<const char*>(value.bytes.data()),
+                                            value.bytes.size()})[0];
         std::copy_n(reinterpret_cast<const std::byte*>(first.data()), value.bytes.size(),
                     value.bytes.begin());
         return value;

@@ -152,7 +152,6 @@ compiled_quantized_state(const stream&, const std::string&, quantized<default_ba
 
 } // namespace tessel::detail
 
-
 namespace tessel::inline TESSEL_BUILD {
 
 /// The entries `name`.format, .scales and .codes, for `save_state` and `load_state`.

@@ -102,8 +102,10 @@ public:
     linear(const Weights& shared_weight, const std::optional<weights>& shared_bias)
         : parts_{shared_weight, nullptr, shared_bias, std::nullopt, {}} {
         const auto& extents = shared_weight.shape();
-        if (extents.size() != 2 || (shared_bias && shared_bias->shape() != std::vector{extents[0]})) {
-            detail::fail("linear", "it needs a weight [out, in] and a bias [out], but the weight is ",
+        if (extents.size() != 2 ||
+            (shared_bias && shared_bias->shape() != std::vector{extents[0]})) {
+            detail::fail("linear",
+                         "it needs a weight [out, in] and a bias [out], but the weight is ",
                          array_info{dtype_of<T>, extents});
         }
         shape_ = {extents[0], extents[1]};

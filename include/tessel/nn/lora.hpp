@@ -105,7 +105,8 @@ void add_adapters(Model& model, const nn::lora_options& options) {
     }
     const auto all = model.contents();
     for (const auto& [prefix, layer] : all.linears) {
-        if (layer->lora()) fail("lora", "the model already has adapters; merge or unload them first");
+        if (layer->lora())
+            fail("lora", "the model already has adapters; merge or unload them first");
     }
     const auto adapters = make_adapters(model.stream(), all, options);
     for (const auto& [prefix, layer, adapter] : adapters) {
@@ -117,7 +118,8 @@ void add_adapters(Model& model, const nn::lora_options& options) {
 
 template <class Model>
 void drop_adapters(const Model& model) {
-    for (const auto& named : attached_adapters(model.contents())) named.layer->set_lora(std::nullopt);
+    for (const auto& named : attached_adapters(model.contents()))
+        named.layer->set_lora(std::nullopt);
     for (const auto& p : model.contents().parameters) p.set_trainable(true);
 }
 

@@ -66,12 +66,10 @@ void quantize_linears(const basic_stream<Backend>& s, const nn::inventory<T, Bac
                       const std::vector<std::string>& layers, const quantize_options& options) {
     using weight = quantized_weight<T, Backend>;
     std::vector<std::pair<nn::linear<T, Backend>*, std::shared_ptr<weight>>> made;
-    for (const auto& [prefix, layer] :
-         chosen_linears("quantize", all, layers)) {
+    for (const auto& [prefix, layer] : chosen_linears("quantize", all, layers)) {
         try {
             const auto& w = layer->weight();
-            auto codes =
-                tessel::quantize(s, as_in_out_matrix(w, w.master()), options);
+            auto codes = tessel::quantize(s, as_in_out_matrix(w, w.master()), options);
             made.emplace_back(layer, std::make_shared<weight>(s, std::move(codes)));
         } catch (const invalid_argument& refusal) {
             fail(prefix + "weight", refusal.what());

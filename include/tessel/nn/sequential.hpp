@@ -156,7 +156,9 @@ public:
     TESSEL_OUTLINE parameter_list<T, Backend> parameters() const { return contents().parameters; }
 
     /// The float weights, under PyTorch's names and in its layouts.
-    TESSEL_OUTLINE state_list state_dict() const { return detail::weight_entries(contents(), false); }
+    TESSEL_OUTLINE state_list state_dict() const {
+        return detail::weight_entries(contents(), false);
+    }
 
     /// Writes a safetensors file for PyTorch's `load_state_dict`, atomically.
     TESSEL_OUTLINE void save(const std::filesystem::path& path) const {

@@ -12,7 +12,8 @@
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
-/// Gives a function that puts back what a training pass changes: buffers, random keys and gradients.
+/// Gives a function that puts back what a training pass changes: buffers, random keys and
+/// gradients.
 inline std::function<void()> snapshot_of(const nn::module& network) {
     const module_contents all = network.contents();
     std::vector<std::pair<state_entry, array>> entries;
@@ -108,7 +109,8 @@ inline model from_module(const nn::module& network, const detail::loss_function&
             detail::fail("from_module", p.name, " is frozen; describe the model before that");
     }
     for (const auto& named : all.linears) {
-        const auto shape = std::visit([](const auto* layer) { return layer->shape(); }, named.second);
+        const auto shape =
+            std::visit([](const auto* layer) { return layer->shape(); }, named.second);
         m.matrices.push_back({static_cast<double>(shape[1]), static_cast<double>(shape[0])});
         m.in_matrices += static_cast<double>(shape[0] * shape[1]);
     }

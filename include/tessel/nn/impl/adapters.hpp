@@ -35,7 +35,8 @@ void refuse_shared_weights(const nn::inventory<T>& all) {
         const auto& weight = parts_of(*layer).weight;
         for (const auto& p : all.parameters) {
             if (weight && p.is(*weight) && p.name != prefix + "weight")
-                fail("merge_lora", prefix, "weight is shared with ", p.name, ", which would change too");
+                fail("merge_lora", prefix, "weight is shared with ", p.name,
+                     ", which would change too");
         }
     }
 }

@@ -102,8 +102,9 @@ TESSEL_MODULES_ONCE linear::linear(const nn::scope& where, const nn::any_paramet
     if (shared_weight.stream() != stream())
         detail::fail("linear", "the shared weight is on another stream than the model");
     detail::visit_real(type(), [&]<class T>(T) {
-        layer_ = std::make_shared<nn::linear<T>>(
-            shared_weight.as<T>(), shared_bias ? std::optional(shared_bias->as<T>()) : std::nullopt);
+        layer_ = std::make_shared<nn::linear<T>>(shared_weight.as<T>(),
+                                                 shared_bias ? std::optional(shared_bias->as<T>())
+                                                             : std::nullopt);
     });
     enlist();
 }
@@ -122,8 +123,8 @@ TESSEL_MODULES_ONCE void linear::enlist() {
 
 TESSEL_MODULES_ONCE ndarray linear::operator()(const ndarray& x, const epilogue& then) const {
     const ndarray input = detail::as_input("linear", x, type());
-    return std::visit([&](const auto& layer) { return detail::through_linear(*layer, input, then); },
-                      layer_);
+    return std::visit(
+        [&](const auto& layer) { return detail::through_linear(*layer, input, then); }, layer_);
 }
 
 TESSEL_MODULES_ONCE nn::any_parameter linear::weight() const {

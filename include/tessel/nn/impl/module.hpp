@@ -81,7 +81,8 @@ inline std::vector<nn::any_named_parameter> each_once(std::vector<nn::any_named_
     return all;
 }
 
-inline index_t count_elements(const std::vector<nn::any_named_parameter>& all, bool only_trainable) {
+inline index_t count_elements(const std::vector<nn::any_named_parameter>& all,
+                              bool only_trainable) {
     index_t count = 0;
     for (const auto& p : each_once(all)) count += only_trainable && !p.trainable() ? 0 : p.size();
     return count;
@@ -186,7 +187,8 @@ TESSEL_MODULES_ONCE ndarray module::add_buffer(const std::string& name, const nd
     detail::check_new_name(*node_, name);
     const dtype held = initial.type();
     if (!detail::is_compute_type(held) && held != dtype::i64 && held != dtype::boolean)
-        detail::fail("add_buffer", "a buffer holds floats, int64 or bool, but ", name, " is ", held);
+        detail::fail("add_buffer", "a buffer holds floats, int64 or bool, but ", name, " is ",
+                     held);
     ndarray kept = clone(to_device(initial, stream()));
     add_part([place = ndarray(stream(), kept.elements()), name](auto& all, const auto& prefix) {
         all.constants.push_back(detail::buffer_state(place, prefix + name));
@@ -223,7 +225,8 @@ TESSEL_MODULES_ONCE void module::train(bool on) {
 TESSEL_MODULES_ONCE detail::module_contents module::contents() const {
     detail::module_contents all = node_->contents();
     std::set<decltype(all.linears)::value_type::second_type> seen;
-    std::erase_if(all.linears, [&](const auto& named) { return !seen.insert(named.second).second; });
+    std::erase_if(all.linears,
+                  [&](const auto& named) { return !seen.insert(named.second).second; });
     return all;
 }
 
@@ -283,8 +286,8 @@ TESSEL_MODULES_ONCE std::string module::summary() const {
         text += detail::concat(label, std::string(gap, ' '), count, "\n");
     }
     const index_t trainable = detail::count_elements(parameters(), true);
-    return detail::concat(text, detail::with_commas(trainable), " trainable parameters, in ", type(),
-                          "\n");
+    return detail::concat(text, detail::with_commas(trainable), " trainable parameters, in ",
+                          type(), "\n");
 }
 
 TESSEL_MODULES_ONCE std::ostream& operator<<(std::ostream& out, const module& model) {

@@ -14,7 +14,8 @@ TESSEL_MODULES_ONCE normalization::normalization(const nn::scope& where, const c
     if (!(eps >= 0)) detail::fail(kind, "eps must be 0 or more, not ", eps);
     std::string extents;
     for (int axis = 0; axis < shape.rank; ++axis)
-        extents += detail::concat(axis > 0 ? ", " : "", detail::positive_size(kind, "a size", shape[axis]));
+        extents += detail::concat(axis > 0 ? ", " : "",
+                                  detail::positive_size(kind, "a size", shape[axis]));
     weight_ = detail::add_filled_if(has_weight, *this, "weight", shape, 1, {{"epsilon", eps}});
     bias_ = detail::add_filled_if(has_bias, *this, "bias", shape, 0);
     set_description(detail::concat(kind, "(", extents, ")"));

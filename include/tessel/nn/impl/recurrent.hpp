@@ -22,8 +22,8 @@ inline ndarray gate_of(const ndarray& all, index_t number, index_t width) {
 inline recurrent_state lstm_step(const ndarray& gates, const ndarray& cell) {
     const index_t width = cell.extent(1);
     const ndarray opened = sigmoid{}(gates); // one kernel, at the price of an unused quarter
-    const ndarray next =
-        gate_of(opened, 1, width) * cell + gate_of(opened, 0, width) * tanh(gate_of(gates, 2, width));
+    const ndarray next = gate_of(opened, 1, width) * cell +
+                         gate_of(opened, 0, width) * tanh(gate_of(gates, 2, width));
     return {as_type(gate_of(opened, 3, width) * tanh(next), gates.type()), next};
 }
 
@@ -31,9 +31,10 @@ inline recurrent_state lstm_step(const ndarray& gates, const ndarray& cell) {
 inline recurrent_state gru_step(const ndarray& from_input, const ndarray& from_hidden,
                                 const ndarray& hidden) {
     const index_t width = hidden.extent(1);
-    const ndarray opened = sigmoid{}(gate_of(from_input, 0, 2 * width) + gate_of(from_hidden, 0, 2 * width));
-    const ndarray candidate =
-        tanh(gate_of(from_input, 2, width) + gate_of(opened, 0, width) * gate_of(from_hidden, 2, width));
+    const ndarray opened =
+        sigmoid{}(gate_of(from_input, 0, 2 * width) + gate_of(from_hidden, 0, 2 * width));
+    const ndarray candidate = tanh(gate_of(from_input, 2, width) +
+                                   gate_of(opened, 0, width) * gate_of(from_hidden, 2, width));
     return {candidate + gate_of(opened, 1, width) * (hidden - candidate)};
 }
 
@@ -43,7 +44,8 @@ namespace tessel::modules::inline TESSEL_ARRAYS {
 
 TESSEL_MODULES_ONCE recurrent::recurrent(const nn::scope& where, bool is_lstm, index_t input_size,
                                          index_t hidden_size, const recurrent_options& options)
-    : module(where), is_lstm_(is_lstm), width_(detail::positive_size(kind(), "hidden_size", hidden_size)),
+    : module(where), is_lstm_(is_lstm),
+      width_(detail::positive_size(kind(), "hidden_size", hidden_size)),
       directions_(options.bidirectional ? 2 : 1), dropout_(child("dropout"), options.dropout) {
     detail::positive_size(kind(), "input_size", input_size);
     const index_t layers = detail::positive_size(kind(), "num_layers", options.num_layers);
@@ -92,9 +94,10 @@ TESSEL_MODULES_ONCE recurrent_result recurrent::scan(index_t number, const ndarr
     };
     detail::recurrent_state state{initial(start.hidden, type())};
     if (is_lstm_) state.cell = initial(start.cell, detail::compute_type(type()));
-    const std::vector<ndarray> from_input = unstack(
-        dense(x, own.input.value(), {.bias = detail::master_of(own.input_bias), .transposed = true}),
-        1);
+    const std::vector<ndarray> from_input =
+        unstack(dense(x, own.input.value(),
+                      {.bias = detail::master_of(own.input_bias), .transposed = true}),
+                1);
     const ndarray w = own.hidden.value();
     const ndarray bias = detail::master_of(own.hidden_bias);
 
@@ -102,11 +105,12 @@ TESSEL_MODULES_ONCE recurrent_result recurrent::scan(index_t number, const ndarr
     std::vector<ndarray> outputs(steps);
     for (index_t i = 0; i < steps; ++i) {
         const index_t t = number % directions_ == 1 ? steps - 1 - i : i;
-        const ndarray gates =
-            dense(state.hidden, w,
-                  {.bias = bias, .addend = is_lstm_ ? from_input[t] : ndarray(), .transposed = true});
-        detail::recurrent_state next = is_lstm_ ? detail::lstm_step(gates, state.cell)
-                                                : detail::gru_step(from_input[t], gates, state.hidden);
+        const ndarray gates = dense(
+            state.hidden, w,
+            {.bias = bias, .addend = is_lstm_ ? from_input[t] : ndarray(), .transposed = true});
+        detail::recurrent_state next = is_lstm_
+                                           ? detail::lstm_step(gates, state.cell)
+                                           : detail::gru_step(from_input[t], gates, state.hidden);
         outputs[t] = next.hidden;
         if (start.lengths.has_value()) {
             const ndarray is_live = expand_dims(detail::as_type(start.lengths, dtype::i64), 1) > t;

@@ -24,10 +24,11 @@ TESSEL_MODULES_ONCE
 multihead_attention::multihead_attention(const nn::scope& where, index_t embed_dim,
                                          index_t num_heads,
                                          const multihead_attention_options& options)
-    : module(where),
-      out_proj(child("out_proj"), detail::positive_size("multihead_attention", "embed_dim", embed_dim),
-               embed_dim, {.bias = options.bias}),
-      width_(embed_dim), heads_(detail::positive_size("multihead_attention", "num_heads", num_heads)),
+    : module(where), out_proj(child("out_proj"),
+                              detail::positive_size("multihead_attention", "embed_dim", embed_dim),
+                              embed_dim, {.bias = options.bias}),
+      width_(embed_dim),
+      heads_(detail::positive_size("multihead_attention", "num_heads", num_heads)),
       dropout_(child("dropout"), options.dropout) {
     if (width_ % heads_ != 0)
         detail::fail("multihead_attention", heads_, " heads must divide the width ", width_);
@@ -56,8 +57,9 @@ TESSEL_MODULES_ONCE ndarray multihead_attention::project(const ndarray& x, int w
         return detail::slice_along(all, 0, which * width_, width_);
     };
     const ndarray w = weights_.size() == 1 ? third(weights_[0].value()) : weights_[which].value();
-    const ndarray y = dense(detail::as_tokens(x, w.extent(1), type()), w,
-                            {.bias = bias_ ? third(bias_->master()) : ndarray(), .transposed = true});
+    const ndarray y =
+        dense(detail::as_tokens(x, w.extent(1), type()), w,
+              {.bias = bias_ ? third(bias_->master()) : ndarray(), .transposed = true});
     return moveaxis(reshape(y, {y.extent(0), y.extent(1), heads_, width_ / heads_}), 2, 1);
 }
 
@@ -93,8 +95,7 @@ TESSEL_MODULES_ONCE ndarray multihead_attention::operator()(const ndarray& query
 TESSEL_MODULES_ONCE transformer_layer::transformer_layer(const nn::scope& where, index_t d_model,
                                                          index_t nhead,
                                                          const transformer_options& options)
-    : module(where),
-      self_attn(child("self_attn"), d_model, nhead, {options.dropout, options.bias}),
+    : module(where), self_attn(child("self_attn"), d_model, nhead, {options.dropout, options.bias}),
       linear1(child("linear1"), d_model, options.dim_feedforward, {.bias = options.bias}),
       linear2(child("linear2"), options.dim_feedforward, d_model, {.bias = options.bias}),
       norm1(child("norm1"), d_model, detail::norm_options_of(options)),

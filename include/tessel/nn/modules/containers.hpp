@@ -51,7 +51,8 @@ public:
 
     explicit sequential(const nn::scope& where) : module(where) {}
 
-    /// Appends a module that is made from its scope and `arguments`. Options need their type's name.
+    /// Appends a module that is made from its scope and `arguments`. Options need their type's
+    /// name.
     template <class Module, class... Arguments>
     sequential& add(Arguments&&... arguments) {
         const auto made = std::make_shared<Module>(child(std::to_string(size())),

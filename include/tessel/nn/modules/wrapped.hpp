@@ -41,11 +41,11 @@ public:
         forward_ = [held](const ndarray& x, bool trains, bool needs_input_gradient) {
             const tessel::stream& s = x.stream();
             auto pass = held->forward({s, trains, needs_input_gradient}, x.as<const T, 2>());
-            return detail::layers_pass{
-                {s, pass.output}, [s, back = std::move(pass.backward)](const ndarray& dy) {
-                    const auto dx = back(dy.as<const T, 2>());
-                    return dx.empty() ? ndarray() : ndarray(s, dx);
-                }};
+            return detail::layers_pass{{s, pass.output},
+                                       [s, back = std::move(pass.backward)](const ndarray& dy) {
+                                           const auto dx = back(dy.as<const T, 2>());
+                                           return dx.empty() ? ndarray() : ndarray(s, dx);
+                                       }};
         };
     }
 
