@@ -8,4 +8,6 @@ target_link_libraries(app PRIVATE tessel::tessel tessel::mpi) # collectives need
 if(TESSEL_BACKEND STREQUAL "cuda")
     find_package(tessel REQUIRED COMPONENTS nccl)
     target_link_libraries(app PRIVATE tessel::nccl)
+    find_package(tessel REQUIRED OPTIONAL_COMPONENTS cudnn)
+    target_link_libraries(app PRIVATE $<TARGET_NAME_IF_EXISTS:tessel::cudnn>)
 endif()

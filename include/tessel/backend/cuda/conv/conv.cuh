@@ -47,7 +47,7 @@ void convolve_pass(queue& q, const conv_problem<T>& p, conv_pass pass, const con
     if (has_small_groups(p))
         return for_each_map([&](const patch_map& map) { convolve_directly(q, o, map); });
     if constexpr (!std::same_as<T, double>) {
-        const bool one_gemm = is_plain_gemm<T>(p) && blas_epilogue(o);
+        const bool one_gemm = is_plain_gemm<T>(p) && blas_epilogue(o.epilogue);
         if (!one_gemm && convolve_with_library(q, p, pass, o.epilogue)) return;
         if constexpr (narrow_float<T>) {
             if (!one_gemm && has_implicit_gemm<T>(q)) {

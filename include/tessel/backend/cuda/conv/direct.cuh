@@ -134,7 +134,7 @@ bool is_depthwise_in_chunks(const grouped_pixels<T>& images) {
 template <class T>
 void convolve_directly(queue& q, const conv_operands<T>& p, const patch_map& map) {
     const grouped_pixels<T>& result = p.epilogue.result;
-    const packed_filter<T> w(q, p.w, map, p.source.channels, filter_order::outputs_last);
+    const dense_filter<T> w(q, p.w, map, p.source.channels, filter_order::outputs_last);
     const bool in_chunks =
         is_depthwise_in_chunks(p.source) && result.channels == 1 && p.epilogue.takes_chunks();
     with_direct_width<T>(in_chunks, [&](auto width) {

@@ -81,10 +81,10 @@ enum class filter_order { inputs_last, outputs_last };
 /// The taps of a filter that a map uses, dense and aligned, with zeros for the inputs that the
 /// filter lacks. A filter that is already so is not copied.
 template <class T>
-class packed_filter {
+class dense_filter {
 public:
-    packed_filter(queue& q, const strided_filter<const T>& w, const patch_map& map, index_t inputs,
-                  filter_order order)
+    dense_filter(queue& q, const strided_filter<const T>& w, const patch_map& map, index_t inputs,
+                 filter_order order)
         : data_(w.data) {
         const filter_extents e{w.extents.groups, w.extents.outputs, map.taps, inputs};
         const filter_strides wanted =

@@ -80,19 +80,14 @@ void multiply_plainly(queue& q, const blas_gemm<T>& product, const matrix<comput
     if (!blas.try_lt(q, call)) blas.run_classic(q, call);
 }
 
-/// cuBLASLt's form of the epilogue, if it has one. Its bias cannot differ between groups.
+/// cuBLASLt's form of the epilogue, if it has one. Its bias has the result's type and cannot differ
+/// between groups. Its ReLU is of no use, because that may turn NaN into 0.
 template <class T>
-std::optional<cublasLtEpilogue_t> blas_epilogue(const conv_operands<T>& p) {
-    const conv_epilogue<T>& e = p.epilogue;
-    if (e.bias == nullptr) {
-        gemm_problem<T, T, void> plain;
-        plain.options = p.options;
-        return fused_epilogue(plain, e.activation);
-    }
-    gemm_problem<T, T, compute_t<T>> biased;
-    biased.bias = {e.bias, 0, 1};
-    biased.options = p.options;
-    return e.result.groups == 1 ? fused_epilogue(biased, e.activation) : std::nullopt;
+std::optional<cublasLtEpilogue_t> blas_epilogue(const conv_epilogue<T>& e) {
+    if (!e.activation.template holds<identity>()) return std::nullopt;
+    if (e.bias == nullptr) return CUBLASLT_EPILOGUE_DEFAULT;
+    if (narrow_float<T> || e.result.groups > 1 || !is_aligned_to_16(e.bias)) return std::nullopt;
+    return CUBLASLT_EPILOGUE_BIAS;
 }
 
 template <class T>
@@ -105,7 +100,7 @@ void convolve_by_gemm(queue& q, const conv_operands<T>& p, const patch_map& map)
     factors.n = e.result.channels;
     factors.k = map.taps * p.source.channels;
 
-    std::optional<packed_filter<T>> packed;
+    std::optional<dense_filter<T>> packed;
     if (p.w.extents.taps == 1) {
         factors.b = {p.w.data, p.w.strides.input, p.w.strides.output, p.w.strides.group};
     } else {
@@ -113,7 +108,7 @@ void convolve_by_gemm(queue& q, const conv_operands<T>& p, const patch_map& map)
         factors.b = {packed->data(), 1, factors.k, factors.k * factors.n};
     }
 
-    const auto fused = map.is_result ? blas_epilogue(p) : std::nullopt;
+    const auto fused = map.is_result ? blas_epilogue(e) : std::nullopt;
     const index_t sum_bytes = fused ? 0 : factors.batches * factors.n * index_t{sizeof(Sum)};
     const auto multiply = [&](const matrix<const T>& patches, unsigned first, index_t rows) {
         factors.a = patches;

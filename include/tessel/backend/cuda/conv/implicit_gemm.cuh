@@ -230,7 +230,7 @@ bool has_implicit_gemm(queue& q) {
 template <class T>
 void convolve_with_mma(queue& q, const conv_operands<T>& p, const chunked_pixels<T>& source,
                        const patch_map& map) {
-    const packed_filter<T> w(q, p.w, map, source.channels, filter_order::inputs_last);
+    const dense_filter<T> w(q, p.w, map, source.channels, filter_order::inputs_last);
     const gemm_shape shape{source.groups, map.rows, p.w.extents.outputs,
                            map.taps * source.channels};
     with_tile_columns(shape.n, [&](auto width) {

@@ -44,7 +44,7 @@ bool convolve_with_library(queue& q, const conv_problem<T>& p, conv_pass pass,
         !library->offers(q, call))
         return false;
     const patch_map whole(p);
-    const packed_filter<T> w(q, {p.w, p}, whole, p.in_channels, filter_order::inputs_last);
+    const dense_filter<T> w(q, {p.w, p}, whole, p.in_channels, filter_order::inputs_last);
     call.w = w.data();
     const void*& written = forward ? call.y : call.x;
     written = p.result;
