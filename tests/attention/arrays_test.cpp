@@ -1,5 +1,6 @@
 #include "attention/reference.hpp"
 
+#include <tessel/ndarray.hpp>
 #include <tessel/ndarray/attention.hpp>
 #include <tessel/ops/rope.hpp>
 

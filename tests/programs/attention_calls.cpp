@@ -2,6 +2,7 @@
 //
 // For the i-th type, it reads FOLDER/i.npz, and writes the result and the gradients beside it.
 
+#include <tessel/ndarray.hpp>
 #include <tessel/ndarray/attention.hpp>
 
 #include <cstdio>

@@ -1,7 +1,8 @@
 // Attention, rotary position embedding and gated activations on arrays.
 #pragma once
 
-#include <tessel/ndarray.hpp>
+#include <tessel/core/any_activation.hpp>
+#include <tessel/ndarray/array.hpp>
 #include <tessel/ops/attention_options.hpp>
 
 namespace tessel::inline TESSEL_ARRAYS {

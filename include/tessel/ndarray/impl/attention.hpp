@@ -56,6 +56,12 @@ struct attention_form {
                 options.key,       take(has_device_key)};
     }
 
+    tensor_attention_options for_kernel(any_views inputs) const {
+        tensor_attention_options given = with_operands(inputs);
+        if (has_device_key) given.device_key = as_device_key("attention", given.device_key);
+        return given;
+    }
+
     ndarray formula(std::span<const ndarray> inputs) const {
         const arrays x = is_packed ? unstack(inputs[0]) : arrays(inputs.begin(), inputs.end());
         return attention_formula(x[0], x[1], x[2], with_operands(inputs));
@@ -72,15 +78,6 @@ inline spec token_major(const spec& x) {
         step *= std::max<index_t>(x.extent(-from_back), 1);
     }
     return layout;
-}
-
-inline any_view as_device_key(any_view words) {
-    if (!words.present()) return words;
-    if (!words.is_contiguous()) fail("attention", "the two words of the key must be adjacent");
-    words.type = dtype_or_opaque<random_key>;
-    words.element_size = sizeof(random_key);
-    words.set_row_major({});
-    return words;
 }
 
 /// The inputs are dy, y, the log-sum-exp, and then attention's own.
@@ -104,10 +101,10 @@ struct attention_backward_op final : operation_of<attention_backward_op> {
 
     void run(const stream& s, any_views outputs, any_views inputs) const override {
         const auto [q, k, v] = form.heads(inputs.subspan(first_own));
-        const tensor_attention_options given = form.with_operands(inputs.subspan(first_own));
+        const tensor_attention_options given = form.for_kernel(inputs.subspan(first_own));
         dispatch(op::attention_backward{form.options}, s, form.heads(outputs),
                  {inputs[0], inputs[1], inputs[2], q, k, v, given.mask, given.bias, given.lengths,
-                  as_device_key(given.device_key)});
+                  given.device_key});
     }
 
     /// The formula recomputes y and the log-sum-exp, so those inputs get no gradient.
@@ -153,9 +150,9 @@ struct attention_op final : operation_of<attention_op> {
 
     void run(const stream& s, any_views outputs, any_views inputs) const override {
         const auto [q, k, v] = form.heads(inputs);
-        const tensor_attention_options given = form.with_operands(inputs);
+        const tensor_attention_options given = form.for_kernel(inputs);
         dispatch(op::attention{form.options}, s, outputs,
-                 {q, k, v, given.mask, given.bias, given.lengths, as_device_key(given.device_key)});
+                 {q, k, v, given.mask, given.bias, given.lengths, given.device_key});
     }
 
     void backward(backward_pass& pass) const override {

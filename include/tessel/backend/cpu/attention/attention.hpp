@@ -211,9 +211,12 @@ private:
         const query_tile tile = tile_of(task);
         const index_t keys = p_.keys(tile.pair);
         if (keys < 0) return;
-        tile.prefetch(p_.y);
         attention_block b;
         start(b, scratch, tile.rows, block_rows);
+        // A thread most often takes the next task too, and so the next head.
+        tile.prefetch(b.upcoming, p_.y);
+        if (task + 1 < p_.pairs() * tiles()) tile_of(task + 1).prefetch(b.upcoming, p_.q);
+        for (const auto* x : {&p_.k, &p_.v}) tile.prefetch_keys(b.upcoming, *x, tile.pair + 1);
         if (unit_.kernel == nullptr) {
             tile.load(b.staged, block_rows, width_, p_.q);
             transpose_floats(b.queries, block_rows, b.staged, block_rows, width_);
@@ -221,12 +224,7 @@ private:
         } else if constexpr (is_bfloat16) {
             sweep_on_unit(b, tile, {0, keys, keys});
         }
-        if (task + 1 < p_.pairs() * tiles()) { // a thread most often takes the next task too
-            const query_tile next = tile_of(task + 1);
-            next.prefetch(p_.q);
-            prefetch_rows(keys_of(p_, p_.k, next.pair), std::min<index_t>(block_keys, p_.capacity),
-                          p_.head_size);
-        }
+        b.upcoming.fetch();
         best_kernel<finish_tile>()(b);
         transpose_floats(b.staged, width_, b.sums, width_, block_rows);
         write(tile, b.staged, width_, {b.row_max, 1});

@@ -40,6 +40,7 @@ struct attention_block {
     alignas(cache_line) float row_sum[block_rows]; // the sum of exp(score - row_max)
     alignas(cache_line) float rescale[block_rows]; // exp(old row_max - new row_max)
     alignas(cache_line) int visible[block_rows];   // how many of this block's keys each row sees
+    prefetch_list upcoming;
     float* queries;
     float* sums;
     float* staged; // [block_keys][width]: the keys, then the values
@@ -68,7 +69,8 @@ struct rows_in_lanes {
             b.for_each_strip([&](int first, int keys) {
                 kernel_for<strip_product, Isa>()({b.scores + first, block_rows, nullptr, b.staged,
                                                   b.width, 1, b.queries + first, block_rows, keys,
-                                                  std::min(b.rows - first, strip_width), b.width});
+                                                  std::min(b.rows - first, strip_width), b.width,
+                                                  &b.upcoming});
             });
         }
     };
@@ -84,10 +86,10 @@ struct rows_in_lanes {
         template <class Isa>
         TESSEL_HOST_INLINE static void run(attention_block& b) {
             b.for_each_strip([&](int first, int keys) {
-                kernel_for<strip_product, Isa>()({b.sums + first, block_rows, b.rescale + first,
-                                                  b.staged, 1, b.width, b.scores + first,
-                                                  block_rows, b.width,
-                                                  std::min(b.rows - first, strip_width), keys});
+                kernel_for<strip_product, Isa>()(
+                    {b.sums + first, block_rows, b.rescale + first, b.staged, 1, b.width,
+                     b.scores + first, block_rows, b.width, std::min(b.rows - first, strip_width),
+                     keys, &b.upcoming});
             });
         }
     };

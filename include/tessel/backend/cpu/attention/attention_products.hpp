@@ -126,7 +126,8 @@ private:
                                      {panels, strip_width},
                                      in_tiles(rows),
                                      strip_width,
-                                     in_tiles(depth)});
+                                     in_tiles(depth)},
+                                    b_.upcoming);
         }
         const panel_format& format = kernel_.format;
         tile<float> t{};

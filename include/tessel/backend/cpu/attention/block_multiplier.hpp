@@ -32,18 +32,19 @@ struct block_product {
 
 /// A matrix unit that multiplies words.
 struct word_unit {
-    void (*multiply)(const block_product&);
+    void (*multiply)(const block_product&, prefetch_list&);
     void (*enter)();
     void (*leave)();
 };
 
 /// The sums stay in four tile registers, and move straight between those and c.
 template <class Amx>
-void multiply_on_amx(const block_product& p) {
+void multiply_on_amx(const block_product& p, prefetch_list& upcoming) {
     const auto bytes = [](index_t floats) { return floats * index_t{sizeof(float)}; };
     const index_t c_bytes = bytes(p.c.stride);
     for (index_t i = 0; i < p.rows; i += 2 * amx_side) {
         for (index_t j = 0; j < p.columns; j += 2 * amx_side) {
+            upcoming.fetch(amx_side);
             const auto each_tile = [&](const auto& visit) {
                 visit(std::integral_constant<int, 0>{}, p.c[i] + j);
                 visit(std::integral_constant<int, 1>{}, p.c[i] + j + amx_side);
@@ -148,8 +149,8 @@ public:
         return a;
     }
 
-    void multiply(const block_product& p) const {
-        if (words_ != nullptr) return words_->multiply(p);
+    void multiply(const block_product& p, prefetch_list& upcoming) const {
+        if (words_ != nullptr) return words_->multiply(p, upcoming);
         static constexpr auto ones = [] {
             std::array<float, strip_width> all{};
             all.fill(1);
@@ -158,7 +159,7 @@ public:
         for (index_t j = 0; j < p.columns; j += strip_width) {
             multiply_strip_({p.c.first + j, p.c.stride, p.accumulates ? ones.data() : nullptr,
                              p.a.data, p.a.stride, p.a.step, p.b.data + j, p.b.stride, p.rows,
-                             strip_width, p.depth});
+                             strip_width, p.depth, &upcoming});
         }
     }
 

@@ -1,9 +1,9 @@
 // Moves the rows of heads between memory and the float buffers of both attention passes.
 #pragma once
 
+#include <tessel/backend/cpu/attention/prefetch_list.hpp>
 #include <tessel/backend/cpu/launch/transpose.hpp>
 #include <tessel/backend/shared/attention.hpp>
-#include <tessel/backend/shared/lanes.hpp>
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
@@ -22,19 +22,8 @@ row_run<T> keys_of(const attention_shape& shape, const head_rows<T>& x, index_t 
     return {shape.first_key(x, pair), x.token_stride};
 }
 
-/// A head's rows are short, and often far apart, so the hardware prefetcher does not find them.
-template <class T>
-void prefetch_rows(row_run<T> x, index_t rows, index_t size) {
-    constexpr index_t bytes = sizeof(T);
-    for (index_t row = 0; row < rows; ++row) {
-        for (index_t byte = 0; byte < size * bytes; byte += cache_line)
-            prefetch<cache::l2>(x.first, row * x.stride * bytes + byte);
-    }
-    asm volatile(""); // or GCC would take this function for one with no effect
-}
-
 /// Converts `rows` rows to float, and pads them with zeros to `width`. It also prefetches the rows
-/// at `next`, because a block is only a few pages, too short for the hardware prefetcher.
+/// at `next`, if any, because a block is only a few pages, too short for the hardware prefetcher.
 template <class T>
 struct widen_rows {
     template <class Isa>
@@ -46,7 +35,7 @@ struct widen_rows {
         for (index_t row = 0; row < rows; ++row) {
             float* const to = target[row];
             const T* const from = source[row];
-            for (index_t byte = 0; byte < size * bytes; byte += cache_line)
+            for (index_t byte = 0; next.first != nullptr && byte < size * bytes; byte += cache_line)
                 prefetch<cache::l2>(next.first, row * next.stride * bytes + byte);
             index_t i = 0;
             for (; i + n <= size; i += n) {
@@ -68,7 +57,14 @@ struct narrow_rows {
         for (index_t row = 0; row < rows; ++row) {
             T* const to = target[row];
             const float* const from = source[row];
-            each_in_lanes(index_t{0}, size, [=](index_t i) { put(to[i], from[i]); });
+            constexpr index_t step =
+                Isa::vector_bytes / sizeof(T); // so that whole vectors are stored
+            index_t done = 0;
+            for (; done + step <= size; done += step) {
+                TESSEL_INDEPENDENT
+                for (index_t i = 0; i < step; ++i) put(to[done + i], from[done + i]);
+            }
+            for (; done < size; ++done) put(to[done], from[done]);
         }
     }
 };
@@ -118,10 +114,19 @@ struct query_tile {
     }
 
     template <class T>
-    void prefetch(const head_rows<T>& x) const {
+    void prefetch(prefetch_list& list, const head_rows<T>& x) const {
         for_each_head([&](int row, index_t tokens) {
-            prefetch_rows(run_of(x, row), tokens, shape.head_size);
+            list.add(run_of(x, row).first, x.token_stride, tokens, shape.head_size);
         });
+    }
+
+    /// Takes the keys that are numbered like the tile's rows, so that a head's tiles share them
+    /// out.
+    template <class T>
+    void prefetch_keys(prefetch_list& list, const head_rows<T>& x, index_t of_pair) const {
+        if (of_pair == shape.pairs() || first_row >= shape.capacity) return;
+        list.add(keys_of(shape, x, of_pair)[first_row], x.token_stride,
+                 std::min<index_t>(rows, shape.capacity - first_row), shape.head_size);
     }
 
     /// Fills `to` [height][width] with the tile's rows of `x`, padded with zeros.
@@ -129,7 +134,7 @@ struct query_tile {
     void load(float* to, index_t height, index_t width, const head_rows<const T>& x) const {
         for_each_head([&](int row, index_t tokens) {
             best_kernel<widen_rows<T>>()({to + row * width, shape.group * width}, width,
-                                         run_of(x, row), tokens, shape.head_size, run_of(x, row));
+                                         run_of(x, row), tokens, shape.head_size, {});
         });
         std::fill(to + rows * width, to + height * width, 0.0F);
     }

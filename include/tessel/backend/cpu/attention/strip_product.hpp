@@ -2,7 +2,7 @@
 // nothing: it broadcasts the elements of A, and loads the rows of B as vectors.
 #pragma once
 
-#include <tessel/backend/cpu/simd/vector.hpp>
+#include <tessel/backend/cpu/attention/prefetch_list.hpp>
 
 #include <algorithm>
 
@@ -25,15 +25,20 @@ struct strip_product {
     const float* b;
     index_t b_stride;
     index_t rows, columns, depth;
+    prefetch_list* upcoming;
 
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const strip_product& given) {
         constexpr int n = lanes<Isa, float>;
         constexpr int wide = std::min(Isa::registers / 8, strip_width / n);
         constexpr int tall = Isa::registers / 2 / wide;
+        constexpr int products_per_line = 512;
         const strip_product p = given; // a local copy, so that stores to c cannot alias it
         for (index_t j = 0; j < p.columns; j += wide * n) {
-            for (index_t i = 0; i < p.rows; i += tall) p.tile<Isa, tall, wide>(i, j);
+            for (index_t i = 0; i < p.rows; i += tall) {
+                p.upcoming->fetch(p.depth * tall * wide * n / products_per_line);
+                p.tile<Isa, tall, wide>(i, j);
+            }
         }
     }
 
