@@ -58,6 +58,24 @@ void add_prompt(const table& t, const char* name, ts::attention_options options 
              [=](H& o) { ts::causal_attention(o.s, o.y, o.q, o.k, o.v, options); });
 }
 
+/// The backward pass of a causal prompt. Its work counts the five products that it needs at least.
+template <class T, index_t HeadSize>
+void add_backward(const table& t, const char* name) {
+    struct gradients : heads<T, HeadSize> {
+        ts::tensor<T, 4> dy = this->random(this->q.shape()), dq{this->s, dy.shape()};
+        ts::tensor<T, 4> dk{this->s, this->k.shape()}, dv{this->s, this->k.shape()};
+        ts::tensor<float, 3> sums{this->s, {this->batch, query_heads, this->queries}};
+
+        explicit gradients(const shape& extents) : heads<T, HeadSize>(extents) {
+            ts::attention(this->s, this->y, sums, this->q, this->k, this->v, {.is_causal = true});
+        }
+    };
+    t.add<gradients>(name, {{1, 4096, 4096}}, flops(5 * query_heads * HeadSize), [](gradients& o) {
+        ts::attention_backward(o.s, o.dq, o.dk, o.dv, o.dy, o.y, o.sums, o.q, o.k, o.v,
+                               {.is_causal = true});
+    });
+}
+
 void add_decoder(const table& t) {
     using H = heads<bf16>;
     const index_t tokens = 8192;
@@ -94,6 +112,9 @@ const registration added([] {
     add_prompt<float, head_size>(attention, "tf32_attention", {.tf32 = true});
     add_prompt<bf16, 64>(attention, "narrow_attention");
     add_prompt<bf16, 256>(attention, "wide_attention");
+    add_backward<bf16, head_size>(attention, "attention_backward");
+    add_backward<bf16, 64>(attention, "narrow_attention_backward");
+    add_backward<float, 64>(attention, "narrow_attention_backward");
     add_decoder(attention);
 });
 

@@ -8,6 +8,7 @@ A case may have several forms, such as eager calls and a CUDA graph, and the fas
 """
 
 import argparse
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -214,7 +215,9 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 def attention_forms(op: str, dtype: torch.dtype, batch: int, queries: int, keys: int) -> Forms:
-    size = {"narrow_attention": 64, "wide_attention": 256}.get(op, HEAD_SIZE)
+    size = {"narrow_attention": 64, "wide_attention": 256}.get(
+        op.removesuffix("_backward"), HEAD_SIZE
+    )
     q = uniform(dtype, batch, QUERY_HEADS, queries, size)
     k, v = (uniform(dtype, batch, KEY_HEADS, keys, size) for _ in range(2))
     attend = F.scaled_dot_product_attention
@@ -225,6 +228,8 @@ def attention_forms(op: str, dtype: torch.dtype, batch: int, queries: int, keys:
             "gqa": partial(attend, q, k, v, enable_gqa=True),
             "folded": partial(attend, folded, k, v),
         }
+    if op.endswith("backward"):
+        return {"gqa": backward(partial(attend, is_causal=True, enable_gqa=True), q, q, k, v)}
     if op.endswith("attention"):
         # Not all of PyTorch's kernels take grouped heads.
         repeated = (each.repeat_interleave(QUERY_HEADS // KEY_HEADS, 1) for each in (k, v))
@@ -247,6 +252,46 @@ def attention_forms(op: str, dtype: torch.dtype, batch: int, queries: int, keys:
         "rope": partial(rotate, q, cos, sin),
     }
     return {"plain": jobs[op]}
+
+
+def channels_last(dtype: torch.dtype, outer: int, channels: int, side: int) -> Tensor:
+    return uniform(dtype, outer, side, side, channels).permute(0, 3, 1, 2)
+
+
+def conv_job(op: str, dtype: torch.dtype, batch: int, side: int, *channels: int) -> Job:
+    """The counterpart of `layer` in image_ops_bench.cu. cuDNN may time its algorithms."""
+    torch.backends.cudnn.benchmark = True
+    kernel, stride = map(int, re.findall(r"\d+", op))
+    groups = channels[0] if op.startswith("depthwise") else 1
+    x = channels_last(dtype, batch, channels[0], side)
+    w = channels_last(dtype, channels[-1], channels[0] // groups, kernel)
+    dy = channels_last(dtype, batch, channels[-1], side // stride)
+    conv = partial(F.conv2d, stride=stride, padding=kernel // 2, groups=groups)
+    if op.endswith("input_gradient"):
+        return backward(lambda x: conv(x, w), dy, x)
+    if op.endswith("weight_gradient"):
+        return backward(lambda w: conv(x, w), dy, w)
+    return partial(conv, x, w)
+
+
+def image_job(op: str, dtype: torch.dtype, batch: int, side: int, channels: int) -> Job:
+    """The counterpart of `images` in image_ops_bench.cu."""
+    x, halved = (channels_last(dtype, batch, channels, each) for each in (side, side // 2))
+    weight, narrow = uniform(torch.float32, channels), uniform(dtype, channels)
+    passes: dict[str, tuple[Callable[..., Tensor], list[Tensor]]] = {
+        "max_pool": (partial(F.max_pool2d, kernel_size=2), [x]),
+        "avg_pool": (partial(F.avg_pool2d, kernel_size=2), [x]),
+        "upsample": (partial(F.interpolate, scale_factor=2, mode="bilinear"), [halved]),
+        "batch_norm": (
+            lambda x, *w: F.batch_norm(x, None, None, w[0], w[1], True),
+            [x, weight, weight],
+        ),
+        "group_norm": (lambda x: F.group_norm(x, 8, narrow, narrow), [x]),
+    }
+    forward, inputs = passes[op.removesuffix("_backward")]
+    if op.endswith("_backward"):
+        return backward(forward, forward(*inputs), *inputs)
+    return partial(forward, *inputs)
 
 
 def optimizer_job(op: str, dtype: torch.dtype, count: int, size: int) -> Job:
@@ -322,6 +367,10 @@ def op_forms(group: str, case: str) -> Forms:
     dtype, shape = TYPES[type_name], extents(shape_name)
     if group == "ops-attention":
         return attention_forms(op, dtype, *shape)
+    if group in ("ops-conv", "ops-cudnn"):
+        return {"plain": conv_job(op, dtype, shape[0], *shape[2:])}
+    if group == "ops-images":
+        return {"plain": image_job(op, dtype, shape[0], *shape[2:])}
     if op.startswith(("int4_", "int8_")):
         return quantized_forms(op[5:], int(op[3]), dtype, *shape)
     if op.endswith("scaled_dense"):
