@@ -3,6 +3,8 @@
 
 #include "convolution/conv_cases.hpp"
 
+#include <tessel/ops/conv.hpp>
+
 namespace {
 
 constexpr ts::dtype conv_types[] = {ts::dtype::f32, ts::dtype::bf16, ts::dtype::f16,
@@ -90,15 +92,17 @@ TEST_CASE("each of the CPU's convolution kernels is right across its blocks") {
         {{3, 32, 14, 14}, {40, 32, 3, 3}, {.padding = 1}},            // overlapping patches
         {{2, 8, 1500}, {17, 8, 5}, {.padding = 2}},                   // lines that are cut
         {{1, 264, 5, 5}, {250, 264, 3, 3}, {.stride = 2, .padding = 1}}, // a filter beyond L2
-        {{1, 130, 7, 9}, {84, 130, 3, 3}, {.dilation = 2}}, // in place, and in two parts
-        {{1, 20, 3, 3}, {200, 20, 1, 1}},                   // more channels than pixels
+        {{1, 130, 7, 9}, {84, 130, 3, 3}, {.dilation = 2}},           // in place, and in two parts
+        {{1, 3, 21, 20}, {16, 3, 3, 3}, {.stride = 2, .padding = 1}}, // one vector of outputs
+        {{1, 20, 3, 3}, {200, 20, 1, 1}},                             // more channels than pixels
         {{2, 4, 12, 12}, {140, 2, 3, 3}, {.padding = 1, .groups = 2}},
         {{2, 72, 20, 20}, {40, 72, 1, 1}},                               // pointwise
         {{2, 48, 9, 9}, {70, 48, 1, 1}, {.stride = 2}},                  // phases with no taps
-        {{1, 72, 9, 70}, {72, 1, 3, 3}, {.padding = 1, .groups = 72}},   // depthwise, in runs
-        {{2, 300, 7, 7}, {300, 1, 5, 5}, {.padding = 2, .groups = 300}}, // and in slabs
+        {{1, 72, 3, 170}, {72, 1, 3, 3}, {.padding = 1, .groups = 72}},  // depthwise, in runs
+        {{2, 300, 7, 7}, {300, 1, 5, 5}, {.padding = 2, .groups = 300}}, // all edges
         {{1, 20, 37, 30}, {20, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 20}},
         {{1, 40, 16, 17}, {40, 1, 5, 5}, {.stride = 2, .padding = 2, .groups = 40}},
+        {{1, 19, 8, 23}, {19, 1, 7, 7}, {.padding = 3, .groups = 19}},
         {{1, 3, 66, 4}, {3, 1, 65, 2}, {.groups = 3}}, // a window too tall for that kernel
     };
     unsigned variant = 0;
@@ -128,6 +132,27 @@ TEST_CASE("Winograd's algorithm keeps its bound, and can be refused") {
         CHECK(ts::any(y != want.y).item<bool>()); // or this would not be a test of Winograd
         c.options.winograd = false;
         check_passes(c, in, want, ts::dtype::f32, variant += 7);
+    }
+}
+
+TEST_CASE("a convolution's addend may be its result, also where vectors overlap") {
+    const ts::stream s;
+    const conv_case cases[] = {
+        {{1, 3, 4, 9}, {72, 3, 3, 3}, {.padding = 1}},
+        {{1, 21, 4, 9}, {21, 1, 3, 3}, {.padding = 1, .groups = 21}},
+        {{2, 16, 8, 8}, {16, 16, 3, 3}, {.padding = 1}},
+    };
+    for (const conv_case& c : cases) {
+        const conv_inputs in(s, c);
+        const ndarray want = ts::conv(in.x, in.w, c.options) + in.dy;
+        for (const ts::dtype type : {ts::dtype::f32, ts::dtype::bf16}) {
+            INFO(c.text() << " in " << to_string(type));
+            const ndarray x = ts::astype(in.x, type), w = ts::astype(in.w, type);
+            const ndarray y = with_channels_last(ts::astype(in.dy, type));
+            ts::dispatch(ts::op::conv{c.options}, s, {y.elements()},
+                         {x.elements(), w.elements(), {}, y.elements()});
+            check_rounded("y", y, want, winograd_error);
+        }
     }
 }
 

@@ -22,11 +22,12 @@ inline bool suits(const conv_shape& shape) {
     return is_depthwise(shape) && shape.taps() > 0 && tap_rows(shape) <= most_tap_rows;
 }
 
-/// The length of a run of columns, such that the rows under it about fit L1.
+/// The length of a run of columns, such that the rows under it stay in L2. Runs that fit L1 were
+/// slower, as they break up the streams that the hardware prefetches.
 inline index_t run_length(const conv_shape& shape) {
-    constexpr index_t floats_in_l1 = 8 << 10;
+    constexpr index_t most_floats = 32 << 10;
     const conv_axis& width = shape.axes[2];
-    const index_t fitting = floats_in_l1 / tap_rows(shape) / shape.groups / width.stride;
+    const index_t fitting = most_floats / tap_rows(shape) / shape.groups / width.stride;
     return even_part(width.output, std::max<index_t>(fitting, 2 * tile_pixels), tile_pixels);
 }
 
@@ -118,12 +119,10 @@ class convolution {
 public:
     explicit convolution(const conv_pass<T>& p)
         : p_(p), threads_(threads_for(2 * work_of(p))), run_(run_length(p)),
-          runs_(ceil_div(p.axes[2].output, run_)) {
-        // Short bands of lines keep the source in L2 from one run to the next.
-        const index_t line_bytes =
-            p.axes[1].stride * p.axes[2].input * p.groups * index_t{sizeof(T)};
-        const index_t most_lines = std::max<index_t>(l2_cache_bytes() / 8 / line_bytes, 8);
-        bands_ = std::min(round_up(ceil_div(line_count(p), most_lines), threads_), line_count(p));
+          runs_(ceil_div(p.axes[2].output, run_)),
+          prefetches_(!stays_in_l2(p, sizeof(T), threads_)),
+          // Images that are in the threads' caches are best left there, so then no task is stolen.
+          bands_(std::min<index_t>(line_count(p), (prefetches_ ? 8 : 1) * index_t{threads_})) {
         scratch_layout layout;
         ring_at_ = layout.add<float>(tap_rows(p) * converted_row_length<T>(p));
         sums_at_ = layout.add<float>(writes_in_place() ? 0 : run_ * p.groups);
@@ -167,7 +166,7 @@ private:
                   void* scratch) const {
         sliding_window<T> window(p_, p_.source, column, part_at<float>(scratch, ring_at_),
                                  w.tap_strides);
-        const auto kernel = line_kernel_for(p_.axes[2]);
+        const auto kernel = line_kernel_for(p_.axes[2], p_.groups);
         const finish_fn finish = writes_in_place() ? nullptr : finish_for<float, T>(p_.activation);
         const index_t stride = p_.result_strides[3];
         line_output out{part_at<float>(scratch, sums_at_), finish == nullptr ? stride : p_.groups,
@@ -176,14 +175,10 @@ private:
         const index_t first = line_count(p_) * band / bands_;
         const index_t end = line_count(p_) * (band + 1) / bands_;
         line_position line(p_, first);
-        // Each run prefetches its share of the next band. A single run need only stay two lines
-        // ahead.
-        image_lookahead ahead;
-        if (p_.has_even_result() && !stays_in_l2(p_, sizeof(T), threads_)) {
-            const index_t lines = ceil_div(end - first, runs_);
-            const index_t before =
-                runs_ > 1 ? end + (column / run_ - 1) * lines : first + 2 - lines;
-            ahead = {p_, p_.source, p_.result, {before, lines, 0, p_.axes[2].output}, end - first};
+        image_lookahead ahead; // stays two lines ahead
+        if (prefetches_ && runs_ == 1 && p_.has_even_result()) {
+            const pixel_block before{2 * first + 2 - end, end - first, 0, p_.axes[2].output};
+            ahead = {p_, p_.source, p_.result, before, end - first};
         }
         for (index_t i = first; i < end; ++i, line.advance(p_)) {
             ahead.step();
@@ -214,7 +209,8 @@ private:
     int threads_;
     index_t run_;
     index_t runs_;
-    index_t bands_;
+    bool prefetches_;
+    index_t bands_; // of lines
     // The offsets of the parts of each thread's scratch, and its size.
     index_t ring_at_;
     index_t sums_at_;

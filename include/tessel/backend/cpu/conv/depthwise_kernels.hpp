@@ -1,12 +1,14 @@
 // The inner loops of depthwise convolution, whose vectors run across the channels.
 //
-// A tile is a few adjacent pixels of one vector of channels. It loads each pixel of a row of the
-// source once, for all the taps that use it. Tiles that hang over an edge of the image or of the
-// channels take a second form of the same loop, which checks each load.
+// A tile is a few adjacent pixels of one vector of channels. For the usual windows, it loads each
+// pixel of a row of the source once, for all the taps that use it. Tiles that hang over an edge of
+// the image take a second form of the same loop, which checks each load.
 #pragma once
 
 #include <tessel/backend/cpu/conv/pass.hpp>
 #include <tessel/backend/cpu/simd/partial.hpp>
+
+#include <span>
 
 namespace tessel::detail::host::inline TESSEL_BUILD::depthwise {
 
@@ -40,132 +42,166 @@ struct line_output {
     float floor;
 };
 
-/// With zeros for `Taps` and `Stride`, the kernel takes any window.
+/// The kernel for a common window, and at least a vector of channels. The last vector overlaps the
+/// one before it, so no access needs a mask.
 template <int Taps, int Stride>
 struct line_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const line_job& job, const float* weights,
-                                       const line_output& output) {
-        constexpr int n = lanes<Isa, float>;
-        const line_output out = output; // a local copy, so that the stores cannot alias it
+                                       const line_output& out) {
+        constexpr int span = (tile_pixels - 1) * Stride + Taps;
         const conv_axis width = job.width;
-        const index_t channels = job.channels;
         for (index_t x = 0; x < width.output; x += tile_pixels) {
-            const index_t first = x * width.stride - width.padding;
-            const bool is_whole =
-                first >= 0 && first + span <= width.input && x + tile_pixels <= width.output;
-            index_t c = 0;
-            if constexpr (Taps != 0) {
-                for (; is_whole && c + n <= channels; c += n)
-                    run_tile<Isa, true>(job, weights, out, x, c);
+            const index_t first = x * Stride - width.padding;
+            if (first >= 0 && first + span <= width.input && x + tile_pixels <= width.output) {
+                run_tiles<Isa, true>(job, weights, out, x);
+            } else {
+                run_tiles<Isa, false>(job, weights, out, x);
             }
-            for (; c < channels; c += n) run_tile<Isa, false>(job, weights, out, x, c);
         }
     }
 
 private:
-    /// The pixels of a row that a tile reads.
-    static constexpr int span = (tile_pixels - 1) * Stride + Taps;
-
+    /// All the channels of the pixels from `x` on.
     template <class Isa, bool IsWhole>
-    struct channel_access {
-        first_bytes<Isa> part;
-
-        TESSEL_HOST_INLINE void read(vec<Isa, float>& to, const float* from) const {
-            vec<Isa, float> loaded;
-            IsWhole ? load<Isa>(loaded, from) : part.load(loaded, from);
-            Isa::keep_in_register(loaded);
-            to = loaded;
-        }
-        TESSEL_HOST_INLINE void write(float* to, const vec<Isa, float>& from) const {
-            const vec<Isa, float> stored = from;
-            IsWhole ? store<Isa>(to, stored) : part.store(to, stored);
-        }
-    };
-
-    template <class Isa, bool IsWhole>
-    TESSEL_HOST_INLINE static void run_tile(const line_job& job, const float* weights,
-                                            const line_output& out, index_t x, index_t c) {
-        using V = vec<Isa, float>;
-        const channel_access<Isa, IsWhole> access{first_bytes<Isa>((job.channels - c) * 4)};
-        V other{};
-        if (out.bias != nullptr) access.read(other, out.bias + c);
-        V sums[tile_pixels];
-        TESSEL_UNROLL
-        for (int i = 0; i < tile_pixels; ++i) sums[i] = other;
-        const index_t first = x * job.width.stride - job.width.padding;
-        for (index_t r = 0; r < job.row_count; ++r)
-            add_row(sums, access, job, job.rows[r].pixels + c, first,
-                    weights + job.rows[r].first_weight + c);
+    TESSEL_HOST_INLINE static void run_tiles(const line_job& job, const float* weights,
+                                             line_output out, index_t x) {
+        constexpr int n = lanes<Isa, float>;
+        const index_t channels = job.channels;
+        const index_t first = x * Stride - job.width.padding;
         const index_t pixels = IsWhole ? tile_pixels : job.width.output - x;
-        index_t offset = x * out.pixel_stride + c;
-        TESSEL_UNROLL
-        for (int i = 0; i < tile_pixels; ++i, offset += out.pixel_stride) {
-            if (i >= pixels) break;
-            if (out.addend != nullptr) {
-                access.read(other, out.addend + offset);
-                sums[i] += other;
+        // Bit j says whether the rows have the pixel first + j.
+        const inner_range inner(first, 1, 31, job.width.input);
+        const unsigned inside = IsWhole ? ~0U : (1U << inner.end) - (1U << inner.begin);
+        for (index_t fresh = 0; fresh < channels; fresh += n) {
+            const index_t c = std::min(fresh, channels - n);
+            vec<Isa, float> bias{};
+            if (out.bias != nullptr) load<Isa>(bias, out.bias + c);
+            vec<Isa, float> sums[tile_pixels];
+            TESSEL_UNROLL
+            for (int i = 0; i < tile_pixels; ++i) sums[i] = bias;
+            for (const tap_row& row : std::span(job.rows, job.rows + job.row_count)) {
+                add_row<Isa>(sums, row.pixels + c, first, channels, inside,
+                             weights + row.first_weight + c, job.tap_stride);
             }
-            Isa::clamp_below(sums[i], V{} + out.floor);
-            access.write(out.sums + offset, sums[i]);
+            write<Isa>(sums, out, x * out.pixel_stride + c, pixels, fresh - c);
         }
     }
 
-    /// Adds the row's pixels from `first` on.
-    template <class Isa, bool IsWhole>
-    TESSEL_HOST_INLINE static void
-    add_row(vec<Isa, float> (&sums)[tile_pixels], const channel_access<Isa, IsWhole>& access,
-            const line_job& job, const float* row, index_t first, const float* weights) {
-        const auto exists = [&](index_t x) {
-            return IsWhole ||
-                   static_cast<std::size_t>(x) < static_cast<std::size_t>(job.width.input);
-        };
-        vec<Isa, float> pixel;
-        if constexpr (Taps == 0) {
-            for (index_t tap = 0; tap < job.width.taps; ++tap, first += job.width.dilation) {
-                vec<Isa, float> weight;
-                access.read(weight, weights + tap * job.tap_stride);
-                TESSEL_UNROLL
-                for (int i = 0; i < tile_pixels; ++i) {
-                    const index_t x = first + i * job.width.stride;
-                    if (!exists(x)) continue;
-                    access.read(pixel, row + x * job.channels);
-                    sums[i] += weight * pixel;
-                }
-            }
-        } else {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void add_row(vec<Isa, float> (&sums)[tile_pixels], const float* row,
+                                           index_t first, index_t channels, unsigned inside,
+                                           const float* weights, index_t tap_stride) {
+        // A pixel meets only the taps that have its remainder by the stride.
+        TESSEL_UNROLL
+        for (int phase = 0; phase < Stride; ++phase) {
+            const int count = (Taps - phase + Stride - 1) / Stride;
             vec<Isa, float> taps[Taps];
             TESSEL_UNROLL
-            for (int tap = 0; tap < Taps; ++tap)
-                access.read(taps[tap], weights + tap * job.tap_stride);
-            const auto add_pixel = [&]<int J>(std::integral_constant<int, J>) {
-                if (!exists(first + J)) return;
-                access.read(pixel, row + (first + J) * job.channels);
+            for (int t = 0; t < count; ++t)
+                load<Isa>(taps[t], weights + (t * Stride + phase) * tap_stride);
+            TESSEL_UNROLL
+            for (int m = 0; m < tile_pixels + count - 1; ++m) {
+                const int j = m * Stride + phase;
+                vec<Isa, float> pixel{};
+                if ((inside >> j & 1) != 0) load<Isa>(pixel, row + (first + j) * channels);
+                Isa::keep_in_register(pixel);
                 TESSEL_UNROLL
-                for (int i = 0; i < tile_pixels; ++i) {
-                    if (J >= i * Stride && J < i * Stride + Taps)
-                        sums[i] += taps[J - i * Stride] * pixel;
+                for (int t = 0; t < count; ++t) {
+                    if (m >= t && m < t + tile_pixels) sums[m - t] += taps[t] * pixel;
                 }
-            };
-            [&]<int... J>(std::integer_sequence<int, J...>) {
-                (add_pixel(std::integral_constant<int, J>{}), ...);
-            }(std::make_integer_sequence<int, span>{});
+            }
+        }
+    }
+
+    /// The first `overlap` lanes are stored already, and may have replaced their addend.
+    template <class Isa>
+    TESSEL_HOST_INLINE static void write(vec<Isa, float> (&sums)[tile_pixels],
+                                         const line_output& out, index_t offset, index_t pixels,
+                                         index_t overlap) {
+        TESSEL_UNROLL
+        for (int i = 0; i < tile_pixels; ++i, offset += out.pixel_stride) {
+            if (i >= pixels) break;
+            vec<Isa, float> sum = sums[i];
+            vec<Isa, float> other;
+            if (out.addend != nullptr) {
+                load<Isa>(other, out.addend + offset);
+                sum += other;
+                if (out.addend == out.sums && overlap != 0)
+                    replace_first<Isa, float>(overlap, sum, other);
+            }
+            Isa::clamp_below(sum, vec<Isa, float>{} + out.floor);
+            store<Isa>(out.sums + offset, sum);
         }
     }
 };
 
-inline auto line_kernel_for(const conv_axis& width) {
-    const auto is = [&](index_t taps, index_t stride) {
-        return width.taps == taps && width.stride == stride && width.dilation == 1;
-    };
+/// The kernel for any window, and any number of channels.
+struct any_line_kernel {
+    template <class Isa>
+    TESSEL_HOST_INLINE static void run(const line_job& job, const float* weights,
+                                       const line_output& out) {
+        using V = vec<Isa, float>;
+        for (index_t x = 0; x < job.width.output; x += tile_pixels) {
+            for (index_t c = 0; c < job.channels; c += lanes<Isa, float>) {
+                const first_bytes<Isa> part((job.channels - c) * 4);
+                V other{};
+                if (out.bias != nullptr) part.load(other, out.bias + c);
+                V sums[tile_pixels];
+                TESSEL_UNROLL
+                for (int i = 0; i < tile_pixels; ++i) sums[i] = other;
+                for (const tap_row& row : std::span(job.rows, job.rows + job.row_count))
+                    add_row(sums, part, job, row.pixels + c, x, weights + row.first_weight + c);
+                TESSEL_UNROLL
+                for (int i = 0; i < tile_pixels; ++i) {
+                    if (x + i >= job.width.output) break;
+                    const index_t offset = (x + i) * out.pixel_stride + c;
+                    other = V{};
+                    if (out.addend != nullptr) part.load(other, out.addend + offset);
+                    other += sums[i];
+                    Isa::clamp_below(other, V{} + out.floor);
+                    part.store(out.sums + offset, other);
+                }
+            }
+        }
+    }
+
+private:
+    template <class Isa>
+    TESSEL_HOST_INLINE static void add_row(vec<Isa, float> (&sums)[tile_pixels],
+                                           const first_bytes<Isa>& part, const line_job& job,
+                                           const float* row, index_t x, const float* weights) {
+        const conv_axis& width = job.width;
+        for (index_t tap = 0; tap < width.taps; ++tap) {
+            vec<Isa, float> weight;
+            part.load(weight, weights + tap * job.tap_stride);
+            TESSEL_UNROLL
+            for (int i = 0; i < tile_pixels; ++i) {
+                const index_t column =
+                    (x + i) * width.stride + tap * width.dilation - width.padding;
+                vec<Isa, float> pixel{};
+                if (column >= 0 && column < width.input)
+                    part.load(pixel, row + column * job.channels);
+                sums[i] += weight * pixel;
+            }
+        }
+    }
+};
+
+inline auto line_kernel_for(const conv_axis& width, index_t channels) {
     return for_active_isa([&]<class Isa>(Isa) {
         if constexpr (Isa::vector_bytes * Isa::registers > 256) { // SSE2 is not worth the code
+            const auto is = [&](index_t taps, index_t stride) {
+                return width.taps == taps && width.stride == stride && width.dilation == 1 &&
+                       channels >= lanes<Isa, float>;
+            };
             if (is(3, 1)) return kernel_for<line_kernel<3, 1>, Isa>();
             if (is(5, 1)) return kernel_for<line_kernel<5, 1>, Isa>();
+            if (is(7, 1)) return kernel_for<line_kernel<7, 1>, Isa>();
             if (is(3, 2)) return kernel_for<line_kernel<3, 2>, Isa>();
             if (is(5, 2)) return kernel_for<line_kernel<5, 2>, Isa>();
         }
-        return kernel_for<line_kernel<0, 0>, Isa>();
+        return kernel_for<any_line_kernel, Isa>();
     });
 }
 

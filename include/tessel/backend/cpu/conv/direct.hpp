@@ -16,7 +16,7 @@ inline index_t lookahead_steps(index_t rows, index_t columns, index_t depth) {
     const panel_format format = panel_format::of<float>();
     const int tall = direct_tile_rows(format.vectors_in(format.stored_width(columns)),
                                       format.vectors_in(format.width));
-    return ceil_div(rows, tall) * ceil_div(depth, steps_per_prefetch);
+    return ceil_div(rows, tall) * ceil_div(depth, steps_per_round);
 }
 
 template <class T>
@@ -82,6 +82,7 @@ private:
         t.a = table_.elements(scratch, p_.source);
         t.starts = table_.starts(scratch);
         t.offsets = table_.offsets(scratch);
+        t.run = p_.in_channels;
         t.rows = static_cast<int>(block.lines * block.columns);
         t.bias = p_.bias != nullptr ? p_.bias + group * p_.out_channels : nullptr;
         place_sums(t, first, scratch);
@@ -121,7 +122,7 @@ private:
     image_lookahead run_panel(direct_column t, const float* filter, index_t column) const {
         const index_t length = patch_length(p_);
         const index_t width = format_.stored_width(p_.out_channels - column);
-        const index_t step = even_part(length, 1024, 1);
+        const index_t step = even_part(length, 1024, steps_per_round);
         t.overlap = static_cast<int>(std::max<index_t>(column + width - p_.out_channels, 0));
         t.c += column;
         if (t.addend != nullptr) t.addend += column;
@@ -196,6 +197,7 @@ private:
         t.a = table_.elements(scratch, p_.x);
         t.starts = table_.offsets(scratch);
         t.offsets = table_.starts(scratch);
+        t.run = 1;
         t.rows = static_cast<int>(patch_length(p_));
         t.depth = block.lines * block.columns;
         t.b = panel;

@@ -10,11 +10,15 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
+/// A tile prefetches once in this many steps.
+inline constexpr index_t steps_per_round = 24;
+
 /// A column of tiles, over one panel. `a` is the source, and `rows` the number of pixels.
 struct direct_column : tile<float> {
     const index_t* starts;
     const index_t* offsets;
-    image_lookahead next; // takes a step for every `steps_per_prefetch` of a tile's
+    index_t run;          // the offsets come in runs of this many consecutive numbers
+    image_lookahead next; // takes a step in each round
 };
 
 /// Narrow tiles are taller, so that they have enough independent sums to hide an FMA's latency.
@@ -57,12 +61,17 @@ private:
         }
         const auto* b = static_cast<const float*>(t.b);
         const index_t* k = t.offsets;
-        for (index_t left = t.depth; left > 0; left -= steps_per_prefetch) {
+        for (index_t left = t.depth; left > 0; left -= steps_per_round) {
             t.next.step();
-            const index_t* const end = k + std::min<index_t>(left, steps_per_prefetch);
-            for (; end - k >= 4; k += 4, b += 4 * Vectors * n) {
-                TESSEL_UNROLL
-                for (int i = 0; i < 4; ++i) step<Isa>(sums, patches, k[i], b + i * Vectors * n);
+            const index_t* const end = k + std::min(left, steps_per_round);
+            if constexpr (Vectors == 1 && Isa::vector_bytes == 64) {
+                if (t.run % 4 == 0) add_runs<Isa, 4>(sums, patches, k, end, b);
+                if (t.run == 3) add_runs<Isa, 3>(sums, patches, k, end, b);
+            } else {
+                for (; end - k >= 4; k += 4, b += 4 * Vectors * n) {
+                    TESSEL_UNROLL
+                    for (int i = 0; i < 4; ++i) step<Isa>(sums, patches, k[i], b + i * Vectors * n);
+                }
             }
             for (; k != end; ++k, b += Vectors * n) step<Isa>(sums, patches, *k, b);
         }
@@ -84,6 +93,27 @@ private:
         TESSEL_UNROLL
         for (int r = 0; r < Rows; ++r)
             multiply_adds<float>::add<Isa>(sums[r], patches[r] + offset, weights);
+    }
+
+    /// With one vector, AVX-512 broadcasts within the FMA, which is a single operation only if its
+    /// address has no index. So this adds the offset once for each run.
+    template <class Isa, int Run, int Rows>
+    TESSEL_HOST_INLINE static void add_runs(vec<Isa, float> (&sums)[Rows][Vectors],
+                                            const float* const (&patches)[Rows], const index_t*& k,
+                                            const index_t* end, const float*& b) {
+        for (; k != end; k += Run, b += Run * lanes<Isa, float>) {
+            vec<Isa, float> weights[Run][1];
+            TESSEL_UNROLL
+            for (int i = 0; i < Run; ++i) load<Isa>(weights[i][0], b + i * lanes<Isa, float>);
+            TESSEL_UNROLL
+            for (int r = 0; r < Rows; ++r) {
+                const float* run = patches[r] + *k;
+                asm("" : "+r"(run));
+                TESSEL_UNROLL
+                for (int i = 0; i < Run; ++i)
+                    multiply_adds<float>::add<Isa>(sums[r], run + i, weights[i]);
+            }
+        }
     }
 
     /// A row's addend is read before any of it is stored, as its last vector may overlap.

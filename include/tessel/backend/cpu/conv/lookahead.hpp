@@ -35,7 +35,7 @@ inline bool stays_in_l2(const conv_shape& shape, index_t element_size, int threa
     const index_t elements =
         shape.in_pixels() * shape.in_channels + shape.out_pixels() * shape.out_channels;
     return shape.batch * shape.groups * elements * element_size <=
-           threads * l2_cache_bytes() * 9 / 8;
+           threads * l2_cache_bytes() * 7 / 8;
 }
 
 /// The part of an image that belongs to the block after this one, by its share of the result.
