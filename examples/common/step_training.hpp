@@ -12,7 +12,7 @@ namespace example {
 using ts::ndarray;
 
 inline constexpr const char* step_usage =
-    "[--steps N] [--batch N] [--precision f32|bf16] [--seed N] [--no-shuffle] [--save FILE] "
+    "[--steps N] [--batch N] [--learning-rate X] [--precision f32|bf16] [--seed N] [--no-shuffle] [--save FILE] "
     "[--checkpoint FILE] [--curve FILE.svg]";
 
 /// An example's defaults. The learning rate falls along a cosine over these steps, whatever
@@ -40,7 +40,7 @@ inline step_settings read_step_settings(command_line& arguments, const recipe& u
                         arguments.number("--batch", usual.batch, index_t{1}),
                         {.type = is_float ? ts::dtype::f32 : ts::dtype::bf16, .seed = seed},
                         {.seed = seed, .shuffle = !arguments.flag("--no-shuffle")},
-                        {.learning_rate = usual.learning_rate},
+                        {.learning_rate = arguments.number("--learning-rate", usual.learning_rate, 0.0)},
                         {.total_steps = usual.steps, .final_share = 0.05},
                         output_path(arguments, "--save"),
                         output_path(arguments, "--checkpoint"),

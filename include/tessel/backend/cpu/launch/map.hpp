@@ -80,6 +80,10 @@ struct map_kernel<F, type_list<Out...>, type_list<In...>> {
     static constexpr int block = std::max<int>(
         16, 64 / std::min({std::bit_ceil(sizeof(Out))..., std::bit_ceil(sizeof(In))...}));
 
+    /// The hardware's prefetcher stops at each page. Looking this far ahead made GELU on floats in
+    /// L3 a fifth faster on a Xeon.
+    static constexpr index_t bytes_ahead = 2048;
+
     /// GCC at -O2 vectorises only loops whose length it knows.
     template <class Isa, int Count, std::size_t... O>
     TESSEL_HOST_INLINE static void apply(const F& f, std::index_sequence<O...>, Out*... to,
@@ -101,6 +105,8 @@ struct map_kernel<F, type_list<Out...>, type_list<In...>> {
         const tile_view at[] = {operands[O]..., operands[sizeof...(O) + Input]...};
         for (index_t row = 0; row < shape.rows; ++row) {
             for (index_t i = 0; i < shape.columns; i += block) {
+                (prefetch<cache::l1>(at[O].template at<Out>(row, i), bytes_ahead), ...);
+                (prefetch<cache::l1>(at[sizeof...(O) + Input].template at<const In>(row, i), bytes_ahead), ...);
                 apply<Isa, block>(f, outputs, at[O].template at<Out>(row, 0) + i...,
                                   input_block<Isa, block, In>(
                                       at[sizeof...(O) + Input].template at<const In>(row, i))...);
