@@ -1,5 +1,6 @@
 """Runs train_cnn, train_gpt and train_vae: train_steps.py SCENARIO CNN GPT VAE [ARGUMENT...]."""
 
+import itertools
 import json
 import math
 import os
@@ -76,8 +77,13 @@ def follows(folder: Path, examples: list[str], *other: str) -> None:
 
 
 def check_one_graph(events: list[dict[str, object]]) -> None:
-    graphs = [i for i, event in enumerate(events) if event["kind"] == "graph"]
-    assert len(graphs) == 2, graphs
+    """Between two launches, all that is outside the graph is the example's look at the loss."""
+    first, second = (i for i, event in enumerate(events) if event["kind"] == "graph")
+    step = events[first + 1 : second]
+    inside = list(itertools.takewhile(lambda event: event.get("graph"), step))
+    assert len(inside) > 20 and not {"sync", "alloc", "free"} & {event["kind"] for event in inside}
+    after = [event for event in step[len(inside) :] if event["kind"] != "sync"]
+    assert [(event["kind"], event["bytes"]) for event in after] == [("copy", 4)], after
 
 
 def pytorch(folder: Path, examples: list[str], data: str) -> None:
