@@ -4,6 +4,7 @@
 // x, dy and perhaps a weight and a bias from FOLDER/k.npz, and writes the result and the gradients
 // to FOLDER/k-0.npy, FOLDER/k-1.npy and so on.
 
+#include <tessel/ndarray.hpp>
 #include <tessel/ndarray/channel_norms.hpp>
 #include <tessel/ndarray/pooling.hpp>
 #include <tessel/ndarray/resize.hpp>

@@ -2,7 +2,6 @@
 // weight + bias, in the type of x and channels-last. The weight and bias are [C], or `{}` for none.
 #pragma once
 
-#include <tessel/ndarray.hpp>
 #include <tessel/ndarray/operations.hpp>
 
 namespace tessel::inline TESSEL_ARRAYS {

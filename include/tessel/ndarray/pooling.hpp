@@ -1,7 +1,6 @@
 // Pooling of images [N, C, spatial...] with 1 to 3 spatial axes. The results are channels-last.
 #pragma once
 
-#include <tessel/ndarray.hpp>
 #include <tessel/ndarray/operations.hpp>
 #include <tessel/ops/detail/pool_geometry.hpp>
 

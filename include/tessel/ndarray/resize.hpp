@@ -2,7 +2,6 @@
 #pragma once
 
 #include <tessel/core/window.hpp>
-#include <tessel/ndarray.hpp>
 #include <tessel/ndarray/operations.hpp>
 #include <tessel/ops/detail/resize_options.hpp>
 

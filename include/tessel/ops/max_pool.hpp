@@ -66,7 +66,7 @@ namespace tessel::detail::inline TESSEL_BUILD {
 template <class Backend, real E>
 void run(const op::max_pool& op, const basic_stream<Backend>& s, const typed_view<E>& y,
          const typed_view<any_integer>& indices, const typed_view<const E>& x) {
-    const pool_geometry windows = op.windows.over(op.name, x.shape());
+    const pool_geometry windows = op.windows.over(op::max_pool::name, x.shape());
     const auto to = as_pixels(s, y);
     const auto winners = as_pixels(s, indices);
     const auto from = as_pixels(s, x);
@@ -84,7 +84,7 @@ void run(const op::max_pool& op, const basic_stream<Backend>& s, const typed_vie
 template <class Backend, real E>
 void run(const op::max_pool_backward& op, const basic_stream<Backend>& s, const typed_view<E>& dx,
          const typed_view<const E>& dy, const typed_view<const any_integer>& indices) {
-    const pool_geometry windows = op.windows.over(op.name, dx.shape());
+    const pool_geometry windows = op.windows.over(op::max_pool_backward::name, dx.shape());
     const auto to = as_pixels(s, dx);
     const auto from = as_pixels(s, dy);
     const auto winners = as_pixels(s, indices);

@@ -108,7 +108,8 @@ struct pool_geometry {
         for (const pool_axis& one : axes) {
             const bool is_plain =
                 one.dilation == 1 && one.before < one.span && one.after < one.span;
-            if (!is_plain || (size *= one.span) > 256) return false;
+            if (!is_plain || one.span > 256 / size) return false;
+            size *= one.span;
         }
         return true;
     }

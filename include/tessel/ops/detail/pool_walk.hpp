@@ -37,11 +37,14 @@ public:
 
     TESSEL_INLINE void next(const pixel_grid& grid) {
         offset += columns_.step * grid.channels;
-        if ((at.column += columns_.step) < columns_.end) return;
+        at.column += columns_.step;
+        if (at.column < columns_.end) return;
         at.column = columns_.first;
-        if ((at.row += rows_.step) >= rows_.end) {
+        at.row += rows_.step;
+        if (at.row >= rows_.end) {
             at.row = rows_.first;
-            any_ = (at.depth += depth_.step) < depth_.end;
+            at.depth += depth_.step;
+            any_ = at.depth < depth_.end;
         }
         offset = grid.offset(at);
     }

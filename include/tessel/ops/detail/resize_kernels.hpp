@@ -78,7 +78,11 @@ struct list_taps {
             int low = 0;
             for (int high = forward[axis].counts[o]; low < high;) { // a binary search for i
                 const int middle = low + (high - low) / 2;
-                taps[middle].position < i ? low = middle + 1 : high = middle;
+                if (taps[middle].position < i) {
+                    low = middle + 1;
+                } else {
+                    high = middle;
+                }
             }
             if (low < forward[axis].counts[o] && taps[low].position == i)
                 readers[count++] = {static_cast<int>(o), taps[low].weight};
