@@ -41,8 +41,8 @@ double accuracy(const cnn& model, const example::resident_set& test, index_t bat
 int run(example::command_line& arguments) {
     const std::string folder = arguments.text("--data").value_or(TESSEL_DEFAULT_DATA);
     const auto limit = arguments.number("--limit", std::numeric_limits<index_t>::max(), index_t{1});
-    const auto given =
-        example::read_step_settings(arguments, {.steps = 2500, .batch = 128, .learning_rate = 2e-3});
+    const auto given = example::read_step_settings(
+        arguments, {.steps = 2500, .batch = 128, .learning_rate = 2e-3});
 
     const ts::stream s;
     const example::resident_set train = example::load_resident(s, folder, "train", limit);
@@ -62,6 +62,7 @@ int run(example::command_line& arguments) {
 } // namespace
 
 int main(int argc, char** argv) {
-    const std::string usage = std::string("train_cnn [--data DIR] [--limit N] ") + example::step_usage;
+    const std::string usage =
+        std::string("train_cnn [--data DIR] [--limit N] ") + example::step_usage;
     return example::run_main(argc, argv, usage.c_str(), run);
 }

@@ -96,6 +96,7 @@ int run(example::command_line& arguments) {
 } // namespace
 
 int main(int argc, char** argv) {
-    const std::string usage = std::string("train_gpt --text FILE [--sample N] ") + example::step_usage;
+    const std::string usage =
+        std::string("train_gpt --text FILE [--sample N] ") + example::step_usage;
     return example::run_main(argc, argv, usage.c_str(), run);
 }

@@ -44,7 +44,8 @@ struct vae : nn::module {
 
 example::picture draw_grid(const vae& model) {
     constexpr index_t across = 8;
-    const ndarray images = ts::sigmoid{}(model.decode(model.noise.normal({across * across, latent})));
+    const ndarray images =
+        ts::sigmoid{}(model.decode(model.noise.normal({across * across, latent})));
     const ndarray grid = ts::moveaxis(ts::reshape(images, {across, across, side, side}), 1, 2);
     const ndarray colours = ts::repeat(ts::round(255 * grid), example::picture::channels);
     return {across * side, across * side, colours.values<std::uint8_t>()};
@@ -54,8 +55,8 @@ int run(example::command_line& arguments) {
     const std::string folder = arguments.text("--data").value_or(TESSEL_DEFAULT_DATA);
     const auto limit = arguments.number("--limit", std::numeric_limits<index_t>::max(), index_t{1});
     const std::string path = example::output_path(arguments, "--samples").value_or("samples.png");
-    const auto given =
-        example::read_step_settings(arguments, {.steps = 4000, .batch = 128, .learning_rate = 2e-3});
+    const auto given = example::read_step_settings(
+        arguments, {.steps = 4000, .batch = 128, .learning_rate = 2e-3});
     example::names_jpeg(path); // which refuses a bad name before the training
 
     const ts::stream s;
@@ -78,6 +79,7 @@ int run(example::command_line& arguments) {
 
 int main(int argc, char** argv) {
     const std::string usage =
-        std::string("train_vae [--data DIR] [--limit N] [--samples FILE.png] ") + example::step_usage;
+        std::string("train_vae [--data DIR] [--limit N] [--samples FILE.png] ") +
+        example::step_usage;
     return example::run_main(argc, argv, usage.c_str(), run);
 }

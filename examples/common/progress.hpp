@@ -37,8 +37,8 @@ public:
         next_draw_ = clock::now() + std::chrono::milliseconds(50);
         std::string bar(30 * done / total, '#');
         bar.resize(30, '.');
-        const std::string line = "\r" + label_ + " [" + bar + "] " +
-                                 std::to_string(done) + "/" + std::to_string(total);
+        const std::string line =
+            "\r" + label_ + " [" + bar + "] " + std::to_string(done) + "/" + std::to_string(total);
         std::fputs(line.c_str(), stderr);
     }
 
@@ -81,10 +81,12 @@ inline void write_loss_curve(const std::string& path, const std::vector<float>& 
         label(left - 22, y(level) + 4, level);
     }
     const std::int64_t epochs = steps / steps_per_epoch;
-    for (std::int64_t epoch = 0; epoch <= epochs; epoch += std::max<std::int64_t>(1, (epochs + 9) / 10)) {
+    for (std::int64_t epoch = 0; epoch <= epochs;
+         epoch += std::max<std::int64_t>(1, (epochs + 9) / 10)) {
         label(x(epoch * steps_per_epoch), bottom + 20, epoch);
     }
-    label((left + right) / 2, bottom + 42, steps_per_epoch == 1 ? "training loss by step" : "training loss by epoch");
+    label((left + right) / 2, bottom + 42,
+          steps_per_epoch == 1 ? "training loss by step" : "training loss by epoch");
     svg << "<polyline fill='none' stroke='#1f6feb' stroke-width='2' points='";
     for (std::int64_t step = 0; step + window <= steps; step += window) {
         const double sum =

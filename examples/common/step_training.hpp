@@ -12,7 +12,8 @@ namespace example {
 using ts::ndarray;
 
 inline constexpr const char* step_usage =
-    "[--steps N] [--batch N] [--learning-rate X] [--precision f32|bf16] [--seed N] [--no-shuffle] [--save FILE] "
+    "[--steps N] [--batch N] [--learning-rate X] [--precision f32|bf16] [--seed N] [--no-shuffle] "
+    "[--save FILE] "
     "[--checkpoint FILE] [--curve FILE.svg]";
 
 /// An example's defaults. The learning rate falls along a cosine over these steps, whatever
@@ -36,15 +37,16 @@ struct step_settings {
 inline step_settings read_step_settings(command_line& arguments, const recipe& usual) {
     const auto seed = arguments.number<std::uint64_t>("--seed", 0);
     const bool is_float = arguments.choice("--precision", {"f32", "bf16"}) == "f32";
-    step_settings given{arguments.number("--steps", usual.steps, index_t{0}),
-                        arguments.number("--batch", usual.batch, index_t{1}),
-                        {.type = is_float ? ts::dtype::f32 : ts::dtype::bf16, .seed = seed},
-                        {.seed = seed, .shuffle = !arguments.flag("--no-shuffle")},
-                        {.learning_rate = arguments.number("--learning-rate", usual.learning_rate, 0.0)},
-                        {.total_steps = usual.steps, .final_share = 0.05},
-                        output_path(arguments, "--save"),
-                        output_path(arguments, "--checkpoint"),
-                        output_path(arguments, "--curve")};
+    step_settings given{
+        arguments.number("--steps", usual.steps, index_t{0}),
+        arguments.number("--batch", usual.batch, index_t{1}),
+        {.type = is_float ? ts::dtype::f32 : ts::dtype::bf16, .seed = seed},
+        {.seed = seed, .shuffle = !arguments.flag("--no-shuffle")},
+        {.learning_rate = arguments.number("--learning-rate", usual.learning_rate, 0.0)},
+        {.total_steps = usual.steps, .final_share = 0.05},
+        output_path(arguments, "--save"),
+        output_path(arguments, "--checkpoint"),
+        output_path(arguments, "--curve")};
     arguments.finish();
     refuse_same_file(given.save, given.checkpoint);
     return given;
@@ -72,7 +74,8 @@ struct step_record {
     double recent_loss() const {
         if (losses.empty()) return std::numeric_limits<double>::quiet_NaN();
         const index_t count = std::min<index_t>(10, std::ssize(losses));
-        return std::accumulate(losses.end() - count, losses.end(), 0.0) / static_cast<double>(count);
+        return std::accumulate(losses.end() - count, losses.end(), 0.0) /
+               static_cast<double>(count);
     }
 
     /// Prints an example's last lines. The median leaves out five steps of warming up.
@@ -94,7 +97,8 @@ step_record train_steps_in(nn::module& model, const ts::state_list& data,
 
     step_record record;
     const auto history = [&] {
-        const ts::tensor_view<float, 1, ts::cpu> losses(record.losses.data(), {std::ssize(record.losses)});
+        const ts::tensor_view<float, 1, ts::cpu> losses(record.losses.data(),
+                                                        {std::ssize(record.losses)});
         return ts::state_of(ts::basic_stream<ts::cpu>(), "losses", losses);
     };
     if (given.checkpoint && std::filesystem::exists(*given.checkpoint)) {
@@ -119,9 +123,11 @@ step_record train_steps_in(nn::module& model, const ts::state_list& data,
             record.losses.push_back(loss.item<float>());
         }
         record.memory_mib = resident_mib() - memory_before;
-        std::printf("after %ld steps the loss is %.4f\n", static_cast<long>(end), record.recent_loss());
+        std::printf("after %ld steps the loss is %.4f\n", static_cast<long>(end),
+                    record.recent_loss());
         std::fflush(stdout);
-        if (given.checkpoint) nn::save_checkpoint(*given.checkpoint, model, optimizer, data, history());
+        if (given.checkpoint)
+            nn::save_checkpoint(*given.checkpoint, model, optimizer, data, history());
     }
     return record;
 }

@@ -323,6 +323,38 @@ TEST_CASE("the pointwise losses follow their definitions") {
     });
 }
 
+TEST_CASE("the losses give PyTorch's values") {
+    const ts::stream s;
+    const ndarray logits = ts::asarray(s, {{1, -2, 0.5}, {0, 3, -1}, {2, 2, -4}});
+    const ndarray p = ts::asarray(s, {{0.25, 0.75, 0}, {0, 1, 0}, {0.5, 0.25, 0.25}});
+    const ndarray labels = ts::asarray(s, {2, -100, 0});
+    const ndarray weight = ts::asarray(s, {1.0, 2.0, 4.0});
+    const ts::class_loss_options smoothed{.weight = weight, .label_smoothing = 0.1};
+    // `want` is the loss, and the dot product of its gradient with the logits, from PyTorch 2.16.
+    const auto compare = [&](const std::function<ndarray(const ndarray&)>& loss,
+                             const std::vector<double>& want) {
+        const auto [value, gradient] = ts::value_and_grad(loss)(logits);
+        check_values(ts::stack({value, ts::sum(gradient * logits)}), want, {1e-10, 0});
+    };
+    compare(
+        [&](const ndarray& x) { return ts::cross_entropy(x, labels, {.label_smoothing = 0.1}); },
+        {0.982824679132, 0.242983422099});
+    compare([&](const ndarray& x) { return ts::cross_entropy(x, labels, smoothed); },
+            {1.11758507069, 0.362140743981});
+    compare([&](const ndarray& x) { return ts::cross_entropy(x, p, smoothed); },
+            {4.53612036918, 3.40564136297});
+    compare([&](const ndarray& x) { return ts::nll_loss(x, labels, {.weight = weight}); },
+            {-0.8, -0.8});
+    compare([&](const ndarray& x) { return ts::mse(x, p); }, {4.08333333333, 8.22222222222});
+    compare([&](const ndarray& x) { return ts::l1_loss(x, p); }, {1.61111111111, 1.72222222222});
+    compare([&](const ndarray& x) { return ts::huber_loss(x, p, {.delta = 1.5}); },
+            {1.51736111111, 2.38888888889});
+    compare([&](const ndarray& x) { return ts::bce_with_logits(x, p); },
+            {0.943474316933, 0.510434092372});
+    compare([&](const ndarray& x) { return ts::kl_div(x, p, ts::loss_reduction::sum); },
+            {-3.85205591546, -2.25});
+}
+
 TEST_CASE("layers on arrays hold at the edges") {
     const ts::stream s;
     const auto floats = [&](const ts::nested_list& x) { return ts::asarray(s, x, ts::dtype::f32); };

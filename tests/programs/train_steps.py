@@ -13,7 +13,9 @@ from pathlib import Path
 TEXT = Path(__file__).parents[2] / "bench" / "language" / "opticks.txt"
 
 
-def run(examples: list[str], model: str, folder: Path, *arguments: str, limit: int = 512) -> list[str]:
+def run(
+    examples: list[str], model: str, folder: Path, *arguments: str, limit: int = 512
+) -> list[str]:
     """The lines that the example prints."""
     own = {
         "cnn": [f"--limit={limit}"],
@@ -101,7 +103,12 @@ def pytorch(folder: Path, examples: list[str], data: str) -> None:
     for name, rate, scheduled_steps in [("cnn", 1e-4, 2500), ("gpt", 1e-3, 1000)]:
         start, checkpoint = folder / f"{name}.start", folder / f"{name}.checkpoint"
         run(examples, name, folder, "--steps=0", f"--save={start}")
-        job = ["--steps=50", "--no-shuffle", f"--learning-rate={rate}", f"--checkpoint={checkpoint}"]
+        job = [
+            "--steps=50",
+            "--no-shuffle",
+            f"--learning-rate={rate}",
+            f"--checkpoint={checkpoint}",
+        ]
         run(examples, name, folder, *job, limit=50 * 128)
 
         model = pytorch_models.MODELS[name]()

@@ -4,7 +4,9 @@
 // Weights are converted to the type of x, and the result has that type. `{}` leaves one out.
 #pragma once
 
-#include <tessel/ndarray.hpp>
+#include <tessel/core/any_activation.hpp>
+#include <tessel/core/random.hpp>
+#include <tessel/ndarray/array.hpp>
 #include <tessel/runtime/tensor.hpp>
 
 #include <optional>

@@ -1,7 +1,7 @@
 // Losses on arrays, with PyTorch's names and defaults. The loss of 16-bit floats is a float.
 #pragma once
 
-#include <tessel/ndarray.hpp>
+#include <tessel/ndarray/array.hpp>
 
 namespace tessel::inline TESSEL_ARRAYS {
 

@@ -155,7 +155,8 @@ private:
     ndarray recorded_result() const {
         using enum scalar_fn;
         const ndarray y = call_operation(op_, {inputs_, count_});
-        const bool is_linear = op_.function == add || op_.function == subtract || op_.function == cast;
+        const bool is_linear =
+            op_.function == add || op_.function == subtract || op_.function == cast;
         if (is_linear || op_.function == relu) forget_inputs(y);
         if (is_linear) forget_result(y);
         return y;

@@ -37,8 +37,8 @@ struct normalize_op final : operation_of<normalize_op<Centred>> {
 
         // The kernel has one mode for both gradients.
         const stream& s = x.stream();
-        const bool accumulates = pass.accumulator(1).has_value() &&
-                                 (!Centred || pass.accumulator(2).has_value());
+        const bool accumulates =
+            pass.accumulator(1).has_value() && (!Centred || pass.accumulator(2).has_value());
         weight_gradient dgamma(pass, 1, s, accumulates);
         std::optional<weight_gradient> dbeta;
         if (Centred) dbeta.emplace(pass, 2, s, accumulates);

@@ -181,7 +181,7 @@ void shorten_blocks_of_transposed_a(blocking& plan, const gemm_factors& p,
                                     const panel_format& format) {
     const bool is_transposed = p.a.row_stride == 1 && p.a.column_stride >= 128;
     const bool has_small_c = p.m * p.n * index_t{sizeof(T)} <= l2_cache_bytes() / 2;
-    if (is_transposed && has_small_c && !plan.uses_dot_kernel&& p.m > few_rows && !p.b_is_packed)
+    if (is_transposed && has_small_c && !plan.uses_dot_kernel && p.m > few_rows && !p.b_is_packed)
         plan.depth = std::min(plan.depth, format.padded(p.m >= p.n ? 128 : 256));
 }
 

@@ -106,7 +106,9 @@ struct map_kernel<F, type_list<Out...>, type_list<In...>> {
         for (index_t row = 0; row < shape.rows; ++row) {
             for (index_t i = 0; i < shape.columns; i += block) {
                 (prefetch<cache::l1>(at[O].template at<Out>(row, 0) + i, bytes_ahead), ...);
-                (prefetch<cache::l1>(at[sizeof...(O) + Input].template at<const In>(row, i), bytes_ahead), ...);
+                (prefetch<cache::l1>(at[sizeof...(O) + Input].template at<const In>(row, i),
+                                     bytes_ahead),
+                 ...);
                 apply<Isa, block>(f, outputs, at[O].template at<Out>(row, 0) + i...,
                                   input_block<Isa, block, In>(
                                       at[sizeof...(O) + Input].template at<const In>(row, i))...);
