@@ -171,7 +171,11 @@ class attention_call {
 public:
     attention_call(const char* function, dtype type, const spec& q, const spec& k, const spec& v,
                    const array_attention_options& options)
-        : form_{op::attention_attributes::of(options)} {
+        : form_{.options = op::attention_attributes::of(options),
+                .has_mask = options.mask.has_value(),
+                .has_bias = options.bias.has_value(),
+                .has_lengths = options.lengths.has_value(),
+                .has_device_key = options.device_key.has_value()} {
         const auto spec_of = [](const ndarray& x) {
             return x.has_value() ? spec(x.type(), x.shape()) : spec();
         };
@@ -181,20 +185,19 @@ public:
         operands.check_ranks({}, without_memory(given));
         attention_specs{q, k, v, given[3], given[4], given[5]}.check(function, form_.options);
 
-        if ((form_.has_mask = options.mask.has_value())) {
+        if (form_.has_mask) {
             if (options.mask.type() != dtype::boolean) {
                 fail(function, "the mask must hold bools, not ", options.mask.type(),
                      "; give numbers to add as the bias");
             }
             operands_.push_back(options.mask);
         }
-        if ((form_.has_bias = options.bias.has_value())) {
+        if (form_.has_bias) {
             check_float(function, "the bias", options.bias);
             operands_.push_back(as_type(options.bias, compute_type(type)));
         }
-        if ((form_.has_lengths = options.lengths.has_value()))
-            operands_.push_back(as_indices(function, options.lengths));
-        if ((form_.has_device_key = options.device_key.has_value())) {
+        if (form_.has_lengths) operands_.push_back(as_indices(function, options.lengths));
+        if (form_.has_device_key) {
             const ndarray& key = options.device_key;
             if (key.type() != dtype::u64 || key.shape() != any_dims{2})
                 fail(function, "the key must be uint64 [2], not ", key.type(), " ", key.shape());
