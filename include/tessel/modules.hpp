@@ -4,6 +4,7 @@
 
 #include <tessel/core/push_macros.inc>
 
+#include <tessel/ndarray.hpp>
 #include <tessel/ndarray/attention.hpp>
 #include <tessel/ndarray/channel_norms.hpp>
 #include <tessel/ndarray/convolution.hpp>

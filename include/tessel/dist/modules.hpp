@@ -1,10 +1,13 @@
-// Data-parallel training of modules.
+// Data-parallel training of modules. Include <tessel/modules.hpp> too.
 #pragma once
 
 #include <tessel/core/push_macros.inc>
 
 #include <tessel/dist/backward.hpp>
 #include <tessel/dist/checkpoint.hpp>
+#include <tessel/ndarray/manipulation.hpp>
+#include <tessel/ndarray/operators.hpp>
+#include <tessel/ndarray/types.hpp>
 #include <tessel/nn/training.hpp>
 
 namespace tessel::detail::inline TESSEL_ARRAYS {

@@ -1,7 +1,7 @@
 // A parameter as arrays see it.
 #pragma once
 
-#include <tessel/ndarray.hpp>
+#include <tessel/ndarray/array.hpp>
 #include <tessel/nn/parameter.hpp>
 
 #include <optional>

@@ -144,8 +144,9 @@ public:
 
 protected:
     // A copy of the base alone would lose its members when the original dies.
-    module(const module&) = default;
-    module& operator=(const module&) = default;
+    // nvcc warns of a line that starts with "module", so neither of these does.
+    inline module(const module&) = default; // NOLINT(readability-redundant-inline-specifier)
+    auto operator=(const module&) -> module& = default;
 
     /// What the summary calls this module, such as "linear(784, 10)".
     void set_description(std::string text);

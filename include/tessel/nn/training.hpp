@@ -1,6 +1,7 @@
 // From a loss that is written with arrays to the gradients of parameters.
 #pragma once
 
+#include <tessel/ndarray/gradients.hpp>
 #include <tessel/nn/module.hpp>
 #include <tessel/nn/optimizer.hpp>
 

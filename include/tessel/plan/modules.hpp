@@ -1,8 +1,9 @@
-// The sizes of a module.
+// The sizes of a module. Include <tessel/modules.hpp> too.
 #pragma once
 
 #include <tessel/core/push_macros.inc>
 
+#include <tessel/ndarray/manipulation.hpp>
 #include <tessel/nn/training.hpp>
 #include <tessel/plan/model.hpp>
 #include <tessel/runtime/device.hpp>

@@ -1,6 +1,8 @@
 // The tree behind `nn::module`.
 #pragma once
 
+#include <tessel/ndarray/io.hpp>
+#include <tessel/nn/impl/any_parameter.hpp>
 #include <tessel/nn/module.hpp>
 
 #include <atomic>
@@ -130,7 +132,7 @@ inline std::string with_commas(index_t number) {
 
 namespace tessel::nn::inline TESSEL_ARRAYS {
 
-TESSEL_MODULES_ONCE module::module(const scope& where)
+TESSEL_MODULES_ONCE nn::module::module(const scope& where)
     : node_(std::make_shared<detail::module_node>()) {
     if (where.parent_) {
         node_->model = where.parent_->model;
