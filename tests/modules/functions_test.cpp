@@ -95,7 +95,7 @@ void check_function(const function_case& one, int round) {
 /// Checks the cases that `make` gives for seeded random sizes and options.
 template <class Make>
 void check_rounds(int rounds, const Make& make) {
-    std::mt19937 random(16);
+    std::mt19937 random(16); // NOLINT(bugprone-random-generator-seed): the cases must repeat
     const auto pick = [&](int low, int high) {
         return low + static_cast<int>(random() % static_cast<unsigned>(high - low + 1));
     };
@@ -203,9 +203,8 @@ TEST_CASE("embedding and dropout on arrays follow their definitions") {
         const ts::any_dims shape{5, pick(1, 20)};
         const ndarray ids = ts::asarray(s, {{4, 0, 4}, {1, 4, 1}}, ts::dtype::u8);
         const ts::random_key key{3, 7};
-        std::vector<double> factors;
-        for (index_t i = 0; i < shape.count(); ++i)
-            factors.push_back(key.uniform(i) < 0.2F ? 0 : 1.25);
+        std::vector<double> factors(shape.count());
+        for (index_t i = 0; i < shape.count(); ++i) factors[i] = key.uniform(i) < 0.2F ? 0 : 1.25;
         const ndarray mask = ts::reshape(ts::asarray(s, factors), shape);
         const ndarray words = ts::asarray(s, {3, 7}, ts::dtype::u64);
         const auto masked = [=](const arrays& a) { return a[0] * mask; };
@@ -283,7 +282,7 @@ TEST_CASE("the pointwise losses follow their definitions") {
         const ts::any_dims shape{pick(1, 6), pick(2, 30)};
         const auto how = static_cast<ts::loss_reduction>(round);
         const ndarray p = ts::round(ts::uniform(s, shape, {5}) * 4) / 4;
-        const auto of_terms = [how](auto terms) -> array_formula {
+        const auto of_terms = [how](const auto& terms) -> array_formula {
             return
                 [=](const arrays& a) { return defined_reduction(terms(a.front(), a.back()), how); };
         };

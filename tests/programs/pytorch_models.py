@@ -11,7 +11,7 @@ from torch.nn import functional
 WIDTH, HEADS, CONTEXT = 128, 4, 128
 
 
-class Cnn(nn.Module):
+class Cnn(nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(1, 32, 3, padding=1)
@@ -36,7 +36,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
 
 
-class Block(nn.TransformerEncoderLayer):
+class Block(nn.TransformerEncoderLayer):  # type: ignore[misc, unused-ignore]
     """The layer's own forward pass makes copies that this one avoids."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class Block(nn.TransformerEncoderLayer):
         return result
 
 
-class Gpt(nn.Module):
+class Gpt(nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self) -> None:
         super().__init__()
         self.tokens = nn.Embedding(256, WIDTH)
