@@ -97,12 +97,11 @@ public:
             unsigned head;
             int row;
         };
-        const auto advance = [&](position& at) {
-            at.row += streamed_rows;
-            if (at.row >= end) at = {at.head + 1, begin};
+        const auto after = [&](position at) {
+            return at.row + streamed_rows < end ? position{at.head, at.row + streamed_rows}
+                                                : position{at.head + 1, begin};
         };
-        position loaded{OwnsKeys ? head_ * group : head_ / group, begin};
-        position used = loaded;
+        position used{OwnsKeys ? head_ * group : head_ / group, begin};
 
         const int ahead = p_.prefetches ? 1 : 0;
         const auto stage = [&](int step) {
@@ -113,8 +112,8 @@ public:
         for (int step = -ahead; step < steps; ++step) {
             if (step >= 0) wait_for_block();
             if (step + ahead < steps) {
+                const position loaded = ahead > 0 && step >= 0 ? after(used) : used;
                 fetch<streamed_rows, !OwnsKeys>(stage(step + ahead), loaded.head, loaded.row, end);
-                advance(loaded);
             }
             if (step < 0) continue;
             if (ahead == 0) wait_for_block();
@@ -122,7 +121,7 @@ public:
             add_tile({p_, visible, batch_, OwnsKeys ? used.head : head_, OwnsKeys ? used.row : own,
                       OwnsKeys ? own : used.row},
                      stage(step));
-            advance(used);
+            used = after(used);
         }
         wait_for_block();
         write(OwnsKeys ? p_.dk : p_.dq, sums_[0], p_.scale, 0);
