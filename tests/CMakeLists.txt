@@ -8,7 +8,7 @@ set(groups_without_kernels io nn plan)
 # A sanitizer is slow, so it takes only the groups that test those kernels directly.
 set(groups_with_products cpu quantized)
 if(NOT TESSEL_SANITIZE)
-    list(APPEND groups_with_products attention language network ops)
+    list(APPEND groups_with_products attention convolution language network ops)
 endif()
 # These use only the compiled library's kernels, so even for CUDA the C++ compiler builds them.
 set(library_only_groups attention convolution images language modules ndarray plan threads)

@@ -49,6 +49,40 @@ index_t packed_group_size(const conv_shape& shape) {
     return round_up(length, std::same_as<T, bfloat16> ? 32 : 1) * round_up(shape.out_channels, 16);
 }
 
+/// Either the outputs or the inputs of `to` must be adjacent. In PyTorch's order the taps are, so a
+/// task takes all the taps of a few channels at a time, which stay in L1.
+template <class T, class From>
+void copy_filter(const conv_shape& shape, const filter_view<T>& to,
+                 const filter_view<const From>& from) {
+    constexpr index_t side = 16;
+    const auto copy = best_kernel<copy_block_kernel<T, From>>();
+    const auto copy_band = [&](index_t group, index_t out) {
+        const index_t outs = std::min(side, shape.out_channels - out);
+        for (index_t in = 0; in < shape.in_channels; in += 2 * side) {
+            const index_t ins = std::min(2 * side, shape.in_channels - in);
+            for (index_t tap = 0; tap < shape.taps(); ++tap) {
+                T* const target =
+                    to.at(shape, group, tap) + out * to.out_stride + in * to.in_stride;
+                const From* const source =
+                    from.at(shape, group, tap) + out * from.out_stride + in * from.in_stride;
+                if (to.out_stride == 1) {
+                    copy(target, to.in_stride,
+                         {source, from.in_stride, from.out_stride, ins, outs});
+                } else {
+                    copy(target, to.out_stride,
+                         {source, from.out_stride, from.in_stride, outs, ins});
+                }
+            }
+        }
+    };
+    const index_t bands = ceil_div(shape.out_channels, side);
+    parallel_ranges(shape.groups * bands, ceil_div(task_elements, side * patch_length(shape)),
+                    [&](index_t begin, index_t end) {
+                        for (index_t i = begin; i < end; ++i)
+                            copy_band(i / bands, i % bands * side);
+                    });
+}
+
 /// `T` is the weights' own type, or float.
 template <class T, class From>
 void pack_filter(queue& q, T* packed, const conv_shape& shape, const filter_view<const From>& w) {
@@ -57,28 +91,17 @@ void pack_filter(queue& q, T* packed, const conv_shape& shape, const filter_view
     if (length == 0) return;
     // A matrix that is narrower than a vector is packed column-major, so that needs no second step.
     const bool is_narrow = outs < microkernel_for_packed<T>().packed_format.lanes;
+    if constexpr (std::same_as<T, From>) {
+        if (shape.taps() == 1 && shape.groups == 1 && !is_narrow) // it is a matrix already
+            return pack_matrix<T>(q, packed, {w.data, w.in_stride, w.out_stride, 0}, length, outs);
+    }
     const auto scratch =
         allocate_scratch(q, is_narrow ? 0 : shape.groups * length * outs * index_t{sizeof(T)});
     filter_view<T> ordered = is_narrow
                                  ? in_patch_order(shape, packed, length, 1)
                                  : in_patch_order(shape, static_cast<T*>(scratch->data), 1, outs);
     if (is_narrow) ordered.group_stride = packed_group_size<T>(shape);
-    q.submit([=, copy = best_kernel<copy_block_kernel<T, From>>()] {
-        const index_t ins = shape.in_channels;
-        const index_t taps = shape.taps();
-        parallel_ranges(shape.groups * taps, ceil_div(task_elements, ins * outs),
-                        [&](index_t begin, index_t end) {
-                            for (index_t i = begin; i < end; ++i) {
-                                T* const to = ordered.at(shape, i / taps, i % taps);
-                                const From* const from = w.at(shape, i / taps, i % taps);
-                                if (is_narrow) {
-                                    copy(to, length, {from, w.out_stride, w.in_stride, outs, ins});
-                                } else {
-                                    copy(to, outs, {from, w.in_stride, w.out_stride, ins, outs});
-                                }
-                            }
-                        });
-    });
+    q.submit([=] { copy_filter(shape, ordered, w); });
     for (index_t group = 0; group < shape.groups && !is_narrow; ++group) {
         pack_matrix<T>(q, packed + group * packed_group_size<T>(shape),
                        {ordered.at(shape, group, 0), outs, 1, 0}, length, outs);
