@@ -70,6 +70,11 @@ conv_results by_library(const conv_case& c, const conv_inputs& in) {
     return {y, dx, dw};
 }
 
+/// The sanitizers' kernels are not optimised, and would take seconds over each large case.
+bool is_too_slow(const conv_case& c) {
+    return !pool_caches && c.y().count() / c.w[0] * c.w.count() > 2'000'000;
+}
+
 } // namespace
 
 TEST_CASE("convolutions of random shapes and options equal their definition") {
@@ -107,6 +112,7 @@ TEST_CASE("each of the CPU's convolution kernels is right across its blocks") {
     };
     unsigned variant = 0;
     for (const conv_case& c : cases) {
+        if (is_too_slow(c)) continue;
         const conv_inputs in(s, c);
         const conv_results want = by_library(c, in);
         for (const ts::dtype type : {ts::dtype::f32, ts::dtype::bf16})
@@ -124,6 +130,7 @@ TEST_CASE("Winograd's algorithm keeps its bound, and can be refused") {
     };
     unsigned variant = 0;
     for (conv_case& c : cases) {
+        if (is_too_slow(c)) continue;
         const conv_inputs in(s, c);
         const conv_results want = by_library(c, in);
         for (const unsigned each : {1, 6, 31})
@@ -168,6 +175,7 @@ TEST_CASE("a convolution's bits do not depend on the number of threads") {
     };
     const int threads = ts::cpu_threads();
     for (const conv_case& c : cases) {
+        if (is_too_slow(c)) continue;
         INFO(c.text());
         conv_inputs in(s, c);
         for (ndarray* each : {&in.x, &in.w, &in.dy})
