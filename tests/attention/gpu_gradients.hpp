@@ -92,7 +92,7 @@ void check_gradient_trace(index_t size) {
     CHECK(seen.total("local_bytes") + seen.total("atomics") == 0);
     // Float results conflict once, on their way out. The main loops never do.
     CHECK(seen.total("shared_conflicts") ==
-          (sizeof(T) == 2 ? 0 : static_cast<double>(3 * 128 * size / 32)));
+          (sizeof(T) == 2 ? 0 : static_cast<double>(size) * 3 * 128 / 32));
 }
 
 } // namespace attention_tests

@@ -1,8 +1,9 @@
 // Convolution through an installed `conv_library`. Each function gives false if the library does
 // not take the problem, and the result is then untouched.
 //
-// The library has one type for all operands. In 16 bits it therefore rounds the sums before an
-// epilogue that it cannot fuse, and rounds the bias and the filter's gradient too.
+// The library has one type for all operands. In 16 bits it therefore rounds the bias and the
+// filter's gradient. It would also round the sums before an epilogue that it cannot fuse, so such
+// a problem is left to the implicit GEMM, which fuses every epilogue.
 #pragma once
 
 #include <tessel/backend/cuda/conv/conv_library.hpp>
@@ -40,6 +41,11 @@ bool convolve_with_library(queue& q, const conv_problem<T>& p, conv_pass pass,
     const conv_library* const library = installed_conv_library.load();
     const bool forward = pass == conv_pass::forward;
     library_conv call{pass, p, dtype_of<T>, p.options.tf32, p.source, nullptr, p.source};
+    const bool is_bare =
+        p.bias == nullptr && p.addend == nullptr && p.activation.template holds<identity>();
+    const bool fuses = forward && p.options.fuse && p.activation.template holds<relu>() &&
+                       p.bias != nullptr && is_aligned_to_16(p.bias) && is_aligned_to_16(p.addend);
+    if (narrow_float<T> && !is_bare && !fuses) return false;
     if (library == nullptr || !is_aligned_to_16(p.source) || !is_aligned_to_16(p.result) ||
         !library->offers(q, call))
         return false;
@@ -49,23 +55,23 @@ bool convolve_with_library(queue& q, const conv_problem<T>& p, conv_pass pass,
     const void*& written = forward ? call.y : call.x;
     written = p.result;
 
-    if (p.bias == nullptr && p.addend == nullptr && p.activation.template holds<identity>())
-        return library->run(q, call);
-    const bool fuses = forward && p.options.fuse && p.activation.template holds<relu>() &&
-                       p.bias != nullptr && is_aligned_to_16(p.bias) && is_aligned_to_16(p.addend);
+    if (is_bare) return library->run(q, call);
     if (fuses && run_with_relu(q, *library, call, e)) return true;
-
-    const index_t rows = p.batch * (forward ? p.out_pixels() : p.in_pixels());
-    grouped_pixels<T> sums = e.result;
-    scratch_array<T> scratch;
-    if (p.addend == p.result) {
-        scratch = scratch_array<T>(q, rows * sums.groups * sums.channels);
-        written = sums.data = scratch.data();
+    if constexpr (narrow_float<T>) {
+        return false;
+    } else {
+        const index_t rows = p.batch * (forward ? p.out_pixels() : p.in_pixels());
+        grouped_pixels<T> sums = e.result;
+        scratch_array<T> scratch;
+        if (p.addend == p.result) {
+            scratch = scratch_array<T>(q, rows * sums.groups * sums.channels);
+            written = sums.data = scratch.data();
+        }
+        if (!library->run(q, call)) return false;
+        // This map serves a transposed convolution too, as all it says is that rows are pixels.
+        finish_rows(q, e, whole, 0, rows, partial_results<T>{sums.from(0)});
+        return true;
     }
-    if (!library->run(q, call)) return false;
-    // This map serves a transposed convolution too, as all it says is that rows are pixels.
-    finish_rows(q, e, whole, 0, rows, partial_results<T>{sums.from(0)});
-    return true;
 }
 
 template <class T>
