@@ -24,7 +24,7 @@ TEST_CASE("LoRA trains a module's adapters alone, which can be stored and merged
 
     nn::optimizer<float, nn::adam> optimizer(model, {.learning_rate = 0.03});
     const auto loss = [&] { return ts::mse(model(x), target); };
-    const double first = loss().item<double>();
+    const auto first = loss().item<double>();
     for (int i = 0; i < 8; ++i) {
         nn::backward(optimizer, loss);
         optimizer.step();

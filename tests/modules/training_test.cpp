@@ -104,7 +104,7 @@ TEST_CASE("a pass reaches only its optimizer's parameters that train") {
                  critic.weight().master().values<double>(), {1e-6});
     check_close(gradients_of(critic), {0, 0, 0, 0});
 
-    const ndarray earlier = loss();
+    ndarray earlier = loss();
     check_refused([&] { nn::backward(optimizer, [&] { return earlier; }); }, {"backward", "none"});
     check_refused([&] { nn::backward(optimizer, [&] { return generator(x); }); }, {"[5, 3]"});
     check_refused([&] { nn::backward(critic, [&] { return nn::backward(critic, loss); }); },

@@ -37,9 +37,8 @@ inline double multiply_adds(const node& reader) {
     const spec& w = reader.inputs[1].view;
     const spec& x = reader.inputs[0].view;
     const spec& y = reader.outputs[0].view;
-    const double per_element = name == "dense" ? static_cast<double>(x.extent(x.rank - 1))
-                                               : static_cast<double>(w.count / w.extent(0));
-    return per_element * static_cast<double>(name == "conv_transpose" ? x.count : y.count);
+    const index_t depth = name == "dense" ? x.extent(x.rank - 1) : w.count / w.extent(0);
+    return static_cast<double>(depth * (name == "conv_transpose" ? x.count : y.count));
 }
 
 /// What one call of a loss takes. Memory is in bytes.

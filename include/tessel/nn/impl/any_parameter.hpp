@@ -35,7 +35,7 @@ TESSEL_MODULES_ONCE ndarray any_parameter::as_array(const any_view& flat) const 
 TESSEL_MODULES_ONCE ndarray any_parameter::use(const any_view& flat) const {
     const bool is_captured = queue_of(stream()).capturing();
     if (is_captured) std::visit([](const auto& p) { note_in_graph(stream_of(p), p); }, typed_);
-    const ndarray weights = as_array(flat);
+    ndarray weights = as_array(flat);
     value_of(weights).view.read_only = true;
     const detail::pass_context& context = detail::current_pass;
     const bool learns = context.pass && trainable() && context.pass->note_use(identity());

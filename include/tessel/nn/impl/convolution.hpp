@@ -6,7 +6,7 @@
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
-inline any_dims filter_shape(int axes, bool is_transposed, index_t in, index_t out,
+inline any_dims weight_shape(int axes, bool is_transposed, index_t in, index_t out,
                              const per_axis& kernel, index_t groups) {
     const char* const layer = is_transposed ? "conv_transpose" : "conv";
     positive_size(layer, "groups", groups);
@@ -47,7 +47,7 @@ TESSEL_MODULES_ONCE convolution::convolution(const nn::scope& where, int axes, b
                .auto_pad = options.auto_pad,
                .tf32 = options.tf32},
       weight_(detail::add_filter(*this,
-                                 detail::filter_shape(axes, is_transposed, in_channels,
+                                 detail::weight_shape(axes, is_transposed, in_channels,
                                                       out_channels, kernel_size, options.groups))) {
     const any_dims& shape = weight_.shape();
     if (options.bias)

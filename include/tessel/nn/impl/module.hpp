@@ -240,6 +240,7 @@ TESSEL_MODULES_ONCE index_t module::parameter_count() const {
     return detail::count_elements(contents().parameters, false);
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the model
 TESSEL_MODULES_ONCE void module::set_trainable(bool trains) {
     for (const auto& p : parameters()) p.set_trainable(trains);
 }
@@ -260,11 +261,13 @@ TESSEL_MODULES_ONCE void module::save(const std::filesystem::path& path) const {
     save_state(path, state_dict(), {{"format", "pt"}});
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the model
 TESSEL_MODULES_ONCE void module::load(const std::filesystem::path& path, const compression& codec) {
     const array_file file(path, codec);
     detail::load_model(file, detail::without_absent_aliases(contents(), file));
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the model
 TESSEL_MODULES_ONCE load_report module::load_partial(const std::filesystem::path& path,
                                                      const compression& codec) {
     const array_file file(path, codec);
