@@ -178,4 +178,8 @@ TEST_CASE("the norms over channels refuse bad arguments", "[images]") {
     check_refused([&] { ts::batch_norm(x, ones, {}); }, {"batch_norm", "running_var", "missing"});
     check_refused([&] { ts::batch_norm(x, ones, ones, {}, {}, {.training = true}); },
                   {"more than one", "[1, 4, 1]"});
+    const auto train = ts::compile([&](const ndarray& batch) {
+        return ts::batch_norm(batch, ones, ones, {}, {}, {.training = true});
+    });
+    check_refused([&] { train(ts::zeros(s, {2, 4})); }, {"batch_norm", "compiled", "eval()"});
 }

@@ -162,6 +162,10 @@ TESSEL_MODULES_ONCE ndarray batch_norm(const ndarray& x, const ndarray& running_
     const ndarray old_var = call.per_channel("running_var", running_var);
     if (!options.training) return call.with_statistics(old_mean, old_var);
 
+    if (detail::trace_scope::has_captured(value_of(running_mean))) {
+        detail::fail("batch_norm", "a compiled function cannot update the running statistics; call "
+                                   "eval() on a module first, or use ts::capture");
+    }
     const double share = options.momentum;
     if (!(share >= 0 && share <= 1))
         detail::fail("batch_norm", "momentum must be from 0 to 1, not ", share);
