@@ -235,6 +235,8 @@ TEST_CASE("pooling refuses bad arguments", "[images]") {
     check_refused([&] { ts::max_pool(x, {2, 2, 2}); }, {"kernel_size", "[2, 2, 2]"});
     check_refused([&] { ts::avg_pool(x, 0); }, {"avg_pool", "kernel_size", "[0]"});
     check_refused([&] { ts::avg_pool(x, 2, {.padding = -1}); }, {"padding", "[-1]"});
+    check_refused([&] { ts::max_pool(x, 3, {.padding = 1, .auto_pad = ts::auto_pad::same_upper}); },
+                  {"max_pool", "auto_pad", "must be 0"});
     check_refused([&] { ts::max_pool(x, 2, {.dilation = 1LL << 62}); }, {"dilation", "2^31"});
     check_refused([&] { ts::adaptive_avg_pool(x, (1LL << 31) - 1); }, {"too large"});
     check_refused([&] { ts::adaptive_max_pool(ts::zeros(s, {1, 2, 0}), 1); }, {"[1, 2, 0]"});

@@ -166,6 +166,10 @@ struct pool_windows {
         pool_geometry windows;
         for (int axis = 0; axis < x.rank - 2; ++axis) {
             pool_axis& along = windows.axes[axis + 5 - x.rank];
+            const bool is_padded =
+                options.padding[axis] > 0 || options.padding_end.value_or(0)[axis] > 0;
+            if (is_padded && options.auto_pad != auto_pad::none)
+                fail(op, "auto_pad chooses the padding, so padding and padding_end must be 0");
             along = is_adaptive ? adaptive_windows(x[axis + 2], size[axis])
                                 : sliding_windows(x[axis + 2], size[axis], options, axis);
             if (along.output > 0) continue;
