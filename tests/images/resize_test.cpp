@@ -165,6 +165,7 @@ TEST_CASE("resize refuses bad arguments", "[images]") {
     check_refused([&] { ts::resize(x, {0, 3}); }, {"resize", "size", "[0, 3]"});
     check_refused([&] { ts::resize(x, {.antialias = true}); }, {"size or a scale_factor"});
     check_refused([&] { ts::resize(x, {.scale_factor = {not_a_number}}); }, {"finite"});
+    check_refused([&] { ts::resize(x, {.scale_factor = {1, 0.2}}); }, {"of 0.2", "axis 3"});
     check_refused([&] { ts::resize(x, {.scale_factor = {1e300}}); }, {"2^31"});
     check_refused([&] { ts::resize(x, {.scale_factor = {1, 2, 3}}); },
                   {"3 numbers", "[1, 2, 4, 4]"});

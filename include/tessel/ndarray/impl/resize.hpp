@@ -68,6 +68,10 @@ TESSEL_MODULES_ONCE ndarray resize(const ndarray& x, const resize_options& optio
     for (int axis = 2; axis < x.ndim(); ++axis) {
         const double factor = detail::scale_factor_along(options, axis - 2);
         size = size.followed_by(convert<index_t>(factor * static_cast<double>(x.extent(axis))));
+        if (size[-1] == 0) {
+            detail::fail("resize", "a scale_factor of ", factor, " leaves no pixel along axis ",
+                         axis, " of x ", x.shape());
+        }
     }
     return resize(x, size, options);
 }
