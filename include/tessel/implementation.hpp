@@ -20,7 +20,7 @@
 #include <tessel/core/config.hpp>
 
 #if defined(TESSEL_BACKEND_CUDA) && !defined(__CUDACC__) &&                                        \
-    (TESSEL_IMPLEMENTED & ~(TESSEL_FAMILY_FILES | TESSEL_FAMILY_ARRAYS | TESSEL_FAMILY_MODULES))
+    (TESSEL_IMPLEMENTED & ~(TESSEL_FAMILY_FILES | TESSEL_FAMILY_ARRAYS | TESSEL_FAMILY_MODULES | TESSEL_FAMILY_ONNX))
 #error "the compiled library holds GPU kernels: compile this file with nvcc"
 #endif
 
@@ -96,4 +96,7 @@
 #include <tessel/ndarray/convolution.hpp>
 #include <tessel/ndarray/layers.hpp>
 #include <tessel/ndarray/losses.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(ONNX)
+#include <tessel/onnx.hpp>
 #endif

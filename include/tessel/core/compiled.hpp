@@ -24,12 +24,15 @@
 #define TESSEL_FAMILY_CONVOLUTION 8192
 #define TESSEL_FAMILY_IMAGES 16384  // pooling, resizing, and the norms over channels
 #define TESSEL_FAMILY_MODULES 32768 // modules, and the array functions that they call
+#define TESSEL_FAMILY_ONNX 65536
 // NOLINTEND(modernize-macro-to-enum)
 
 #ifndef TESSEL_COMPILED
 #define TESSEL_COMPILED_FAMILIES 0
 #elif (TESSEL_COMPILED + 0) <= 1
 #define TESSEL_COMPILED_FAMILIES (~0)
+#elif (TESSEL_COMPILED) & TESSEL_FAMILY_ONNX // its operators call the array functions of modules
+#define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | (TESSEL_FAMILY_ONNX - 1))
 #elif (TESSEL_COMPILED) & TESSEL_FAMILY_MODULES // modules call the ops of all the other families
 #define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | (TESSEL_FAMILY_MODULES - 1))
 #elif (TESSEL_COMPILED) & TESSEL_FAMILY_ARRAYS // array functions call the ops of these families
@@ -62,7 +65,7 @@
 #define TESSEL_DEFINES(family) 1
 #endif
 
-// The same for the functions of arrays and modules, which stay inline in a library that leaves
+// The same for the functions of arrays, modules and ONNX, which stay inline in a library that leaves
 // their family out.
 #if TESSEL_COMPILES(ARRAYS)
 #define TESSEL_ARRAYS_ONCE
@@ -77,6 +80,13 @@
 #else
 #define TESSEL_MODULES_ONCE __attribute__((noinline)) inline
 #define TESSEL_DEFINES_MODULES 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
+#endif
+#if TESSEL_COMPILES(ONNX)
+#define TESSEL_ONNX_ONCE
+#define TESSEL_DEFINES_ONNX TESSEL_IMPLEMENTS(ONNX)
+#else
+#define TESSEL_ONNX_ONCE __attribute__((noinline)) inline
+#define TESSEL_DEFINES_ONNX 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
 #endif
 
 // A template is instantiated explicitly, behind its family's macro. That is `extern` in every file

@@ -1,23 +1,16 @@
-// The forms in which a plan's weights and values are held.
+// The sizes of the forms in which a plan's weights and values are held.
 #pragma once
+
+#include <tessel/core/precision.hpp>
 
 #include <array>
 #include <cstddef>
-#include <string>
 
 namespace tessel::plan {
-
-/// `tf32` is float in memory. `int8` and `int4` are `quantized` weights, in groups of 32.
-enum class precision { f64, f32, tf32, f16, bf16, fp8, int8, int4 };
 
 inline constexpr std::array precisions{precision::f64,  precision::f32,  precision::tf32,
                                        precision::f16,  precision::bf16, precision::fp8,
                                        precision::int8, precision::int4};
-
-inline std::string to_string(precision p) {
-    constexpr std::array names{"f64", "f32", "tf32", "f16", "bf16", "fp8", "int8", "int4"};
-    return names.at(static_cast<std::size_t>(p));
-}
 
 /// The bytes of one weight, including its share of its group's scale.
 constexpr double bytes_of(precision p) {
