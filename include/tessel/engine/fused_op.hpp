@@ -1,7 +1,7 @@
 // The operation that stands for several elementwise ones, and perhaps a reduction of their result.
 #pragma once
 
-#include <tessel/ndarray/impl/elementwise.hpp>
+#include <tessel/ndarray/impl/common.hpp>
 #include <tessel/ops/evaluate.hpp>
 
 #include <algorithm>

@@ -16,16 +16,22 @@ namespace tessel::detail::inline TESSEL_ARRAYS {
 class graph_builder {
 public:
     /// `arguments` are the placeholders, whose recording has been closed. It gives nothing if the
-    /// results depend on an array that an outer recording tracks.
+    /// results depend on an array that an outer recording tracks. `serials` gets, for each value,
+    /// the serial of the node that has made it or has first read it.
     static std::optional<array_graph> build(const stream& s,
                                             const std::vector<array_value>& arguments,
-                                            const std::vector<ndarray>& results) {
+                                            const std::vector<ndarray>& results,
+                                            std::vector<std::uint64_t>* serials = nullptr) {
         graph_builder builder(s);
         for (const array_value& x : arguments)
             builder.numbers_[x.source.get()] = {builder.graph_.add_value(x.view)};
         builder.graph_.argument_count = static_cast<int>(arguments.size());
         if (!builder.find_nodes(results)) return std::nullopt;
-        for (const auto& found : builder.nodes_) builder.add_step(found);
+        if (serials != nullptr) serials->resize(arguments.size());
+        for (const node* const found : builder.nodes_) {
+            builder.add_step(found);
+            if (serials != nullptr) serials->resize(builder.graph_.values.size(), found->serial);
+        }
         for (const ndarray& y : results) builder.add_result(value_of(y));
         return std::move(builder.graph_);
     }

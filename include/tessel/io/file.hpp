@@ -53,7 +53,14 @@ public:
     }
 
     const std::string& name() const { return name_; }
+    const std::filesystem::path& location() const { return location_; }
     std::uint64_t size() const { return size_; }
+
+    /// Whether there is still any file at its path.
+    bool has_its_path() const {
+        std::error_code problem;
+        return exists(location_, problem);
+    }
 
     /// Gives the descriptor back, of which a process may have few. To read again, use `reopened`.
     void close() {

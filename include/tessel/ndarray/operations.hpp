@@ -192,6 +192,20 @@ struct update_op final : operation_of<update_op> {
     void backward(backward_pass& pass) const override;
 };
 
+/// Joins its inputs, which it converts to `type`, along an axis.
+struct concat_op final : operation_of<concat_op> {
+    int axis;
+    dtype type;
+
+    concat_op(int along, dtype result) : axis(along), type(result) {}
+
+    const char* name() const override { return "concat"; }
+    std::string attributes() const override { return concat("axis ", axis); }
+    void infer(any_views inputs, std::span<spec> outputs) const override;
+    void run(const stream& s, any_views outputs, any_views inputs) const override;
+    void backward(backward_pass& pass) const override;
+};
+
 /// Any other kernel, of the library or of a user. The engine runs it as it is.
 struct kernel_op final : operation_of<kernel_op> {
     using forward_fn = std::function<void(const stream&, any_views outputs, any_views inputs)>;

@@ -1,6 +1,7 @@
 // A loaded graph: its functions are inlined, its names are numbered slots, and its nodes are sorted.
 #pragma once
 
+#include <tessel/engine/rewrites/editor.hpp>
 #include <tessel/io/excerpt.hpp>
 #include <tessel/onnx/proto.hpp>
 #include <tessel/onnx/value.hpp>
@@ -37,6 +38,16 @@ struct definition {
     std::string_view attributes;
 
     results (*lower)(const call&);
+};
+
+/// A family's operators, and the rewrites that name its kernels. A program that leaves the family
+/// out thus has no reference to those.
+struct family {
+    std::span<const definition> rows;
+    detail::rewrite_rule recognize = nullptr; ///< finds its layers in their expanded forms
+    detail::rewrite_rule fuse = nullptr;      ///< gives its products their epilogues
+    detail::rewrite_rule quantize = nullptr;
+    detail::rewrite_rule prepare = nullptr; ///< chooses its products' precision, and packs weights
 };
 
 /// Computes a node on the host. It gives nothing where the device must do that.
@@ -81,6 +92,7 @@ struct graph {
     std::vector<capture> captures;
     std::vector<int> outputs;
     std::vector<value_info> declared_outputs;
+    bool is_main = false;
     std::vector<node> nodes;
 
     int add_slot() {

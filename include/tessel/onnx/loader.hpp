@@ -25,7 +25,7 @@ public:
            const std::vector<operator_family>& families, const std::vector<custom_operator>& custom)
         : source_(source), store_(store) {
         for (const operator_family& family : families) {
-            for (const definition& row : family.definitions()) rows_[row.name] = &row;
+            for (const definition& row : family.contents->rows) rows_[row.name] = &row;
         }
         for (const custom_operator& op : custom) custom_[{op.domain, op.name}] = &op;
     }
@@ -35,6 +35,7 @@ public:
         for (const proto::function& f : model.functions)
             functions_[{f.signature.domain, f.signature.type, f.signature.overload}] = &f;
         scope top{program_.main, nullptr, checked_opset(*model.opset), 0};
+        program_.main.is_main = true;
         fill(top, *model.graph);
         for (const proto::tensor& stored : model.graph->initializers)
             program_.initializers[stored.name] = program_.main.weights[top.slots.at(stored.name)];

@@ -15,7 +15,7 @@
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
 namespace impl {
-struct definition;
+struct family;
 class loaded_model;
 } // namespace impl
 
@@ -73,7 +73,7 @@ struct options {
 
 /// Some of the built-in operators. A program holds the code of only the families that it names.
 struct operator_family {
-    std::span<const impl::definition> (*definitions)();
+    const impl::family* contents;
 };
 
 operator_family math_operators();        ///< arithmetic, activations, reductions and products

@@ -82,6 +82,7 @@ public:
     const spec layout;
     const std::shared_ptr<const host_tensor> host; ///< null unless it is small
     bool has_4_bits = false;                       ///< its elements have been widened to 8
+    bool is_zero = false; ///< all its bits are 0, as those of most zero points are
 
     /// They are read-only.
     ndarray elements(const stream& s) const {

@@ -33,8 +33,10 @@ public:
         const auto bytes = static_cast<std::uint64_t>(
             has_4_bits(stored) ? layout.count / 2 + layout.count % 2 : layout.bytes());
         const detail::file_part place = place_of(stored, layout, bytes);
+        bool is_zero = false;
         const auto fill = [&](std::byte* to) {
             copy_stored(stored, layout, place, to);
+            is_zero = std::all_of(to, to + bytes, [](std::byte b) { return b == std::byte{0}; });
             if (has_4_bits(stored)) widen_4_bits(to, layout);
             if (layout.type != dtype::boolean) return;
             for (std::byte& flag : std::span(to, bytes)) flag = std::byte{flag != std::byte{0}};
@@ -50,6 +52,7 @@ public:
                                             is_as_stored ? place : detail::file_part{});
         }
         made->has_4_bits = has_4_bits(stored);
+        made->is_zero = is_zero;
         return made;
     }
 

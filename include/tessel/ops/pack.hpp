@@ -86,6 +86,24 @@ void run(const op::pack&, const basic_stream<Backend>& s, const typed_view<T>& s
 
 TESSEL_COMPILED_OP(DENSE, pack);
 
+namespace tessel::detail {
+
+/// The size of `op::pack`'s storage. The library has it, as finding it would compile the kernels.
+template <class Backend>
+index_t packed_elements(const basic_stream<Backend>& s, dtype type, const dims<2>& shape) {
+    const auto size_for = [&]<class T>(T) { return packed_size<T>(queue_of(s), shape[0], shape[1]); };
+    return type == dtype::f64    ? size_for(double{})
+           : type == dtype::bf16 ? size_for(bfloat16{})
+           : type == dtype::f16  ? size_for(half{})
+                                 : size_for(float{});
+}
+
+#if TESSEL_COMPILES(DENSE)
+TESSEL_EXTERN_DENSE template index_t packed_elements(const stream&, dtype, const dims<2>&);
+#endif
+
+} // namespace tessel::detail
+
 namespace tessel::inline TESSEL_BUILD {
 
 /// Prepares [in, out] weights for reuse. For PyTorch's [out, in], pass `transpose(w)`.

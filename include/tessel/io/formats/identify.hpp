@@ -25,7 +25,8 @@ inline std::string_view trimmed_text(std::string_view head) {
 }
 
 /// The error message for an unsupported file that starts with `head`.
-inline std::string describe_stranger(std::string_view head) {
+inline std::string describe_stranger(std::string_view head,
+                                     const char* wanted = "a safetensors, .npy, .npz or IDX file") {
     constexpr const char* packed = "this is a compressed file or an archive; unpack it first";
     constexpr const char* utf16 = "this is UTF-16 text; an index of shards must be UTF-8";
     static constexpr std::pair<std::string_view, const char*> known[] = {
@@ -56,7 +57,7 @@ inline std::string describe_stranger(std::string_view head) {
         return "it starts with nothing but zeros, as an incomplete download may";
     const std::string_view line = text.substr(0, text.find_first_of("\r\n")).substr(0, 60);
     const bool is_text = text.find('\0') == std::string_view::npos && is_utf8(line);
-    return concat("this is not a safetensors, .npy, .npz or IDX file",
+    return concat("this is not ", wanted,
                   is_text ? concat(", but text that starts with ", excerpt(line)) : "");
 }
 

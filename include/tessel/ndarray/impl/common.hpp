@@ -120,6 +120,23 @@ inline any_dims around_axis(const any_dims& shape, int axis) {
             part_of(shape, axis + 1, shape.rank).count()};
 }
 
+/// Dense strides in the order in which the axes of `model` lie in memory.
+inline void adopt_order(spec& layout, const spec& model) {
+    struct ranked_axis {
+        index_t stride;
+        int axis;
+    };
+    ranked_axis order[max_rank];
+    for (int axis = 0; axis < model.rank; ++axis)
+        order[axis] = {std::abs(model.stride(axis)), axis};
+    sort_by_falling_stride(std::span(order, model.rank));
+    index_t step = 1;
+    for (int i = model.rank - 1; i >= 0; --i) {
+        layout.axes[order[i].axis].stride = step;
+        step *= layout.extent(order[i].axis);
+    }
+}
+
 /// The shape that both broadcast to. It refuses them if there is none.
 any_dims common_shape(const char* function, const any_dims& a, const any_dims& b);
 

@@ -21,23 +21,6 @@ TESSEL_ARRAYS_ONCE any_dims common_shape(const char* function, const any_dims& a
     return shape;
 }
 
-/// Dense strides in the order in which the axes of `model` lie in memory.
-inline void adopt_order(spec& layout, const spec& model) {
-    struct ranked_axis {
-        index_t stride;
-        int axis;
-    };
-    ranked_axis order[max_rank];
-    for (int axis = 0; axis < model.rank; ++axis)
-        order[axis] = {std::abs(model.stride(axis)), axis};
-    sort_by_falling_stride(std::span(order, model.rank));
-    index_t step = 1;
-    for (int i = model.rank - 1; i >= 0; --i) {
-        layout.axes[order[i].axis].stride = step;
-        step *= layout.extent(order[i].axis);
-    }
-}
-
 TESSEL_ARRAYS_ONCE program::value
 elementwise_op::append_to(program& code, std::span<const program::value> inputs) const {
     if (function == scalar_fn::cast) return code.cast(inputs[0], type);

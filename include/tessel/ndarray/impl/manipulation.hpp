@@ -5,28 +5,37 @@
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
-inline ndarray join_along(const arrays& parts, int axis, const spec& whole) {
-    const kernel_op op(
-        "concat", {whole},
-        [axis](const stream& s, any_views outputs, any_views inputs) {
-            slice_op place(outputs[0].shape());
-            for (const any_view& part : inputs) {
-                any_view to = outputs[0];
-                place.shape[axis] = part.extent(axis);
-                place.as_view(to);
-                write_elements(s, "concat", to, part);
-                place.starts[axis] += part.extent(axis);
-            }
-        },
-        [axis](backward_pass& pass) {
-            index_t start = 0;
-            for (int i = 0; i < pass.input_count(); ++i) {
-                const index_t length = pass.input_spec(i).extent(axis);
-                if (pass.needs(i)) pass.add(i, slice_along(pass.gradient(), axis, start, length));
-                start += length;
-            }
-        });
-    return call_operation(op, addresses_of(parts));
+/// The result keeps the memory order of the longest part, so images stay channels-last.
+TESSEL_ARRAYS_ONCE void concat_op::infer(any_views inputs, std::span<spec> outputs) const {
+    index_t length = 0;
+    const any_view* longest = inputs.data();
+    for (const any_view& part : inputs) {
+        length += part.extent(axis);
+        if (part.extent(axis) > longest->extent(axis)) longest = &part;
+    }
+    outputs[0] = spec(type, longest->shape().with(axis, length));
+    if (longest->extent(axis) > 1 && !longest->is_contiguous() && !overlaps_itself(*longest))
+        adopt_order(outputs[0], *longest);
+}
+
+TESSEL_ARRAYS_ONCE void concat_op::run(const stream& s, any_views outputs, any_views inputs) const {
+    slice_op place(outputs[0].shape());
+    for (const any_view& part : inputs) {
+        any_view to = outputs[0];
+        place.shape[axis] = part.extent(axis);
+        place.as_view(to);
+        write_elements(s, name(), to, part);
+        place.starts[axis] += part.extent(axis);
+    }
+}
+
+TESSEL_ARRAYS_ONCE void concat_op::backward(backward_pass& pass) const {
+    index_t start = 0;
+    for (int i = 0; i < pass.input_count(); ++i) {
+        const index_t length = pass.input_spec(i).extent(axis);
+        if (pass.needs(i)) pass.add(i, slice_along(pass.gradient(), axis, start, length));
+        start += length;
+    }
 }
 
 inline index_t checked_sum(const char* function, index_t a, index_t b) {
@@ -75,7 +84,8 @@ TESSEL_ARRAYS_ONCE ndarray concat(const std::vector<ndarray>& arrays, std::optio
         }
         length = detail::checked_sum("concat", length, x.extent(along));
     }
-    return detail::join_along(parts, along, spec(type, across.with(along, length)));
+    detail::check_size("concat", across.with(along, length), type);
+    return detail::call_operation(detail::concat_op(along, type), detail::addresses_of(parts));
 }
 
 TESSEL_ARRAYS_ONCE ndarray stack(const std::vector<ndarray>& arrays, int axis) {

@@ -1,6 +1,7 @@
 // Attention, and the other operators of language models. Heads are [batch, heads, tokens, size].
 #pragma once
 
+#include <tessel/engine/rewrites/recognize_attention.hpp>
 #include <tessel/ndarray/attention.hpp>
 #include <tessel/ndarray/convolution.hpp>
 #include <tessel/ndarray/layers.hpp>
@@ -167,6 +168,9 @@ inline definitions attention_definitions() {
 
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
-TESSEL_ONNX_ONCE operator_family attention_operators() { return {impl::attention_definitions}; }
+TESSEL_ONNX_ONCE operator_family attention_operators() {
+    static const impl::family all{.rows = impl::attention_definitions(), .recognize = detail::recognize_attention};
+    return {&all};
+}
 
 } // namespace tessel::onnx::inline TESSEL_ARRAYS

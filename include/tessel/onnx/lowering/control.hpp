@@ -235,6 +235,9 @@ inline definitions control_definitions() {
 
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
-TESSEL_ONNX_ONCE operator_family control_operators() { return {impl::control_definitions}; }
+TESSEL_ONNX_ONCE operator_family control_operators() {
+    static const impl::family all{.rows = impl::control_definitions()};
+    return {&all};
+}
 
 } // namespace tessel::onnx::inline TESSEL_ARRAYS

@@ -1,6 +1,7 @@
 // Convolution, pooling and resizing.
 #pragma once
 
+#include <tessel/engine/rewrites/convolutions.hpp>
 #include <tessel/ndarray/pooling.hpp>
 #include <tessel/ndarray/resize.hpp>
 #include <tessel/onnx/lowering/convolve.hpp>
@@ -245,6 +246,9 @@ inline definitions convolution_definitions() {
 
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
-TESSEL_ONNX_ONCE operator_family convolution_operators() { return {impl::convolution_definitions}; }
+TESSEL_ONNX_ONCE operator_family convolution_operators() {
+    static const impl::family all{.rows = impl::convolution_definitions(), .fuse = detail::fuse_convolution, .prepare = detail::prepare_convolution};
+    return {&all};
+}
 
 } // namespace tessel::onnx::inline TESSEL_ARRAYS

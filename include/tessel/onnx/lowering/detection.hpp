@@ -229,6 +229,9 @@ inline definitions detection_definitions() {
 
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
-TESSEL_ONNX_ONCE operator_family detection_operators() { return {impl::detection_definitions}; }
+TESSEL_ONNX_ONCE operator_family detection_operators() {
+    static const impl::family all{.rows = impl::detection_definitions()};
+    return {&all};
+}
 
 } // namespace tessel::onnx::inline TESSEL_ARRAYS

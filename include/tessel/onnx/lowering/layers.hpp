@@ -2,6 +2,7 @@
 // `stash_type` asks for.
 #pragma once
 
+#include <tessel/engine/rewrites/recognize_norms.hpp>
 #include <tessel/ndarray/channel_norms.hpp>
 #include <tessel/ndarray/layers.hpp>
 #include <tessel/onnx/lowering/shapes.hpp>
@@ -161,6 +162,9 @@ inline definitions layer_definitions() {
 
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
-TESSEL_ONNX_ONCE operator_family layer_operators() { return {impl::layer_definitions}; }
+TESSEL_ONNX_ONCE operator_family layer_operators() {
+    static const impl::family all{.rows = impl::layer_definitions(), .recognize = detail::recognize_norm};
+    return {&all};
+}
 
 } // namespace tessel::onnx::inline TESSEL_ARRAYS

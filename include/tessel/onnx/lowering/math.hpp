@@ -1,6 +1,8 @@
 // Arithmetic, activations, reductions and matrix products.
 #pragma once
 
+#include <tessel/engine/rewrites/dense_layers.hpp>
+#include <tessel/engine/rewrites/recognize_activations.hpp>
 #include <tessel/onnx/lowering/common.hpp>
 
 namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
@@ -256,6 +258,9 @@ inline definitions math_definitions() {
 
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
-TESSEL_ONNX_ONCE operator_family math_operators() { return {impl::math_definitions}; }
+TESSEL_ONNX_ONCE operator_family math_operators() {
+    static const impl::family all{.rows = impl::math_definitions(), .recognize = detail::recognize_activation, .fuse = detail::fuse_dense, .prepare = detail::prepare_dense};
+    return {&all};
+}
 
 } // namespace tessel::onnx::inline TESSEL_ARRAYS

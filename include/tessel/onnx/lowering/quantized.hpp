@@ -1,7 +1,7 @@
 // The quantised operators.
 #pragma once
 
-#include <tessel/engine/integer_product_op.hpp>
+#include <tessel/engine/rewrites/quantized_products.hpp>
 #include <tessel/onnx/lowering/convolve.hpp>
 
 namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
@@ -47,13 +47,15 @@ inline results lower_dynamic_quantize(const call& n) {
 /// A parameter of a product's left factor, which may have one for each row.
 inline ndarray per_row(const ndarray& x) { return x.ndim() == 1 && x.size() > 1 ? expand_dims(x, 1) : x.size() == 1 ? reshape(x, {}) : x; }
 
-/// Inputs `a` and `b`, less their zero points, multiplied exactly.
+/// Inputs `a` and `b`, less their zero points, multiplied in double, which is exact. Where the
+/// result is only converted to float, the engine finds this form, and multiplies 8-bit integers.
 inline ndarray integer_product(const call& n, int a, int a_zero, int b, int b_zero) {
-    const auto zero_in = [&](int i, int factor) {
-        if (!n.has(i)) return zeros(n.queue(), {}, n.type(factor));
-        return factor == a || n[i].size() == 1 ? per_row(n[i]) : n[i];
+    const auto factor = [&](int i, int zero) {
+        const ndarray x = as_type(n[i], dtype::f64);
+        if (!n.has(zero) || (n.input(zero).weight != nullptr && n.input(zero).weight->is_zero)) return x;
+        return x - as_type(i == a || n[zero].size() == 1 ? per_row(n[zero]) : n[zero], dtype::f64);
     };
-    return detail::integer_product(n[a], zero_in(a_zero, a), n[b], zero_in(b_zero, b));
+    return as_type(matmul(factor(a, a_zero), factor(b, b_zero)), dtype::i32);
 }
 
 inline results lower_qlinear_matmul(const call& n) {
@@ -99,6 +101,9 @@ inline definitions quantized_definitions() {
 
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
-TESSEL_ONNX_ONCE operator_family quantized_operators() { return {impl::quantized_definitions}; }
+TESSEL_ONNX_ONCE operator_family quantized_operators() {
+    static const impl::family all{.rows = impl::quantized_definitions(), .fuse = detail::fuse_integer_product, .quantize = detail::quantize_dense};
+    return {&all};
+}
 
 } // namespace tessel::onnx::inline TESSEL_ARRAYS

@@ -176,6 +176,9 @@ inline definitions recurrent_definitions() {
 
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
-TESSEL_ONNX_ONCE operator_family recurrent_operators() { return {impl::recurrent_definitions}; }
+TESSEL_ONNX_ONCE operator_family recurrent_operators() {
+    static const impl::family all{.rows = impl::recurrent_definitions()};
+    return {&all};
+}
 
 } // namespace tessel::onnx::inline TESSEL_ARRAYS

@@ -127,6 +127,9 @@ inline definitions signal_definitions() {
 
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
-TESSEL_ONNX_ONCE operator_family signal_operators() { return {impl::signal_definitions}; }
+TESSEL_ONNX_ONCE operator_family signal_operators() {
+    static const impl::family all{.rows = impl::signal_definitions()};
+    return {&all};
+}
 
 } // namespace tessel::onnx::inline TESSEL_ARRAYS

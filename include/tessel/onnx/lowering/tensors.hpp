@@ -206,6 +206,9 @@ inline definitions tensor_definitions() {
 
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
-TESSEL_ONNX_ONCE operator_family tensor_operators() { return {impl::tensor_definitions}; }
+TESSEL_ONNX_ONCE operator_family tensor_operators() {
+    static const impl::family all{.rows = impl::tensor_definitions()};
+    return {&all};
+}
 
 } // namespace tessel::onnx::inline TESSEL_ARRAYS
