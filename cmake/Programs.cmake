@@ -19,7 +19,7 @@ if(TESSEL_USE_COMPILED)
         if(TESSEL_QUICK_BUILD AND backend STREQUAL "cuda") # nvcc takes long to parse each file
             set(objects algorithms+language+quantized+programs
                 runtime+elementwise+dense+softmax+training+nn convolution+images arrays modules
-                files)
+                onnx files)
         endif()
         _tessel_add_compiled_library(${backend} ${objects})
         target_link_libraries(tessel_compiled_${backend} PRIVATE tessel_warnings)

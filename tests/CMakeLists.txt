@@ -11,7 +11,7 @@ if(NOT TESSEL_SANITIZE)
     list(APPEND groups_with_products attention convolution language network ops)
 endif()
 # These use only the compiled library's kernels, so even for CUDA the C++ compiler builds them.
-set(library_only_groups attention convolution images language modules ndarray plan threads)
+set(library_only_groups attention convolution images language modules ndarray onnx plan threads)
 # The fused networks are compiled for one more architecture than the library is, and the tests of
 # plain C++ files are about what they can do without it.
 set(header_only_groups cuda/network cuda/cuda)

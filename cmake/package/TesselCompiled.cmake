@@ -106,13 +106,13 @@ endfunction()
 # Sets <families> to those that TESSEL_COMPILED_FAMILIES calls for, and <mask> to TESSEL_COMPILED.
 function(_tessel_compiled_families families mask)
     # The slowest come first, so that a parallel build does not end waiting for one of them.
-    set(known algorithms training arrays convolution modules programs nn dense images quantized
-        elementwise language softmax files runtime)
+    set(known algorithms training arrays onnx convolution modules programs nn dense images
+        quantized elementwise language softmax files runtime)
     set(${families} ${known} PARENT_SCOPE)
     set(${mask} 1 PARENT_SCOPE)
     get_property(wanted GLOBAL PROPERTY _TESSEL_COMPILED_FAMILIES)
     list(APPEND wanted ${TESSEL_COMPILED_FAMILIES})
-    if(NOT wanted OR all IN_LIST wanted OR modules IN_LIST wanted)
+    if(NOT wanted OR all IN_LIST wanted OR onnx IN_LIST wanted)
         return()
     endif()
 
@@ -183,7 +183,7 @@ function(_tessel_add_compiled_library backend)
     set(sources "")
     foreach(family IN LISTS families)
         set(source "${CMAKE_CURRENT_BINARY_DIR}/tessel_compiled/${family}.cpp")
-        if(backend STREQUAL "cuda" AND NOT family MATCHES "^(files|arrays|modules)$") # no kernels
+        if(backend STREQUAL "cuda" AND NOT family MATCHES "^(files|arrays|modules|onnx)$") # no kernels
             cmake_path(REPLACE_EXTENSION source cu)
         endif()
         _tessel_family_sum(held "${family}")

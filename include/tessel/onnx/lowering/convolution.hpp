@@ -58,7 +58,7 @@ inline window pooling_window(const call& n) { return {n, n.shape(0), n.list("ker
 inline bool rounds_up(const call& n) { return n.flag("ceil_mode") && n.text("auto_pad", "NOTSET") == "NOTSET"; }
 
 inline avg_pool_options averaging(const call& n, const window& w) {
-    return {w.stride, w.before, w.after, w.dilation, rounds_up(n), n.flag("count_include_pad")};
+    return {w.stride, w.before, w.after, w.dilation, rounds_up(n), auto_pad::none, n.flag("count_include_pad")};
 }
 
 inline results lower_average_pool(const call& n) {
