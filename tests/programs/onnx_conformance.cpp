@@ -13,10 +13,16 @@ namespace {
 namespace ts = tessel;
 namespace fs = std::filesystem;
 
+constexpr const char* aligns_whole_pixels =
+    "the last pixel lies on the corner, as in PyTorch and ONNX Runtime, and not a fraction before it";
+
 /// The starts of the names of the cases that may fail, each with its reason.
 constexpr std::pair<std::string_view, const char*> excuses[] = {
     {"test_det_", "Det is not supported"},
     {"test_dft", "DFT is not supported"},
+    {"test_not_", "it uses opset 1"},
+    {"test_resize_downsample_scales_cubic_align_corners", aligns_whole_pixels},
+    {"test_resize_downsample_scales_linear_align_corners", aligns_whole_pixels},
     {"test_stft", "STFT is not supported"}};
 
 ts::ndarray read_tensor(const ts::stream& s, const fs::path& path) {

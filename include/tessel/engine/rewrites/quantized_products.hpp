@@ -54,8 +54,10 @@ struct integer_factor {
     }
 };
 
+/// Finds a product of such factors that goes through int32 to float.
+///
 /// (a - p)(b - q) is a b - p sum(b - q) - sum(a) q. The second term is a bias.
-inline ndarray start_integer_dense(graph_editor& editor, const array_graph::step& step) {
+inline ndarray recognize_integer_product(graph_editor& editor, const array_graph::step& step) {
     const term y(editor, step);
     const term whole = y.argument_of(scalar_fn::cast);
     const term product = whole.argument_of(scalar_fn::cast).before_reshape();
@@ -80,7 +82,6 @@ inline ndarray start_integer_dense(graph_editor& editor, const array_graph::step
 inline ndarray fuse_integer_product(graph_editor& editor, const array_graph::step& step) {
     const auto* const next = step.as<elementwise_op>();
     if (next == nullptr || next->type != dtype::f32) return {};
-    if (next->function == scalar_fn::cast) return start_integer_dense(editor, step);
     for (const int input : step.inputs) {
         const term y = term(editor, input).unshared();
         if (y.made_by<integer_dense_op>() == nullptr) continue;

@@ -102,7 +102,7 @@ inline definitions quantized_definitions() {
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
 TESSEL_ONNX_ONCE operator_family quantized_operators() {
-    static const impl::family all{.rows = impl::quantized_definitions(), .fuse = detail::fuse_integer_product, .quantize = detail::quantize_dense};
+    static const impl::family all{.rows = impl::quantized_definitions(), .recognize = detail::recognize_integer_product, .fuse = detail::fuse_integer_product, .quantize = detail::quantize_dense};
     return {&all};
 }
 
