@@ -89,7 +89,9 @@ def tokens(*others: str) -> Callable[[int, bool], Inputs]:
 
 
 def phonemes(n: int, odd: bool) -> Inputs:
-    ids = torch.randint(1, 100, (n, 23 if odd else 40))
+    hello_world = [20, 59, 24, 120, 27, 100, 3, 35, 120, 62, 122, 24, 17, 10]
+    sounds = [1, *hello_world * (1 if odd else 2)]
+    ids = torch.tensor([*(x for sound in sounds for x in (sound, 0)), 2]).repeat(n, 1)
     lengths = torch.full((n,), ids.shape[1])
     return {"input": ids, "input_lengths": lengths, "scales": torch.tensor([0.0, 1.0, 0.0])}
 

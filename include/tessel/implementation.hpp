@@ -74,6 +74,7 @@
 #if TESSEL_IMPLEMENTS(QUANTIZED)
 #include <tessel/io/quantized.hpp>
 #include <tessel/ops/quantize.hpp>
+#include <tessel/ops/quantize_linear.hpp>
 #include <tessel/ops/scaled_dense.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(PROGRAMS)

@@ -101,19 +101,27 @@ class Encoder(nn.Module):  # type: ignore[misc]
         return self.norms[1](x + self.mlp(x))
 
 
+def cross_attention(h: Tensor, x: Tensor) -> Tensor:
+    """As DETR has it, with the heads in the batch axis but for the sum with a bias."""
+    batch = h.shape[0]
+    q, k = (t.view(batch, -1, 2, 8).transpose(1, 2).reshape(2 * batch, -1, 8) for t in (h, x))
+    scores = torch.bmm(q * 0.3, k.transpose(1, 2)).view(batch, 2, 4, -1) + x[:, None, None, :, 0]
+    y = torch.bmm(scores.view(2 * batch, 4, -1).softmax(-1), k)
+    return y.view(batch, 2, 4, 8).transpose(1, 2).reshape(h.shape)
+
+
 class Decoder(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.tokens = nn.Embedding(20, WIDTH)
         self.attention = Attention()
-        self.cross = nn.MultiheadAttention(WIDTH, 2, batch_first=True)
         self.mlp = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.GELU("tanh"))
         self.gain = nn.Parameter(torch.rand(WIDTH))
 
     def forward(self, x: Tensor, ids: Tensor) -> Tensor:
         h = self.tokens(ids)
         h = h + self.attention(h, None)
-        h = h + self.mlp(self.cross(h, x, x)[0])
+        h = h + self.mlp(cross_attention(h, x))
         h = self.gain * (h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + 1e-6))
         return h @ self.tokens.weight.T
 

@@ -45,7 +45,7 @@ struct plan {
     std::vector<guard> guards;
     std::vector<std::pair<int, outcome>> writes;
     std::vector<int> last_uses;
-    std::vector<const node*> origins; ///< of the graph's first values, for profiles
+    std::vector<int> origins; ///< for each value of the graph, its node's number or -1
     std::optional<detail::executor> steps;
     mutable std::optional<detail::replayer> replays;
 };
@@ -114,7 +114,7 @@ private:
         }
         for (std::size_t k = 0; k < outputs.size(); ++k) {
             if (const ndarray& y = outputs[k].array; y.has_value() && value_of(y).is_traced)
-                last_serials_.try_emplace(value_of(y).source->serial, &n);
+                last_serials_.try_emplace(value_of(y).source->serial, static_cast<int>(plan_.end));
             if (n.outputs[k] != no_slot) written_[n.outputs[k]] = std::move(outputs[k]);
         }
         return true;
@@ -147,7 +147,7 @@ private:
         for (const auto& named : made.weights) made.graph.constants.emplace_back(named.first, detail::held_view{});
         for (const std::uint64_t serial : serials) {
             const auto found = last_serials_.lower_bound(serial);
-            plan_.origins.push_back(found != last_serials_.end() ? found->second : nullptr);
+            plan_.origins.push_back(found != last_serials_.end() ? found->second : -1);
         }
         return made;
     }
@@ -158,7 +158,7 @@ private:
     std::unordered_map<int, value> read_;
     std::unordered_map<int, value> written_;
     std::unordered_map<const weight*, ndarray> weights_;
-    std::map<std::uint64_t, const node*> last_serials_;
+    std::map<std::uint64_t, int> last_serials_; // the nodes' numbers, by their outputs' serials
     std::vector<detail::array_value> arguments_;
     arrays results_;
     std::vector<const value*> inputs_; // kept from node to node only to save its allocation

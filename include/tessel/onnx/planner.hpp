@@ -25,8 +25,7 @@ public:
         if (chosen.quantize && preparing_.empty())
             detail::fail("onnx::model", "to quantise weights, it needs quantized_operators()");
         gather(preparing_, &family::prepare);
-        if (chosen.precision == precision::bf16 || chosen.precision == precision::f16)
-            preparing_.push_back(detail::keep_narrow);
+        if (is_narrow()) preparing_.push_back(detail::keep_narrow);
     }
 
     /// A plan that starts at node `first` and admits the frame's values.
@@ -38,7 +37,7 @@ public:
         queue_of(runner.queue).refuse_in_capture("onnx::model, when it first meets these shapes,");
         const auto made = std::make_shared<plan>();
         tracer::trace traced = tracer(runner, state, *made).trace_from(g, first);
-        made->steps.emplace(optimized(runner.queue, std::move(traced)));
+        made->steps.emplace(optimized(runner.queue, std::move(traced), made->origins));
         if (rewrites_.replay && suits_replay(made->steps->graph())) made->replays.emplace(*made->steps, runner.queue);
 
         const std::lock_guard lock(plans_mutex_);
@@ -54,6 +53,8 @@ private:
 
     static constexpr std::size_t most_plans = 16; // that start at one node
 
+    bool is_narrow() const { return policy_.precision == precision::bf16 || policy_.precision == precision::f16; }
+
     std::shared_ptr<const plan> look_up(const node& first, frame& state) {
         const std::lock_guard lock(plans_mutex_);
         plan_list& list = plans_[&first];
@@ -66,13 +67,16 @@ private:
         return list.front();
     }
 
-    detail::array_graph optimized(const stream& s, tracer::trace traced) {
-        using detail::graph_editor;
-        detail::array_graph g = graph_editor::apply(s, std::move(traced.graph), {{detail::merge_reshapes}});
-        g = detail::merge_duplicates(graph_editor::apply(s, std::move(g), recognizing_, policy_));
-        g = graph_editor::apply(s, std::move(g), fusing_, policy_);
-        if (rewrites_.merge_products) g = detail::merge_products(std::move(g));
-        g = detail::merge_duplicates(graph_editor::apply(s, std::move(g), preparing_, policy_));
+    detail::array_graph optimized(const stream& s, tracer::trace traced, std::vector<int>& origins) {
+        detail::array_graph g = std::move(traced.graph);
+        const auto apply = [&](const rules& stage) { g = detail::graph_editor::apply(s, std::move(g), stage, policy_, origins); };
+        apply({detail::merge_reshapes});
+        apply(recognizing_);
+        g = detail::merge_duplicates(std::move(g));
+        apply(fusing_);
+        if (rewrites_.merge_products) g = detail::merge_products(std::move(g), origins);
+        apply(preparing_);
+        if (is_narrow()) g = detail::merge_duplicates(std::move(g)); // each reader has made its own cast
 
         std::unordered_map<int, detail::lazy_constant> lazy;
         for (const auto& named : traced.weights) {

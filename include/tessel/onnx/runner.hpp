@@ -23,14 +23,11 @@ public:
         marks_.push_back({&n, n.type, queue_of(stream_).record(/*timed=*/true)});
     }
 
-    /// A step that a rewrite has added belongs to the next one that it has kept.
-    void note_step(const plan& p, std::size_t index) {
-        const auto& steps = p.steps->graph().steps;
-        const node* origin = nullptr;
-        for (std::size_t i = index; i < steps.size() && origin == nullptr; ++i) {
-            if (steps[i].outputs[0] < std::ssize(p.origins)) origin = p.origins[steps[i].outputs[0]];
-        }
-        marks_.push_back({origin, steps[index].op->name(), queue_of(stream_).record(/*timed=*/true)});
+    /// A step that stands for several nodes counts for the last of them.
+    void note_step(const graph& g, const plan& p, std::size_t index) {
+        const detail::array_graph::step& step = p.steps->graph().steps[index];
+        const int origin = p.origins[step.outputs[0]];
+        marks_.push_back({origin >= 0 ? &g.nodes[origin] : nullptr, step.op->name(), queue_of(stream_).record(/*timed=*/true)});
     }
 
     const std::string& explanation() const { return explanation_; }
@@ -94,7 +91,7 @@ public:
         for (std::size_t next = 0; next < g.nodes.size(); ++next) {
             const std::shared_ptr<const plan> p = planner_.find(*this, g, next, state);
             if (journal_ != nullptr) journal_->note_plan(p);
-            follow(*p, state);
+            follow(g, *p, state);
             next = p->end;
             if (next == g.nodes.size()) break;
             state.run(*this, g.nodes[next]);
@@ -104,7 +101,7 @@ public:
     }
 
 private:
-    void follow(const plan& p, frame& state) const {
+    void follow(const graph& g, const plan& p, frame& state) const {
         // These stay held while the steps run, or a step could take one for a temporary of its own.
         std::vector<detail::held_view> arguments;
         for (const guard& read : p.guards) {
@@ -116,7 +113,7 @@ private:
         auto results = p.replays && journal_ == nullptr ? p.replays->run(arguments) : std::nullopt;
         if (!results) {
             std::function<void()> after_step;
-            if (journal_ != nullptr) after_step = [&, i = std::size_t{0}]() mutable { journal_->note_step(p, i++); };
+            if (journal_ != nullptr) after_step = [&, i = std::size_t{0}]() mutable { journal_->note_step(g, p, i++); };
             const auto allocate = [this](int, const spec& layout) { return detail::allocate_output(queue, layout); };
             results = p.steps->run(queue, arguments, allocate, after_step);
         }

@@ -42,13 +42,19 @@ class graph_editor {
 public:
     using step = array_graph::step;
 
-    /// The first rule that gives an array for a step replaces it.
+    /// The first rule that gives an array for a step replaces it. `origins` has a label for each
+    /// value, or -1. A value that a rule adds gets that of the output that it helps to compute.
     static array_graph apply(const stream& s, array_graph graph, std::span<const rewrite_rule> rules,
-                             const product_policy& policy = {}) {
+                             const product_policy& policy, std::vector<int>& origins) {
         if (rules.empty()) return graph;
         std::vector<step> old = std::exchange(graph.steps, {});
         graph_editor editor(s, std::move(graph), old, policy);
-        for (step& next : old) editor.visit(std::move(next), rules);
+        origins.resize(editor.facts_.size(), -1);
+        for (step& next : old) {
+            const int origin = origins[next.outputs[0]];
+            editor.visit(std::move(next), rules);
+            origins.resize(editor.facts_.size(), origin);
+        }
         for (int& result : editor.graph_.results) result = editor.facts_[result].alias;
         editor.graph_.compact();
         return std::move(editor.graph_);
@@ -139,7 +145,7 @@ private:
         graph_.steps.push_back(std::move(next));
     }
 
-    /// The output keeps its number if it can, as a profile finds its origin by that.
+    /// The output keeps its number if it can, so that its readers need not change.
     void replace(int output, const array_value& y) {
         const int number = number_of(y, output);
         if (number == output) return;

@@ -11,7 +11,10 @@ namespace tessel::detail::inline TESSEL_ARRAYS {
 
 class product_merger {
 public:
-    explicit product_merger(array_graph graph) : graph_(std::move(graph)), is_constant_(constant_values(graph_)) {}
+    product_merger(array_graph graph, std::vector<int>& origins)
+        : graph_(std::move(graph)), is_constant_(constant_values(graph_)), origins_(origins) {
+        origins_.resize(graph_.values.size(), -1);
+    }
 
     /// The joined layer runs where the first of its parts did. All the steps on constants move to
     /// the front, so that its weights are there by then.
@@ -65,6 +68,7 @@ private:
             inputs[i] = append(concat_op(first.rank - 1, first.type), pieces);
         }
         const int whole = append(*parts[0]->op, inputs);
+        origins_.resize(graph_.values.size(), int{origins_[parts[0]->outputs[0]]});
         slice_op columns(graph_.values[whole].shape());
         for (step* part : parts) {
             columns.shape[-1] = graph_.values[part->outputs[0]].extent(-1);
@@ -76,8 +80,10 @@ private:
 
     array_graph graph_;
     std::vector<bool> is_constant_;
+    std::vector<int>& origins_;
 };
 
-inline array_graph merge_products(array_graph graph) { return product_merger(std::move(graph)).rewritten(); }
+/// `origins` is as for `graph_editor::apply`.
+inline array_graph merge_products(array_graph graph, std::vector<int>& origins) { return product_merger(std::move(graph), origins).rewritten(); }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS

@@ -4,6 +4,7 @@
 #include <tessel/engine/rewrites/fuse_products.hpp>
 #include <tessel/engine/rewrites/patterns.hpp>
 #include <tessel/ops/quantize.hpp>
+#include <tessel/ops/quantize_linear.hpp>
 #include <tessel/ops/scaled_dense.hpp>
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
@@ -27,6 +28,29 @@ struct integer_dense_op final : operation_of<integer_dense_op> {
     }
 };
 
+struct quantize_linear_op final : operation_of<quantize_linear_op> {
+    const char* name() const override { return op::quantize_linear::name; }
+
+    void infer(any_views inputs, std::span<spec> outputs) const override { outputs[0] = spec(dtype::i8, inputs[0].shape()); }
+
+    void run(const stream& s, any_views outputs, any_views inputs) const override { dispatch(op::quantize_linear{}, s, outputs, inputs); }
+};
+
+/// The codes less 128, if they are floats that have just been rounded to uint8.
+inline ndarray recognize_rounding(graph_editor& editor, const term& codes) {
+    const term clipped = codes.argument_of(scalar_fn::cast);
+    const term shifted = clipped.argument_of(scalar_fn::clip);
+    const term quotient = shifted.argument_of(scalar_fn::add).argument_of(scalar_fn::round);
+    const term x = quotient.argument_of(scalar_fn::divide), scale = quotient.argument_of(scalar_fn::divide, 1);
+    const term zero = shifted.argument_of(scalar_fn::add, 1);
+    const term zero_code = zero.argument_of(scalar_fn::cast);
+    const auto is_one_float = [](const term& t) { return t && t.type() == dtype::f32 && t.shape().rank == 0; };
+    if (!x || x.type() != dtype::f32 || !is_one_float(scale) || !is_one_float(zero) || !zero_code || zero_code.type() != dtype::u8 ||
+        clipped.argument_of(scalar_fn::clip, 1).number() != 0.0 || clipped.argument_of(scalar_fn::clip, 2).number() != 255.0)
+        return {};
+    return call_again(quantize_linear_op(), editor[{x.value(), scale.value(), zero.value()}]);
+}
+
 /// A factor that is 8-bit integers as doubles, less a zero point if it has one.
 struct integer_factor {
     term codes;
@@ -43,8 +67,9 @@ struct integer_factor {
 
     /// The codes as int8. Flipping the top bit takes 128 from an unsigned byte.
     ndarray signed_codes(graph_editor& editor) const {
-        const ndarray x = editor[codes.value()];
-        return as_type(shift() != 0 ? x ^ 128 : x, dtype::i8);
+        if (shift() == 0) return as_type(editor[codes.value()], dtype::i8);
+        const ndarray rounded = recognize_rounding(editor, codes);
+        return rounded.has_value() ? rounded : as_type(editor[codes.value()] ^ 128, dtype::i8);
     }
 
     /// The zero point of `signed_codes`.

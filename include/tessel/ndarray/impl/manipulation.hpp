@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/ndarray/impl/common.hpp>
+#include <tessel/runtime/copy.hpp>
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
@@ -24,7 +25,11 @@ TESSEL_ARRAYS_ONCE void concat_op::run(const stream& s, any_views outputs, any_v
         any_view to = outputs[0];
         place.shape[axis] = part.extent(axis);
         place.as_view(to);
-        write_elements(s, name(), to, part);
+        if (part.type == type) {
+            copy_view<void>(s, name(), to, part);
+        } else {
+            write_elements(s, name(), to, part);
+        }
         place.starts[axis] += part.extent(axis);
     }
 }
