@@ -12,15 +12,17 @@ using ts::index_t;
 namespace {
 
 constexpr const char* usage =
-    "label_image MODEL PICTURE [--labels FILE] [--normalize imagenet|symmetric|unit] [--crop FRACTION]";
+    "label_image MODEL PICTURE [--labels FILE] [--normalize imagenet|symmetric|unit]\n"
+    "       [--crop FRACTION] [--size PIXELS]";
 
 /// How a classifier wants its one input.
 struct image_format {
     bool channels_last = false;
-    index_t height = 224;
-    index_t width = 224;
+    index_t height;
+    index_t width;
 
-    explicit image_format(const ts::onnx::model& model) {
+    /// `size` is for the axes that the model leaves open.
+    image_format(const ts::onnx::model& model, index_t size) : height(size), width(size) {
         if (model.inputs().size() != 1 || model.outputs().empty() ||
             model.inputs()[0].shape.value_or(std::vector<ts::onnx::dimension>(4)).size() != 4)
             throw std::runtime_error("a classifier has one input, which is a batch of images");
@@ -74,6 +76,7 @@ int main(int argc, char** argv) {
         const auto labels_path = arguments.text("--labels");
         const std::string rule = arguments.choice("--normalize", {"imagenet", "symmetric", "unit"});
         const double crop = arguments.number("--crop", 0.875, 0.1);
+        const int size = arguments.number("--size", 224, 1);
         const std::string model_path = arguments.positional("MODEL");
         const std::string picture_path = arguments.positional("PICTURE");
         arguments.finish();
@@ -82,7 +85,7 @@ int main(int argc, char** argv) {
 
         const ts::stream s;
         const ts::onnx::model model(s, model_path);
-        const image_format format(model);
+        const image_format format(model, size);
         const ts::onnx::value_info& input = model.inputs()[0];
         ts::ndarray image = fitted(s, example::read_picture(picture_path), format, crop);
         image = input.type == ts::dtype::u8 ? ts::clip(ts::round(image * 255), 0, 255) : normalized(image, rule);

@@ -194,3 +194,4 @@ if __name__ == "__main__":
     write("unet", UNet, images)
     write("decoder", Decoder, prompted)
     write("recurrent", Recurrent, tokens)
+    save_file({"x": torch.linspace(-1, 1, 192).view(1, 3, 8, 8)}, FOLDER / "image.safetensors")

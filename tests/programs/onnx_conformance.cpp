@@ -1,11 +1,12 @@
-// onnx_conformance FOLDER [PREFIX]: runs the node tests of the ONNX project, from
-// onnx/backend/test/data/node. Each case is a folder with a model and sets of inputs and outputs.
+// onnx_conformance [PREFIX]: runs the node tests of the ONNX project (onnx/backend/test/data/node)
+// from the folder TESSEL_ONNX_CASES. Each case is a folder with a model and sets of inputs and outputs.
 // It fails unless the cases that do not pass are those listed below.
 #include <tessel/onnx.hpp>
 #include <tessel/onnx/reader.hpp>
 #include <tessel/onnx/weight_store.hpp>
 
 #include <cstdio>
+#include <cstdlib>
 #include <set>
 
 namespace {
@@ -68,13 +69,14 @@ void run_case(const ts::stream& s, const fs::path& folder) {
 } // namespace
 
 int main(int argc, char** argv) {
-    if (argc < 2 || !fs::is_directory(argv[1])) {
+    const char* const root = std::getenv("TESSEL_ONNX_CASES");
+    if (root == nullptr) {
         std::puts("skipped: TESSEL_ONNX_CASES names no folder of ONNX's node tests");
         return 77;
     }
     std::set<fs::path> cases;
-    for (const fs::path& folder : fs::directory_iterator(argv[1])) {
-        if (is_directory(folder) && folder.filename().string().starts_with(argc > 2 ? argv[2] : ""))
+    for (const fs::path& folder : fs::directory_iterator(root)) {
+        if (is_directory(folder) && folder.filename().string().starts_with(argc > 1 ? argv[1] : ""))
             cases.insert(folder);
     }
     const ts::stream s;

@@ -1,6 +1,6 @@
 # Hidden cases that need a simulator: for its trace, or for a device with little memory.
 
-foreach(group attention convolution cuda language ndarray nn quantized)
+foreach(group attention convolution cuda language ndarray nn onnx quantized)
     tessel_add_test(${group}/trace BACKEND cuda SIMULATOR_ONLY COMMAND test_${group}_cuda "[trace]"
         ENVIRONMENT "GPUSIM_TRACE=${CMAKE_CURRENT_BINARY_DIR}/${group}.trace")
 endforeach()

@@ -86,8 +86,14 @@ private:
             facts_[number].elements = std::move(held);
             if (const auto found = lazy_.find(number); found != lazy_.end()) facts_[number].name = found->second.name;
         }
+        std::unordered_map<std::string_view, int> first_of_name;
         for (int i = 0; i < std::ssize(graph_.steps); ++i) {
-            const array_graph::step& step = graph_.steps[i];
+            array_graph::step& step = graph_.steps[i];
+            // Each step of an unrolled loop has packed the same weights.
+            for (int& input : step.inputs) {
+                const std::string& name = facts_[input].name;
+                if (!name.empty()) input = first_of_name.try_emplace(name, input).first->second;
+            }
             if (!is_worth_folding(step)) continue;
             for (const int output : step.outputs) {
                 facts_[output].is_constant = true;

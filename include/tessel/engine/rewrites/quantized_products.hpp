@@ -59,8 +59,8 @@ struct integer_factor {
     explicit integer_factor(const term& t) {
         const term before = t.argument_of(scalar_fn::subtract);
         codes = (before ? before : t).argument_of(scalar_fn::cast);
-        zero = t.argument_of(scalar_fn::subtract, 1);
-        if (codes && (size_of(codes.type()) != 1 || codes.shape() != t.shape() || (before && !zero))) codes = {};
+        zero = t.argument_of(scalar_fn::subtract, 1).argument_of(scalar_fn::cast);
+        if (codes && (size_of(codes.type()) != 1 || codes.shape() != t.shape() || (before && (!zero || zero.type() != codes.type())))) codes = {};
     }
 
     int shift() const { return codes.type() == dtype::u8 ? 128 : 0; }
