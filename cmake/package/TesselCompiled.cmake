@@ -207,7 +207,8 @@ function(_tessel_add_compiled_library backend)
     target_compile_definitions(${target} PUBLIC TESSEL_COMPILED=${mask} TESSEL_COMPILED_FOR_${name})
     # These follow the build type's flags, and so override them. Debug information for the kernels
     # would take about as long again to make.
-    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O2;-g0>"
+    # With a section for each function, a linker can drop those that a program never calls.
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O2;-g0;-ffunction-sections>"
         "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O2,-g0>")
     set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
     if(backend STREQUAL "cuda" AND CMAKE_CUDA_COMPILER_LOADED)

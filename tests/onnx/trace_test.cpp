@@ -15,7 +15,7 @@ TEST_CASE("a model replays as one graph, and new shapes never wait for the GPU",
         for (int i = 0; i < 3; ++i) model(inputs[0]);
         const trace replayed(s, [&] { model(inputs[0]); });
         INFO(replayed.text());
-        CHECK(replayed.count("graph_launch") == 1);
+        CHECK(replayed.count("graph") == 1);
         CHECK(replayed.waits() == 0);
 
         // A trace is of its second call, which is the first with these shapes.

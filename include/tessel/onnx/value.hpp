@@ -67,43 +67,44 @@ inline ndarray array_filled_by(const stream& s, const spec& layout,
 
 /// An initializer, or the value of a Constant.
 ///
-/// Once a large weight has been packed, inference has no more use for it, and holding both forms
-/// would double the model's memory. So it can be released, and is then read from its file again if
-/// anything needs it, such as a gradient.
+/// A large weight stays in its file until something needs it. Inference needs most of them only to
+/// pack them, and then releases them, so a model never holds both forms of more than one.
 class weight {
 public:
     weight(const spec& elements, host_tensor small)
         : layout(elements), host(std::make_shared<const host_tensor>(std::move(small))) {}
 
-    /// `place` has no file if the elements cannot be read again.
-    weight(const ndarray& elements, detail::file_part place)
-        : layout(value_of(elements).view), place_(std::move(place)), held_(elements) {}
+    explicit weight(const ndarray& elements) : layout(value_of(elements).view), held_(elements) {}
+
+    weight(const spec& elements, detail::file_part place) : layout(elements), place_(std::move(place)) {}
 
     const spec layout;
     const std::shared_ptr<const host_tensor> host; ///< null unless it is small
     bool has_4_bits = false;                       ///< its elements have been widened to 8
-    bool is_zero = false; ///< all its bits are 0, as those of most zero points are
+    bool is_zero = false; ///< it is known to be all 0, as most zero points are
 
     /// They are read-only.
     ndarray elements(const stream& s) const {
         const std::lock_guard lock(mutex_);
-        if (!held_.has_value()) held_ = host ? host->on_device(s) : recovered(s);
+        if (!held_.has_value()) {
+            queue_of(s).refuse_in_capture("onnx::model, when it first needs a weight,");
+            held_ = host ? host->on_device(s) : fetched(s);
+        }
         detail::array_value shared = value_of(held_);
         shared.view.read_only = true;
         return ndarray(shared);
     }
 
     void release() const {
-        constexpr index_t least_bytes = 16 << 10;
         const std::lock_guard lock(mutex_);
-        if (!place_.file || layout.bytes() < least_bytes || !held_.has_value()) return;
+        if (!place_.file || !held_.has_value()) return;
         released_view_ = value_of(held_).view;
         released_memory_ = value_of(held_).memory;
         held_ = {};
     }
 
 private:
-    ndarray recovered(const stream& s) const {
+    ndarray fetched(const stream& s) const {
         if (auto memory = released_memory_.lock())
             return ndarray(detail::array_value{released_view_, std::move(memory), s});
         // A file that has been deleted can still be read, for as long as it is open.

@@ -33,6 +33,8 @@ public:
         const auto bytes = static_cast<std::uint64_t>(
             has_4_bits(stored) ? layout.count / 2 + layout.count % 2 : layout.bytes());
         const detail::file_part place = place_of(stored, layout, bytes);
+        const bool is_as_stored = !has_4_bits(stored) && layout.type != dtype::boolean;
+        if (place.file && is_as_stored && bytes >= least_deferred_bytes) return std::make_unique<weight>(layout, place);
         bool is_zero = false;
         const auto fill = [&](std::byte* to) {
             copy_stored(stored, layout, place, to);
@@ -47,9 +49,7 @@ public:
             if (bytes > 0) fill(elements);
             made = std::make_unique<weight>(layout, host_tensor::from_bytes(layout, elements));
         } else {
-            const bool is_as_stored = !has_4_bits(stored) && layout.type != dtype::boolean;
-            made = std::make_unique<weight>(array_filled_by(stream_, layout, fill),
-                                            is_as_stored ? place : detail::file_part{});
+            made = std::make_unique<weight>(array_filled_by(stream_, layout, fill));
         }
         made->has_4_bits = has_4_bits(stored);
         made->is_zero = is_zero;
@@ -58,6 +58,7 @@ public:
 
 private:
     static constexpr std::size_t most_open_files = 8;
+    static constexpr std::uint64_t least_deferred_bytes = 16 << 10;
 
     /// Shapes and indices are, and so are a few floats, such as the scales of an image's axes.
     static bool is_for_host(const spec& layout) {

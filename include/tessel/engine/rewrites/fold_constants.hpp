@@ -7,6 +7,7 @@
 
 #include <tessel/engine/executor.hpp>
 #include <tessel/engine/rewrites/editor.hpp>
+#include <tessel/runtime/device.hpp>
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
@@ -56,8 +57,9 @@ public:
             if (!facts_[step.outputs[0]].is_constant) kept.insert(kept.end(), step.inputs.begin(), step.inputs.end());
         }
         std::erase_if(kept, [&](int x) { return !facts_[x].is_constant || std::exchange(facts_[x].is_kept, true); });
-        const std::vector<int> order = steps_for(kept);
-        for (const int step : order) run(graph_.steps[step]);
+        // The largest go first, while there is most room for both of their forms.
+        std::stable_sort(kept.begin(), kept.end(), [&](int a, int b) { return graph_.values[a].bytes() > graph_.values[b].bytes(); });
+        for (const int step : steps_for(kept)) run(graph_.steps[step]);
 
         graph_.constants.clear();
         for (const int x : kept) {
@@ -112,7 +114,7 @@ private:
     std::string name_of(const array_graph::step& step) const {
         constexpr std::size_t longest = 4096; // a name doubles with each step that reads a value twice
         if (step.op->is_opaque()) return "";
-        std::string name = concat(step.op->name(), " ", step.op->attributes(), "(");
+        std::string name = concat(step.op->name(), " ", step.op->attributes(), " ", graph_.values[step.outputs[0]].type, "(");
         for (const int input : step.inputs) {
             if (facts_[input].name.empty() || name.size() > longest) return "";
             name += facts_[input].name + ",";
@@ -162,13 +164,19 @@ private:
             addresses.push_back(&inputs.emplace_back(array_value{elements(input).view, elements(input).memory, stream_}));
         std::vector<array_value> outputs;
         run_operation(*step.op, stream_, addresses, outputs);
+        inputs.clear();
         for (std::size_t k = 0; k < outputs.size(); ++k) facts_[step.outputs[k]].elements = {outputs[k].view, outputs[k].memory};
         for (const int input : step.inputs) {
-            value_facts& x = facts_[input];
-            if (--x.pending_readers > 0 || x.is_kept) continue;
-            x.elements = {};
-            if (lazy_.contains(input) && !x.is_needed_again) lazy_.at(input).release();
+            if (--facts_[input].pending_readers == 0 && !facts_[input].is_kept) drop(input);
         }
+    }
+
+    void drop(int value) {
+        const std::weak_ptr<allocation> memory = std::exchange(facts_[value].elements, {}).memory;
+        if (lazy_.contains(value) && !facts_[value].is_needed_again) lazy_.at(value).release();
+        // The pool would keep a very large block, which the smaller values that follow cannot use.
+        constexpr index_t very_large = 32 << 20;
+        if (memory.expired() && graph_.values[value].bytes() >= very_large) memory_pool(stream_).trim();
     }
 
     stream stream_;

@@ -22,7 +22,9 @@ struct dense_op final : operation_of<dense_op> {
                                 : has_bias             ? "x w + bias"
                                 : has_addend           ? "x w + addend"
                                                        : "x w";
-        return activation_name != nullptr ? concat(activation_name, "(", sum, ")") : sum;
+        if (activation_name == nullptr) return sum;
+        const double slope = activation.get<leaky_relu>().negative_slope;
+        return concat(activation_name, "(", sum, slope != 0 ? formatted(", %.17g)", slope) : ")");
     }
 
     void infer(any_views inputs, std::span<spec> outputs) const override {

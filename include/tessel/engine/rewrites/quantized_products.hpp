@@ -12,19 +12,20 @@ namespace tessel::detail::inline TESSEL_ARRAYS {
 /// activation(x w scales + bias + addend) in float, for int8 x and w, and a scale for each column.
 /// The inputs are x, w, the bias, the scales, and perhaps the addend.
 struct integer_dense_op final : operation_of<integer_dense_op> {
-    any_activation activation;
-    const char* activation_name = "";
+    dense_op layer;
+
+    integer_dense_op() { layer.has_bias = true; }
 
     const char* name() const override { return "int8_dense"; }
-    std::string attributes() const override { return activation_name; }
+    std::string attributes() const override { return layer.attributes(); }
 
     void infer(any_views inputs, std::span<spec> outputs) const override {
         outputs[0] = spec(dtype::f32, inputs[0].shape().with(-1, inputs[1].extent(1)));
     }
 
     void run(const stream& s, any_views outputs, any_views inputs) const override {
-        dispatch(op::scaled_dense<>{activation}, s, outputs,
-                 {inputs[0], inputs[1], inputs[2], inputs.size() > 4 ? inputs[4] : any_view{}, any_view{}, inputs[3]});
+        dispatch(op::scaled_dense<>{layer.activation}, s, outputs,
+                 {inputs[0], inputs[1], inputs[2], layer.has_addend ? inputs[4] : any_view{}, any_view{}, inputs[3]});
     }
 };
 
@@ -111,22 +112,22 @@ inline ndarray fuse_integer_product(graph_editor& editor, const array_graph::ste
         const term y = term(editor, input).unshared();
         if (y.made_by<integer_dense_op>() == nullptr) continue;
         integer_dense_op op = *y.made_by<integer_dense_op>();
-        if (!op.activation.holds<identity>() || editor.shape(step.outputs[0]) != y.shape()) continue;
+        if (op.layer.activation_name != nullptr || editor.shape(step.outputs[0]) != y.shape()) continue;
         arrays inputs = editor[y.maker().inputs];
-        const bool has_addend = inputs.size() > 4;
         if (const auto activation = activation_of(*next)) {
-            op.activation = *activation;
-            op.activation_name = next->name();
+            op.layer.activation = *activation;
+            op.layer.activation_name = next->name();
             return call_again(op, inputs);
         }
         if (step.inputs.size() != 2) continue;
         const ndarray other = as_type(editor[step.inputs[step.inputs[0] == input ? 1 : 0]], dtype::f32);
-        if (next->function == scalar_fn::multiply && other.ndim() <= 1 && !has_addend) {
+        if (next->function == scalar_fn::multiply && other.ndim() <= 1 && !op.layer.has_addend) {
             for (const int i : {2, 3}) inputs[i] = inputs[i] * other;
         } else if (next->function == scalar_fn::add && other.ndim() <= 1) {
             inputs[2] = inputs[2] + other;
-        } else if (next->function == scalar_fn::add && !has_addend) {
+        } else if (next->function == scalar_fn::add && !op.layer.has_addend) {
             inputs.push_back(other);
+            op.layer.has_addend = true;
         } else {
             continue;
         }

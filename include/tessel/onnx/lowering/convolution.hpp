@@ -205,6 +205,9 @@ inline results lower_resize(const call& n) {
         ends.push_back(one.end);
     }
     if (changed.rank == 0) return n.input(0);
+    // A ratio of sizes is exact, and the scale that has been computed from it is not.
+    if (n.has(3) && n.shape(3).count() > 0 && n.text("keep_aspect_ratio_policy", "stretch") == "stretch")
+        options.scale_factor.clear();
     options.roi.insert(options.roi.end(), ends.begin(), ends.end());
 
     const any_dims others = detail::other_axes(changed, x.rank);
