@@ -36,14 +36,20 @@ struct image_format {
 
 /// ImageNet's recipe: it scales the picture until `crop` of it covers the input, and takes the
 /// middle. The result is [1, 3, height, width], from 0 to 1.
-ts::ndarray fitted(const ts::stream& s, const example::picture& p, const image_format& format, double crop) {
-    const double scale = std::max(1.0 * format.height / p.height, 1.0 * format.width / p.width) / crop;
+ts::ndarray fitted(const ts::stream& s, const example::picture& p, const image_format& format,
+                   double crop) {
+    const double scale =
+        std::max(1.0 * format.height / p.height, 1.0 * format.width / p.width) / crop;
     const auto height = std::max(format.height, static_cast<index_t>(p.height * scale + 1e-6));
     const auto width = std::max(format.width, static_cast<index_t>(p.width * scale + 1e-6));
-    const ts::ndarray pixels = ts::reshape(ts::asarray(s, p.bytes, ts::dtype::f32), {1, p.height, p.width, 3});
-    const ts::ndarray scaled = ts::resize(ts::moveaxis(pixels, -1, 1), {height, width}, {.mode = ts::resize_mode::linear, .antialias = true});
+    const ts::ndarray pixels =
+        ts::reshape(ts::asarray(s, p.bytes, ts::dtype::f32), {1, p.height, p.width, 3});
+    const ts::ndarray scaled = ts::resize(ts::moveaxis(pixels, -1, 1), {height, width},
+                                          {.mode = ts::resize_mode::linear, .antialias = true});
     const index_t top = (height - format.height) / 2, left = (width - format.width) / 2;
-    return scaled[{ts::ellipsis, ts::range(top, top + format.height), ts::range(left, left + format.width)}] / 255;
+    return scaled[{ts::ellipsis, ts::range(top, top + format.height),
+                   ts::range(left, left + format.width)}] /
+           255;
 }
 
 ts::ndarray normalized(const ts::ndarray& image, const std::string& rule) {
@@ -65,7 +71,8 @@ std::vector<std::string> lines_of(const std::string& path) {
 /// Most classifiers give logits, but some end in a softmax of their own.
 ts::ndarray probabilities_of(const ts::ndarray& output) {
     const ts::ndarray scores = ts::astype(ts::reshape(output, -1), ts::dtype::f32);
-    const bool adds_up = ts::amin(scores).item<float>() >= 0 && std::abs(ts::sum(scores).item<float>() - 1) < 1e-2F;
+    const bool adds_up =
+        ts::amin(scores).item<float>() >= 0 && std::abs(ts::sum(scores).item<float>() - 1) < 1e-2F;
     return adds_up ? scores : ts::softmax(scores);
 }
 
@@ -88,15 +95,18 @@ int main(int argc, char** argv) {
         const image_format format(model, size);
         const ts::onnx::value_info& input = model.inputs()[0];
         ts::ndarray image = fitted(s, example::read_picture(picture_path), format, crop);
-        image = input.type == ts::dtype::u8 ? ts::clip(ts::round(image * 255), 0, 255) : normalized(image, rule);
+        image = input.type == ts::dtype::u8 ? ts::clip(ts::round(image * 255), 0, 255)
+                                            : normalized(image, rule);
         if (format.channels_last) image = ts::moveaxis(image, 1, -1);
-        const auto outputs = model({{input.name, ts::astype(image, input.type.value_or(image.type()))}});
+        const auto outputs =
+            model({{input.name, ts::astype(image, input.type.value_or(image.type()))}});
 
         const ts::ndarray probabilities = probabilities_of(outputs.at(model.outputs()[0].name));
         const auto best = ts::topk(probabilities, std::min<index_t>(5, probabilities.size()));
         const std::vector<float> shares = best.values.values<float>();
         for (std::size_t i = 0; const std::size_t label : best.indices.values<std::size_t>()) {
-            std::printf("%5.1f%%  class %zu%s%s\n", 100.0 * shares[i++], label, label < labels.size() ? "  " : "",
+            std::printf("%5.1f%%  class %zu%s%s\n", 100.0 * shares[i++], label,
+                        label < labels.size() ? "  " : "",
                         label < labels.size() ? labels[label].c_str() : "");
         }
         return 0;

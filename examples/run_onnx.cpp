@@ -48,7 +48,10 @@ void write_arrays(const std::string& path, const named_arrays& all) {
             ts::detail::download_elements("run_onnx", x, host.bytes.data(), x.type());
             return host;
         };
-        entries.push_back({.name = named.first, .info = info, .get = download, .set = nullptr,
+        entries.push_back({.name = named.first,
+                           .info = info,
+                           .get = download,
+                           .set = nullptr,
                            .float_in_npz = info.type == ts::dtype::bf16});
     }
     ts::save_state(path, entries);
@@ -56,7 +59,8 @@ void write_arrays(const std::string& path, const named_arrays& all) {
 
 void describe(const ts::onnx::model& model) {
     for (const auto& input : model.inputs()) std::printf("input  %s\n", to_string(input).c_str());
-    for (const auto& output : model.outputs()) std::printf("output %s\n", to_string(output).c_str());
+    for (const auto& output : model.outputs())
+        std::printf("output %s\n", to_string(output).c_str());
     const named_arrays weights = model.weights();
     long long count = 0;
     for (const auto& named : weights) count += named.second.size();
@@ -88,7 +92,8 @@ double milliseconds_of(const ts::stream& s, const Work& work) {
     const auto start = std::chrono::steady_clock::now();
     work();
     s.synchronize();
-    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+        .count();
 }
 
 } // namespace
@@ -108,7 +113,8 @@ int main(int argc, char** argv) {
         const ts::stream s;
         std::optional<ts::onnx::model> model;
         const double load = milliseconds_of(s, [&] { model.emplace(s, path, options); });
-        if (!inputs_path && !outputs_path && !gradients_path && times.empty() && !profiles && !explains) {
+        if (!inputs_path && !outputs_path && !gradients_path && times.empty() && !profiles &&
+            !explains) {
             describe(*model);
             return 0;
         }
@@ -118,14 +124,16 @@ int main(int argc, char** argv) {
         const double first = milliseconds_of(s, [&] { outputs = (*model)(inputs); });
         for (const auto& output : model->outputs()) {
             const ts::ndarray& y = outputs.at(output.name);
-            std::printf("%s: %s %s\n", output.name.c_str(), to_string(y.type()).c_str(), to_string(y.shape()).c_str());
+            std::printf("%s: %s %s\n", output.name.c_str(), to_string(y.type()).c_str(),
+                        to_string(y.shape()).c_str());
         }
         if (outputs_path) write_arrays(*outputs_path, outputs);
         outputs.clear();
         for (double& time : times) time = milliseconds_of(s, [&] { (*model)(inputs); });
         if (!times.empty()) {
             std::sort(times.begin(), times.end());
-            std::printf("load %.3f ms\nfirst run %.3f ms\nmedian %.3f ms\n", load, first, times[times.size() / 2]);
+            std::printf("load %.3f ms\nfirst run %.3f ms\nmedian %.3f ms\n", load, first,
+                        times[times.size() / 2]);
         }
         if (explains) std::fputs(model->explain(inputs).c_str(), stdout);
         if (profiles) std::fputs(model->profile(inputs).c_str(), stdout);

@@ -20,7 +20,8 @@
 #include <tessel/core/config.hpp>
 
 #if defined(TESSEL_BACKEND_CUDA) && !defined(__CUDACC__) &&                                        \
-    (TESSEL_IMPLEMENTED & ~(TESSEL_FAMILY_FILES | TESSEL_FAMILY_ARRAYS | TESSEL_FAMILY_MODULES | TESSEL_FAMILY_ONNX))
+    (TESSEL_IMPLEMENTED &                                                                          \
+     ~(TESSEL_FAMILY_FILES | TESSEL_FAMILY_ARRAYS | TESSEL_FAMILY_MODULES | TESSEL_FAMILY_ONNX))
 #error "the compiled library holds GPU kernels: compile this file with nvcc"
 #endif
 

@@ -39,7 +39,8 @@ private:
 using names = std::vector<std::string>;
 using numbers = std::vector<index_t>;
 
-inline constexpr int float_code = 1, uint8_code = 2, int8_code = 3, int32_code = 6, int64_code = 7, bool_code = 9;
+inline constexpr int float_code = 1, uint8_code = 2, int8_code = 3, int32_code = 6, int64_code = 7,
+                     bool_code = 9;
 
 template <class T>
 std::string raw_bytes(const std::vector<T>& elements) {
@@ -52,10 +53,18 @@ inline message tensor_header(const std::string& name, int type, const numbers& s
     return tensor.integer(2, type).text(8, name);
 }
 
-inline message attribute(const std::string& name, int type) { return message().text(1, name).integer(20, type); }
-inline message integer(const std::string& name, index_t number) { return attribute(name, 2).integer(3, number); }
-inline message number(const std::string& name, float x) { return attribute(name, 1).text(2, raw_bytes(std::vector{x})); }
-inline message text(const std::string& name, const std::string& x) { return attribute(name, 3).text(4, x); }
+inline message attribute(const std::string& name, int type) {
+    return message().text(1, name).integer(20, type);
+}
+inline message integer(const std::string& name, index_t number) {
+    return attribute(name, 2).integer(3, number);
+}
+inline message number(const std::string& name, float x) {
+    return attribute(name, 1).text(2, raw_bytes(std::vector{x}));
+}
+inline message text(const std::string& name, const std::string& x) {
+    return attribute(name, 3).text(4, x);
+}
 
 inline message list(const std::string& name, const numbers& all) {
     message a = attribute(name, 7);
@@ -64,7 +73,8 @@ inline message list(const std::string& name, const numbers& all) {
 }
 
 /// A `type` such as "my.Op" is in the domain "my". The node has the name of its first output.
-inline message node_of(const std::string& type, const names& inputs, const names& outputs, const std::vector<message>& attributes = {}) {
+inline message node_of(const std::string& type, const names& inputs, const names& outputs,
+                       const std::vector<message>& attributes = {}) {
     message n;
     for (const std::string& name : inputs) n.text(1, name);
     for (const std::string& name : outputs) n.text(2, name);
@@ -100,7 +110,8 @@ struct graph {
         return *this;
     }
 
-    graph& floats(const std::string& name, const numbers& shape, const std::vector<float>& elements) {
+    graph& floats(const std::string& name, const numbers& shape,
+                  const std::vector<float>& elements) {
         return initializer(tensor_header(name, float_code, shape).text(9, raw_bytes(elements)));
     }
 
@@ -113,14 +124,16 @@ struct graph {
     }
 
     graph& integers(const std::string& name, const numbers& elements) {
-        return initializer(tensor_header(name, int64_code, {std::ssize(elements)}).text(9, raw_bytes(elements)));
+        return initializer(
+            tensor_header(name, int64_code, {std::ssize(elements)}).text(9, raw_bytes(elements)));
     }
 
     graph& index(const std::string& name, index_t element) {
         return initializer(tensor_header(name, int64_code, {}).integer(7, element));
     }
 
-    graph& node(const std::string& type, const names& inputs, const names& outputs, const std::vector<message>& attributes = {}) {
+    graph& node(const std::string& type, const names& inputs, const names& outputs,
+                const std::vector<message>& attributes = {}) {
         contents.nested(1, node_of(type, inputs, outputs, attributes));
         return *this;
     }
@@ -128,7 +141,12 @@ struct graph {
     message as(const std::string& name) const { return attribute(name, 5).nested(6, contents); }
 
     std::string file() const {
-        return message().integer(1, 10).nested(7, contents).nested(8, message().integer(2, opset)).bytes + functions.bytes;
+        return message()
+                   .integer(1, 10)
+                   .nested(7, contents)
+                   .nested(8, message().integer(2, opset))
+                   .bytes +
+               functions.bytes;
     }
 
     onnx::model load(const ts::stream& s, const onnx::options& options = {}) const {
@@ -137,13 +155,17 @@ struct graph {
     }
 };
 
-inline ndarray floats(const ts::stream& s, const ts::nested_list& elements) { return ts::asarray(s, elements, dtype::f32); }
+inline ndarray floats(const ts::stream& s, const ts::nested_list& elements) {
+    return ts::asarray(s, elements, dtype::f32);
+}
 
-inline ndarray random_floats(const ts::stream& s, const ts::array_shape& shape, std::uint64_t seed = 1) {
+inline ndarray random_floats(const ts::stream& s, const ts::array_shape& shape,
+                             std::uint64_t seed = 1) {
     return ts::normal(s, shape, {seed}, {.type = dtype::f32});
 }
 
-inline void check_array(const ndarray& x, const std::vector<double>& want, tolerance allowed = exactly) {
+inline void check_array(const ndarray& x, const std::vector<double>& want,
+                        tolerance allowed = exactly) {
     check_close(x.values<double>(), want, allowed);
 }
 

@@ -13,23 +13,35 @@ struct exported {
 
     std::string path(const char* ending) const { return TESSEL_TEST_DATA "/onnx/" + name + ending; }
 
-    onnx::model load(const ts::stream& s, const onnx::options& options = {}) const { return {s, path(".onnx"), options}; }
+    onnx::model load(const ts::stream& s, const onnx::options& options = {}) const {
+        return {s, path(".onnx"), options};
+    }
 
-    ndarray stored(const ts::stream& s, const std::string& key) const { return ts::load_ndarray(s, path(".safetensors"), key); }
+    ndarray stored(const ts::stream& s, const std::string& key) const {
+        return ts::load_ndarray(s, path(".safetensors"), key);
+    }
 
-    onnx::named_arrays inputs(const ts::stream& s, const onnx::model& model, const std::string& set = "a") const {
+    onnx::named_arrays inputs(const ts::stream& s, const onnx::model& model,
+                              const std::string& set = "a") const {
         onnx::named_arrays all;
-        for (const auto& input : model.inputs()) all[input.name] = stored(s, set + "." + input.name);
+        for (const auto& input : model.inputs())
+            all[input.name] = stored(s, set + "." + input.name);
         return all;
     }
 
-    double error(const ts::stream& s, const onnx::model& model, const std::string& set = "a") const {
+    double error(const ts::stream& s, const onnx::model& model,
+                 const std::string& set = "a") const {
         return error_of(model(inputs(s, model, set)).at("y"), stored(s, set + ".y"));
     }
 };
 
-const std::map<std::string, int> encoder_kernels{{"attention(", 1}, {"layer_norm(", 2}, {"gelu(x w + bias)", 1}, {"= dense(", 4}, {"softmax", 0}};
-const std::map<std::string, int> residual_kernels{{"= conv(", 4}, {"addend", 1}, {"= relu(", 0}, {"= fused(", 0}};
+const std::map<std::string, int> encoder_kernels{{"attention(", 1},
+                                                 {"layer_norm(", 2},
+                                                 {"gelu(x w + bias)", 1},
+                                                 {"= dense(", 4},
+                                                 {"softmax", 0}};
+const std::map<std::string, int> residual_kernels{
+    {"= conv(", 4}, {"addend", 1}, {"= relu(", 0}, {"= fused(", 0}};
 
 const exported resnet{"resnet", residual_kernels};
 const exported encoder{"encoder", encoder_kernels};
@@ -41,8 +53,9 @@ const exported all_exports[] = {
     encoder,
     {"encoder-dynamo", encoder_kernels},
     {"encoder-quantized", {{"int8_dense(", 6}, {"float64", 0}}, 1e-2},
-    {"decoder", {{"attention(", 2}, {"rms_norm(", 1}, {"gelu_tanh(x w + bias)", 1}, {"softmax", 0}}},
-    {"recurrent", {{"by itself", 0}}}};
+    {"decoder",
+     {{"attention(", 2}, {"rms_norm(", 1}, {"gelu_tanh(x w + bias)", 1}, {"softmax", 0}}},
+    {"recurrent", {{"by itself", 0}, {"= scan(", 3}}}};
 
 } // namespace
 
@@ -65,7 +78,8 @@ TEST_CASE("they give the same outputs with no rewrites") {
     const ts::stream s;
     for (const exported& one : all_exports) {
         INFO(one.name);
-        CHECK(one.error(s, one.load(s, {.rewrites = {false, false, false, false, false, false}})) < one.allowed);
+        CHECK(one.error(s, one.load(s, {.rewrites = {false, false, false, false, false, false}})) <
+              one.allowed);
     }
 }
 
@@ -89,13 +103,16 @@ TEST_CASE("a narrower precision is used only on request, and costs what it shoul
     for (const exported& one : {resnet, encoder}) {
         INFO(one.name);
         CHECK(one.error(s, one.load(s, {.precision = ts::precision::tf32})) < 2e-3);
-        for (const auto& [precision, rounding] : {std::pair(ts::precision::bf16, 0x1p-8), {ts::precision::f16, 0x1p-11}}) {
+        for (const auto& [precision, rounding] :
+             {std::pair(ts::precision::bf16, 0x1p-8), {ts::precision::f16, 0x1p-11}}) {
             const double error = one.error(s, one.load(s, {.precision = precision}));
             CHECK(error < 4 * rounding);
             CHECK(error > rounding / 32);
         }
     }
-    const auto error_with = [&](int bits) { return encoder.error(s, encoder.load(s, {.quantize = ts::quantize_options{bits}})); };
+    const auto error_with = [&](int bits) {
+        return encoder.error(s, encoder.load(s, {.quantize = ts::quantize_options{bits}}));
+    };
     CHECK(error_with(8) < 0.02);
     CHECK(error_with(4) < 0.2);
     CHECK(error_with(4) > 2 * error_with(8));

@@ -19,6 +19,8 @@ TEST_CASE("a model replays as one graph, and new shapes never wait for the GPU",
         CHECK(replayed.waits() == 0);
 
         // A trace is of its second call, which is the first with these shapes.
-        CHECK(trace(s, [&, calls = std::make_shared<int>(0)] { model(inputs[(*calls)++]); }).waits() == 0);
+        CHECK(trace(s, [&, calls = std::make_shared<int>(0)] {
+                  model(inputs[(*calls)++]);
+              }).waits() == 0);
     }
 }

@@ -1,6 +1,6 @@
 // onnx_conformance [PREFIX]: runs the node tests of the ONNX project (onnx/backend/test/data/node)
-// from the folder TESSEL_ONNX_CASES. Each case is a folder with a model and sets of inputs and outputs.
-// It fails unless the cases that do not pass are those listed below.
+// from the folder TESSEL_ONNX_CASES. Each case is a folder with a model and sets of inputs and
+// outputs. It fails unless the cases that do not pass are those listed below.
 #include <tessel/onnx.hpp>
 #include <tessel/onnx/reader.hpp>
 #include <tessel/onnx/weight_store.hpp>
@@ -14,8 +14,8 @@ namespace {
 namespace ts = tessel;
 namespace fs = std::filesystem;
 
-constexpr const char* aligns_whole_pixels =
-    "the last pixel lies on the corner, as in PyTorch and ONNX Runtime, and not a fraction before it";
+constexpr const char* aligns_whole_pixels = "the last pixel lies on the corner, as in PyTorch and "
+                                            "ONNX Runtime, and not a fraction before it";
 
 /// The starts of the names of the cases that may fail, each with its reason.
 constexpr std::pair<std::string_view, const char*> excuses[] = {
@@ -28,7 +28,8 @@ constexpr std::pair<std::string_view, const char*> excuses[] = {
 
 ts::ndarray read_tensor(const ts::stream& s, const fs::path& path) {
     ts::detail::protobuf_source source(std::make_shared<const ts::detail::input_file>(path));
-    const auto stored = ts::onnx::impl::reader(source).read_tensor(ts::detail::protobuf_message(source));
+    const auto stored =
+        ts::onnx::impl::reader(source).read_tensor(ts::detail::protobuf_message(source));
     return ts::onnx::impl::weight_store(s, source, std::nullopt).read(stored)->elements(s);
 }
 
@@ -38,14 +39,16 @@ void compare(const std::string& name, const ts::ndarray& got, const ts::ndarray&
     if (got.type() != want.type() || got.shape() != want.shape())
         fail(name, got.type(), " ", got.shape(), " is not ", want.type(), " ", want.shape());
     if (!ts::isdtype(want.type(), "real floating")) {
-        if (got.values<std::int64_t>() != want.values<std::int64_t>()) fail(name, "the integers differ");
+        if (got.values<std::int64_t>() != want.values<std::int64_t>())
+            fail(name, "the integers differ");
         return;
     }
     const double relative = want.type() == ts::dtype::bf16 ? 0x1p-6 : 1e-3;
     const std::vector<double> a = got.values<double>(), b = want.values<double>();
     for (std::size_t i = 0; i < a.size(); ++i) {
-        const bool is_close = std::isfinite(b[i]) ? std::abs(a[i] - b[i]) <= 1e-7 + relative * std::abs(b[i])
-                                                  : a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
+        const bool is_close = std::isfinite(b[i])
+                                  ? std::abs(a[i] - b[i]) <= 1e-7 + relative * std::abs(b[i])
+                                  : a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
         if (!is_close) fail(name, "element ", i, " is ", a[i], ", not ", b[i]);
     }
 }
@@ -61,7 +64,8 @@ void run_case(const ts::stream& s, const fs::path& folder) {
             inputs[input.name] = read_tensor(s, data / concat("input_", k++, ".pb"));
         const ts::onnx::named_arrays outputs = model(inputs);
         for (int k = 0; const auto& output : model.outputs())
-            compare(output.name, outputs.at(output.name), read_tensor(s, data / concat("output_", k++, ".pb")));
+            compare(output.name, outputs.at(output.name),
+                    read_tensor(s, data / concat("output_", k++, ".pb")));
     }
     if (sets == 0) throw std::runtime_error("it has no data");
 }
@@ -87,10 +91,13 @@ int main(int argc, char** argv) {
             run_case(s, folder);
             ++passed;
         } catch (const std::exception& problem) {
-            const auto* const excuse = std::find_if(std::begin(excuses), std::end(excuses), [&](const auto& one) { return name.starts_with(one.first); });
+            const auto* const excuse =
+                std::find_if(std::begin(excuses), std::end(excuses),
+                             [&](const auto& one) { return name.starts_with(one.first); });
             const bool is_known = excuse != std::end(excuses);
             unexpected += is_known ? 0 : 1;
-            std::printf("%s %s: %s\n", is_known ? "known" : "FAILED", name.c_str(), is_known ? excuse->second : problem.what());
+            std::printf("%s %s: %s\n", is_known ? "known" : "FAILED", name.c_str(),
+                        is_known ? excuse->second : problem.what());
         }
     }
     std::printf("%zu of %zu cases pass\n", passed, cases.size());

@@ -65,8 +65,8 @@
 #define TESSEL_DEFINES(family) 1
 #endif
 
-// The same for the functions of arrays, modules and ONNX, which stay inline in a library that leaves
-// their family out.
+// The same for the functions of arrays, modules and ONNX, which stay inline in a library that
+// leaves their family out.
 #if TESSEL_COMPILES(ARRAYS)
 #define TESSEL_ARRAYS_ONCE
 #define TESSEL_DEFINES_ARRAYS TESSEL_IMPLEMENTS(ARRAYS)

@@ -52,7 +52,9 @@ public:
     int opset() const { return node_.opset; }
     int input_count() const { return node_.input_count; }
     int output_count() const { return static_cast<int>(node_.outputs.size()); }
-    bool wants(int output) const { return output < output_count() && node_.outputs[output] != no_slot; }
+    bool wants(int output) const {
+        return output < output_count() && node_.outputs[output] != no_slot;
+    }
 
     template <class... Parts>
     [[noreturn]] void refuse(const Parts&... parts) const {
@@ -117,9 +119,12 @@ public:
         return x->elements[0];
     }
 
+    /// Whether the node is becoming part of a plan, which needs no gradients.
+    bool is_traced() const { return runner_.traces(); }
+
     /// Ends a trace before this node.
     void leave_trace() const {
-        if (runner_.traces()) throw cannot_trace{};
+        if (is_traced()) throw cannot_trace{};
     }
 
     /// An input whose elements can be read.
@@ -160,7 +165,9 @@ public:
         return has(name) ? find(name)->stored->integers[0] : fallback;
     }
 
-    bool flag(const char* name, bool fallback = false) const { return integer(name, fallback) != 0; }
+    bool flag(const char* name, bool fallback = false) const {
+        return integer(name, fallback) != 0;
+    }
 
     /// An integer that counts something, and is small enough to be multiplied by another.
     index_t count(const char* name, index_t fallback = 1) const {

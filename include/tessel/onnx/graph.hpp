@@ -1,4 +1,5 @@
-// A loaded graph: its functions are inlined, its names are numbered slots, and its nodes are sorted.
+// A loaded graph: its functions are inlined, its names are numbered slots, and its nodes are
+// sorted.
 #pragma once
 
 #include <tessel/engine/rewrites/editor.hpp>
@@ -32,9 +33,9 @@ struct definition {
     /// The inputs' names. `?` marks one that may be left out, and `*` any number of them.
     std::string_view inputs;
 
-    /// Each attribute as `name:type`, and then `!` if it is required. The types are i, f, s, tensor,
-    /// graph, is, fs, ss, `type` for an element type, `proto` for any type, and `a|b` for a choice
-    /// of strings.
+    /// Each attribute as `name:type`, and then `!` if it is required. The types are i, f, s,
+    /// tensor, graph, is, fs, ss, `type` for an element type, `proto` for any type, and `a|b` for a
+    /// choice of strings.
     std::string_view attributes;
 
     results (*lower)(const call&);
@@ -103,8 +104,8 @@ struct graph {
 
 /// Puts the nodes in the order in which they run, and drops those that no output needs.
 ///
-/// That is the file's order where it is valid. A node of constants waits until just before its first
-/// reader, so that both are in one plan, which can then fold it.
+/// That is the file's order where it is valid. A node of constants waits until just before its
+/// first reader, so that both are in one plan, which can then fold it.
 class scheduler {
 public:
     explicit scheduler(graph& g) : graph_(g), producer_(g.weights.size(), -1) {

@@ -9,8 +9,9 @@ namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
 
 class loaded_model {
 public:
-    loaded_model(const stream& s, detail::protobuf_source&& source, const std::optional<std::filesystem::path>& folder,
-                 const options& chosen, const std::vector<operator_family>& families)
+    loaded_model(const stream& s, detail::protobuf_source&& source,
+                 const std::optional<std::filesystem::path>& folder, const options& chosen,
+                 const std::vector<operator_family>& families)
         : stream_(s), custom_(checked(chosen).custom_operators), planner_(chosen, families) {
         queue_of(s).refuse_in_capture("onnx::model");
         proto::model stored = reader(source).read_model();
@@ -29,16 +30,20 @@ public:
         for (const auto& [name, x] : arguments) {
             if (!x.has_value()) detail::fail(function, detail::excerpt(name), " holds no array");
             is_plain = is_plain && detail::is_plain(x);
-            const auto is_named = [&name = name](const value_info& input) { return input.name == name; };
+            const auto is_named = [&name = name](const value_info& input) {
+                return input.name == name;
+            };
             if (std::none_of(program_.inputs.begin(), program_.inputs.end(), is_named))
                 plainly.replacements[replaced_weight(name, x)] = x;
         }
         is_plain = is_plain && plainly.replacements.empty();
         if (notes != nullptr && !is_plain)
-            detail::fail(function, "a model has no graph under grad or compile, or with other weights");
+            detail::fail(function,
+                         "a model has no graph under grad or compile, or with other weights");
 
         values inputs;
-        for (const value_info& input : program_.inputs) inputs.emplace_back(argument_for(input, arguments));
+        for (const value_info& input : program_.inputs)
+            inputs.emplace_back(argument_for(input, arguments));
         runner by_plans(stream_, draws_, planner_, notes);
         evaluator& chosen = is_plain ? static_cast<evaluator&>(by_plans) : plainly;
         values outputs = chosen.run(program_.main, std::move(inputs));
@@ -55,13 +60,15 @@ private:
 
     static const options& checked(const options& chosen) {
         const precision p = chosen.precision;
-        if (p != precision::f32 && p != precision::tf32 && p != precision::bf16 && p != precision::f16) {
+        if (p != precision::f32 && p != precision::tf32 && p != precision::bf16 &&
+            p != precision::f16) {
             detail::fail(function, "the precision must be f32, tf32, bf16 or f16, not ", p,
                          "; for integer weights, set the option quantize");
         }
         if (chosen.quantize) detail::checked_layout({1, 1}, *chosen.quantize);
         for (const custom_operator& op : chosen.custom_operators) {
-            if (!op.run) detail::fail(function, "the custom operator ", op.name, " has no function");
+            if (!op.run)
+                detail::fail(function, "the custom operator ", op.name, " has no function");
         }
         return chosen;
     }
@@ -77,32 +84,39 @@ private:
     const weight* replaced_weight(const std::string& name, const ndarray& x) const {
         const auto found = program_.initializers.find(name);
         if (found == program_.initializers.end())
-            detail::fail(function, "there is no input or weight ", detail::excerpt(name), "; ", listed_inputs());
+            detail::fail(function, "there is no input or weight ", detail::excerpt(name), "; ",
+                         listed_inputs());
         const spec& layout = found->second->layout;
         if (x.type() != layout.type || x.shape() != layout.shape()) {
-            detail::fail(function, "the weight ", detail::excerpt(name), " must be ", layout.type, " ", layout.shape(),
-                         ", but is ", x.type(), " ", x.shape());
+            detail::fail(function, "the weight ", detail::excerpt(name), " must be ", layout.type,
+                         " ", layout.shape(), ", but is ", x.type(), " ", x.shape());
         }
         return found->second;
     }
 
     std::string listed_inputs() const {
         std::string text;
-        for (const value_info& input : program_.inputs) text += (text.empty() ? "" : "; ") + to_string(input);
+        for (const value_info& input : program_.inputs)
+            text += (text.empty() ? "" : "; ") + to_string(input);
         return text.empty() ? "the model takes no inputs" : "the inputs are " + text;
     }
 
     ndarray argument_for(const value_info& input, const named_arrays& arguments) const {
         const auto found = arguments.find(input.name);
         if (found == arguments.end())
-            detail::fail(function, "the input ", detail::excerpt(input.name), " is missing; ", listed_inputs());
+            detail::fail(function, "the input ", detail::excerpt(input.name), " is missing; ",
+                         listed_inputs());
         const ndarray& x = found->second;
-        bool fits = x.type() == input.type.value_or(x.type()) && (!input.shape || std::ssize(*input.shape) == x.ndim());
+        bool fits = x.type() == input.type.value_or(x.type()) &&
+                    (!input.shape || std::ssize(*input.shape) == x.ndim());
         for (int axis = 0; fits && input.shape && axis < x.ndim(); ++axis)
             fits = (*input.shape)[axis].extent.value_or(x.extent(axis)) == x.extent(axis);
-        if (!fits) detail::fail(function, "expected the input ", input, ", but found ", x.type(), " ", x.shape());
+        if (!fits)
+            detail::fail(function, "expected the input ", input, ", but found ", x.type(), " ",
+                         x.shape());
         // A new handle, so that the caller's does not count as the only one of a result.
-        return x.stream() == stream_ || !detail::is_plain(x) ? ndarray(value_of(x)) : to_device(x, stream_);
+        return x.stream() == stream_ || !detail::is_plain(x) ? ndarray(value_of(x))
+                                                             : to_device(x, stream_);
     }
 
     stream stream_;
@@ -123,35 +137,46 @@ TESSEL_ONNX_ONCE std::string to_string(const value_info& info) {
         axes += axes.empty() ? "" : ", ";
         axes += axis.extent ? std::to_string(*axis.extent) : axis.name.empty() ? "?" : axis.name;
     }
-    return detail::as_utf8(detail::concat(info.name, ": ", info.type ? tessel::to_string(*info.type) : "any type",
+    return detail::as_utf8(detail::concat(info.name, ": ",
+                                          info.type ? tessel::to_string(*info.type) : "any type",
                                           info.shape ? " [" + axes + "]" : " of any shape"));
 }
 
 TESSEL_ONNX_ONCE std::vector<operator_family> all_operators() {
-    return {math_operators(),      tensor_operators(),  layer_operators(),     convolution_operators(), attention_operators(),
-            recurrent_operators(), control_operators(), quantized_operators(), detection_operators(),   signal_operators()};
+    return {math_operators(),        tensor_operators(),    layer_operators(),
+            convolution_operators(), attention_operators(), recurrent_operators(),
+            control_operators(),     quantized_operators(), detection_operators(),
+            signal_operators()};
 }
 
-TESSEL_ONNX_ONCE model::model(const stream& s, const std::filesystem::path& path, const options& chosen,
-                              const std::vector<operator_family>& families) {
+TESSEL_ONNX_ONCE model::model(const stream& s, const std::filesystem::path& path,
+                              const options& chosen, const std::vector<operator_family>& families) {
     const auto file = std::make_shared<const detail::input_file>(path);
-    loaded_ = std::make_shared<impl::loaded_model>(s, detail::protobuf_source(file), file->location().parent_path(), chosen, families);
+    loaded_ = std::make_shared<impl::loaded_model>(
+        s, detail::protobuf_source(file), file->location().parent_path(), chosen, families);
 }
 
-TESSEL_ONNX_ONCE model::model(const stream& s, std::span<const std::byte> bytes, const options& chosen,
-                              const std::vector<operator_family>& families)
-    : loaded_(std::make_shared<impl::loaded_model>(s, detail::protobuf_source(bytes, "onnx::model"), std::nullopt, chosen, families)) {}
+TESSEL_ONNX_ONCE model::model(const stream& s, std::span<const std::byte> bytes,
+                              const options& chosen, const std::vector<operator_family>& families)
+    : loaded_(std::make_shared<impl::loaded_model>(s, detail::protobuf_source(bytes, "onnx::model"),
+                                                   std::nullopt, chosen, families)) {}
 
 TESSEL_ONNX_ONCE const impl::loaded_model& model::loaded() const {
     if (!loaded_) detail::fail("onnx::model", "it has been moved from");
     return *loaded_;
 }
 
-TESSEL_ONNX_ONCE const std::vector<value_info>& model::inputs() const { return loaded().contents().inputs; }
+TESSEL_ONNX_ONCE const std::vector<value_info>& model::inputs() const {
+    return loaded().contents().inputs;
+}
 
-TESSEL_ONNX_ONCE const std::vector<value_info>& model::outputs() const { return loaded().contents().main.declared_outputs; }
+TESSEL_ONNX_ONCE const std::vector<value_info>& model::outputs() const {
+    return loaded().contents().main.declared_outputs;
+}
 
-TESSEL_ONNX_ONCE const std::map<std::string, std::string>& model::metadata() const { return loaded().metadata(); }
+TESSEL_ONNX_ONCE const std::map<std::string, std::string>& model::metadata() const {
+    return loaded().metadata();
+}
 
 TESSEL_ONNX_ONCE named_arrays model::weights() const {
     named_arrays all;
@@ -161,7 +186,9 @@ TESSEL_ONNX_ONCE named_arrays model::weights() const {
     return all;
 }
 
-TESSEL_ONNX_ONCE named_arrays model::operator()(const named_arrays& arguments) const { return loaded().run(arguments); }
+TESSEL_ONNX_ONCE named_arrays model::operator()(const named_arrays& arguments) const {
+    return loaded().run(arguments);
+}
 
 TESSEL_ONNX_ONCE std::string model::explain(const named_arrays& arguments) const {
     queue_of(loaded().queue()).refuse_in_capture("explain");

@@ -25,17 +25,22 @@ inline values run_custom(const call& n, const node& described) {
     arrays inputs;
     for (int i = 0; i < n.input_count(); ++i) inputs.push_back(n.optional(i));
     attribute_map attributes;
-    for (const node_attribute& a : described.attributes) attributes.emplace(a.name, public_form(n, a));
+    for (const node_attribute& a : described.attributes)
+        attributes.emplace(a.name, public_form(n, a));
     return results(described.custom->run(inputs, attributes));
 }
 
 /// Gives a value for each of the node's outputs. An error gets the node's name.
-inline values evaluate_node(evaluator& runner, const node& n, std::span<const value* const> inputs) try {
+inline values evaluate_node(evaluator& runner, const node& n,
+                            std::span<const value* const> inputs) try {
     const call c(runner, n, inputs);
     std::optional<host_tensor> known;
     const auto is_known = [](const value* x) { return x->host() != nullptr || !x->is_present(); };
-    if (n.on_host != nullptr && std::all_of(inputs.begin(), inputs.end(), is_known)) known = n.on_host(c);
-    values outputs = known ? results(std::move(*known)) : n.row != nullptr ? n.row->lower(c) : results(run_custom(c, n));
+    if (n.on_host != nullptr && std::all_of(inputs.begin(), inputs.end(), is_known))
+        known = n.on_host(c);
+    values outputs = known              ? results(std::move(*known))
+                     : n.row != nullptr ? n.row->lower(c)
+                                        : results(run_custom(c, n));
     for (int k = static_cast<int>(outputs.size()); k < c.output_count(); ++k)
         c.require(!c.wants(k), "it has no output ", k);
     outputs.resize(n.outputs.size());
@@ -51,7 +56,8 @@ public:
         for (std::size_t i = 0; i < slots_.size(); ++i) slots_[i].weight = g.weights[i];
         auto next = arguments.begin();
         for (const int slot : g.inputs) slots_[slot] = std::move(*next++);
-        for (const graph::capture& captured : g.captures) slots_[captured.inner] = std::move(*next++);
+        for (const graph::capture& captured : g.captures)
+            slots_[captured.inner] = std::move(*next++);
     }
 
     value& operator[](int slot) { return slot == no_slot ? absent_ : slots_[slot]; }

@@ -31,7 +31,8 @@ public:
     }
 
     program load(const proto::model& model) && {
-        if (!model.opset) source_.refuse("it names no opset: it is truncated, or not an ONNX model");
+        if (!model.opset)
+            source_.refuse("it names no opset: it is truncated, or not an ONNX model");
         for (const proto::function& f : model.functions)
             functions_[{f.signature.domain, f.signature.type, f.signature.overload}] = &f;
         scope top{program_.main, nullptr, checked_opset(*model.opset), 0};
@@ -44,7 +45,8 @@ public:
             program_.inputs.push_back(input.info);
             check_is_array("input", input);
         }
-        for (const proto::value_info& output : model.graph->outputs) check_is_array("output", output);
+        for (const proto::value_info& output : model.graph->outputs)
+            check_is_array("output", output);
         report_problems();
         return std::move(program_);
     }
@@ -69,7 +71,8 @@ private:
     int checked_opset(index_t opset) const {
         if (opset < limits::first_opset || opset > limits::last_opset) {
             source_.refuse("it uses opset ", opset, ", and only ", limits::first_opset, " to ",
-                           limits::last_opset, " are supported; convert it with onnx.version_converter");
+                           limits::last_opset,
+                           " are supported; convert it with onnx.version_converter");
         }
         return static_cast<int>(opset);
     }
@@ -198,7 +201,8 @@ private:
     void add_node(scope& in, const proto::node& stored) {
         node n;
         n.name = !stored.name.empty() || stored.outputs.empty() ? stored.name : stored.outputs[0];
-        n.type = detail::as_utf8(stored.domain.empty() ? stored.type : stored.domain + "." + stored.type);
+        n.type = detail::as_utf8(stored.domain.empty() ? stored.type
+                                                       : stored.domain + "." + stored.type);
         n.opset = in.opset;
         n.attributes = attributes_of(in, stored);
         for (const std::string& name : stored.inputs)

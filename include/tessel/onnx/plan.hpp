@@ -1,4 +1,5 @@
-// A plan is a run of nodes that has been traced into one graph of the engine, for one set of shapes.
+// A plan is a run of nodes that has been traced into one graph of the engine, for one set of
+// shapes.
 //
 // Shape arithmetic happens on the host while the nodes are traced, and leaves nothing in the graph.
 // A plan ends before a node that must see elements which only the device has, such as NonZero.
@@ -19,7 +20,8 @@ struct guard {
     value fixed;                ///< if it is not
 
     bool admits(const value& x) const {
-        if (layout) return x.array.has_value() && x.type() == layout->type && layout->has_shape(x.shape());
+        if (layout)
+            return x.array.has_value() && x.type() == layout->type && layout->has_shape(x.shape());
         if (fixed.computed) return x.computed && *x.computed == *fixed.computed;
         return x.weight == fixed.weight && x.is_present() == fixed.is_present();
     }
@@ -32,7 +34,8 @@ struct outcome {
     value fixed = {};
 
     value given(const stream& s, const std::vector<detail::held_view>& results) const {
-        if (result >= 0) return ndarray(detail::array_value{results[result].view, results[result].memory, s});
+        if (result >= 0)
+            return ndarray(detail::array_value{results[result].view, results[result].memory, s});
         if (!items) return fixed;
         values all;
         for (const outcome& item : *items) all.push_back(item.given(s, results));
@@ -72,9 +75,11 @@ public:
 
     /// Fills in the plan, all but its steps.
     trace trace_from(const graph& g, std::size_t first) && {
-        for (plan_.end = first; plan_.end < g.nodes.size() && add(g, g.nodes[plan_.end]);) ++plan_.end;
+        for (plan_.end = first; plan_.end < g.nodes.size() && add(g, g.nodes[plan_.end]);)
+            ++plan_.end;
         for (auto& [slot, x] : written_) {
-            // A caller wants its results in row-major order, and the copy should be part of a replay.
+            // A caller wants its results in row-major order, and the copy should be part of a
+            // replay.
             const bool is_final = g.is_main && plan_.end == g.nodes.size() && x.array.has_value();
             if (is_final && !value_of(x.array).view.is_contiguous()) x.array = clone(x.array);
             plan_.writes.emplace_back(slot, outcome_of(x));
@@ -144,7 +149,8 @@ private:
         std::vector<std::uint64_t> serials;
         made.graph = *detail::graph_builder::build(queue, arguments_, results_, &serials);
         made.graph.argument_count = argument_count;
-        for (const auto& named : made.weights) made.graph.constants.emplace_back(named.first, detail::held_view{});
+        for (const auto& named : made.weights)
+            made.graph.constants.emplace_back(named.first, detail::held_view{});
         for (const std::uint64_t serial : serials) {
             const auto found = last_serials_.lower_bound(serial);
             plan_.origins.push_back(found != last_serials_.end() ? found->second : -1);

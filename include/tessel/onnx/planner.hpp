@@ -13,7 +13,8 @@ namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
 class planner {
 public:
     planner(const options& chosen, const std::vector<operator_family>& families)
-        : rewrites_(chosen.rewrites), policy_{chosen.precision, chosen.quantize, chosen.rewrites.pack_weights} {
+        : rewrites_(chosen.rewrites),
+          policy_{chosen.precision, chosen.quantize, chosen.rewrites.pack_weights} {
         const auto gather = [&](rules& stage, detail::rewrite_rule family::* rule) {
             for (const operator_family& one : families) {
                 if (one.contents->*rule != nullptr) stage.push_back(one.contents->*rule);
@@ -29,7 +30,8 @@ public:
     }
 
     /// A plan that starts at node `first` and admits the frame's values.
-    std::shared_ptr<const plan> find(const evaluator& runner, const graph& g, std::size_t first, frame& state) {
+    std::shared_ptr<const plan> find(const evaluator& runner, const graph& g, std::size_t first,
+                                     frame& state) {
         if (auto known = look_up(g.nodes[first], state)) return known;
         // One thread plans at a time, so that weights are packed once. The others go on running.
         const std::lock_guard planning(planning_mutex_);
@@ -38,7 +40,8 @@ public:
         const auto made = std::make_shared<plan>();
         tracer::trace traced = tracer(runner, state, *made).trace_from(g, first);
         made->steps.emplace(optimized(runner.queue, std::move(traced), made->origins));
-        if (rewrites_.replay && suits_replay(made->steps->graph())) made->replays.emplace(*made->steps, runner.queue);
+        if (rewrites_.replay && suits_replay(made->steps->graph()))
+            made->replays.emplace(*made->steps, runner.queue);
 
         const std::lock_guard lock(plans_mutex_);
         plan_list& list = plans_[&g.nodes[first]];
@@ -53,7 +56,9 @@ private:
 
     static constexpr std::size_t most_plans = 16; // that start at one node
 
-    bool is_narrow() const { return policy_.precision == precision::bf16 || policy_.precision == precision::f16; }
+    bool is_narrow() const {
+        return policy_.precision == precision::bf16 || policy_.precision == precision::f16;
+    }
 
     std::shared_ptr<const plan> look_up(const node& first, frame& state) {
         const std::lock_guard lock(plans_mutex_);
@@ -67,16 +72,20 @@ private:
         return list.front();
     }
 
-    detail::array_graph optimized(const stream& s, tracer::trace traced, std::vector<int>& origins) {
+    detail::array_graph optimized(const stream& s, tracer::trace traced,
+                                  std::vector<int>& origins) {
         detail::array_graph g = std::move(traced.graph);
-        const auto apply = [&](const rules& stage) { g = detail::graph_editor::apply(s, std::move(g), stage, policy_, origins); };
+        const auto apply = [&](const rules& stage) {
+            g = detail::graph_editor::apply(s, std::move(g), stage, policy_, origins);
+        };
         apply({detail::merge_reshapes});
         apply(recognizing_);
         g = detail::merge_duplicates(std::move(g));
         apply(fusing_);
         if (rewrites_.merge_products) g = detail::merge_products(std::move(g), origins);
         apply(preparing_);
-        if (is_narrow()) g = detail::merge_duplicates(std::move(g)); // each reader has made its own cast
+        if (is_narrow())
+            g = detail::merge_duplicates(std::move(g)); // each reader has made its own cast
 
         std::unordered_map<int, detail::lazy_constant> lazy;
         for (const auto& named : traced.weights) {
@@ -85,22 +94,29 @@ private:
                 const ndarray x = w->elements(s);
                 return detail::held_view{value_of(x).view, value_of(x).memory};
             };
-            lazy[named.first] = {std::to_string(reinterpret_cast<std::uintptr_t>(w)), fetch, [w] { w->release(); }};
+            lazy[named.first] = {std::to_string(reinterpret_cast<std::uintptr_t>(w)), fetch,
+                                 [w] { w->release(); }};
         }
         g = detail::constant_folder(s, std::move(g), lazy, constants_).folded();
         return rewrites_.fuse_elementwise ? detail::fuse_elementwise(std::move(g)) : g;
     }
 
     /// No step here is a user's, so all can be captured. A CPU gains only where the steps are tiny,
-    /// and would pay for the graph's own memory. A replay cannot give a constant.
+    /// as a loop's are, and would pay for the graph's own memory. A replay cannot give a constant.
     static bool suits_replay(const detail::array_graph& g) {
         constexpr index_t tiny = 4096;
         index_t elements = 0;
-        for (const auto& step : g.steps) elements += (std::min)(g.values[step.outputs[0]].count, index_t{1} << 32);
+        for (const auto& step : g.steps)
+            elements += (std::min)(g.values[step.outputs[0]].count, index_t{1} << 32);
+        const bool loops = std::any_of(g.steps.begin(), g.steps.end(), [](const auto& step) {
+            return detail::graph_editor::is_named(step, "scan");
+        });
         const std::vector<bool> is_constant = detail::constant_values(g);
         return g.steps.size() > 2 && g.argument_count > 0 &&
-               std::none_of(g.results.begin(), g.results.end(), [&](int y) { return is_constant[y]; }) &&
-               (!std::same_as<default_backend, cpu> || elements < tiny * std::ssize(g.steps));
+               std::none_of(g.results.begin(), g.results.end(),
+                            [&](int y) { return is_constant[y]; }) &&
+               (!std::same_as<default_backend, cpu> || loops ||
+                elements < tiny * std::ssize(g.steps));
     }
 
     rewrite_options rewrites_;

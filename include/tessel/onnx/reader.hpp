@@ -23,7 +23,8 @@ public:
             default: break;
             }
         }
-        if (!model.graph) source_.refuse("there is no graph: it is truncated, or not an ONNX model");
+        if (!model.graph)
+            source_.refuse("there is no graph: it is truncated, or not an ONNX model");
         return model;
     }
 
@@ -162,7 +163,8 @@ private:
         if (a.type == number) a.numbers.resize(1);
         if (a.type == integer) a.integers.resize(1);
         if (a.type == text) a.texts.resize(1);
-        if (a.reference.empty() && ((a.type == tensor && !a.tensor) || (a.type == graph && !a.graph)))
+        if (a.reference.empty() &&
+            ((a.type == tensor && !a.tensor) || (a.type == graph && !a.graph)))
             source_.refuse("the attribute ", detail::excerpt(a.name), " has no value");
         return std::make_shared<proto::attribute>(std::move(a));
     }

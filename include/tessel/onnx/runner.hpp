@@ -13,13 +13,15 @@ public:
 
     /// The lines of a graph appear only for its first run.
     void note_plan(const std::shared_ptr<const plan>& p) {
-        if (p->steps->graph().steps.empty() || std::count(plans_.begin(), plans_.end(), p) > 0) return;
+        if (p->steps->graph().steps.empty() || std::count(plans_.begin(), plans_.end(), p) > 0)
+            return;
         plans_.push_back(p);
         explanation_ += detail::graph_printer::print(p->steps->graph(), {});
     }
 
     void note_node(const node& n) {
-        if (marks_.empty() || marks_.back().origin != &n) explanation_ += n.label() + " runs by itself\n";
+        if (marks_.empty() || marks_.back().origin != &n)
+            explanation_ += n.label() + " runs by itself\n";
         marks_.push_back({&n, n.type, queue_of(stream_).record(/*timed=*/true)});
     }
 
@@ -27,7 +29,8 @@ public:
     void note_step(const graph& g, const plan& p, std::size_t index) {
         const detail::array_graph::step& step = p.steps->graph().steps[index];
         const int origin = p.origins[step.outputs[0]];
-        marks_.push_back({origin >= 0 ? &g.nodes[origin] : nullptr, step.op->name(), queue_of(stream_).record(/*timed=*/true)});
+        marks_.push_back({origin >= 0 ? &g.nodes[origin] : nullptr, step.op->name(),
+                          queue_of(stream_).record(/*timed=*/true)});
     }
 
     const std::string& explanation() const { return explanation_; }
@@ -39,10 +42,13 @@ public:
         const event* before = &start_;
         for (const mark& m : marks_) {
             const double seconds = m.end->seconds_since(**std::exchange(before, &m.end));
-            by_node.add(detail::concat(m.kernel, m.origin != nullptr ? " for " + m.origin->label() : ""), seconds);
+            by_node.add(
+                detail::concat(m.kernel, m.origin != nullptr ? " for " + m.origin->label() : ""),
+                seconds);
             by_kernel.add(m.kernel, seconds);
         }
-        std::stable_sort(by_kernel.rows.begin(), by_kernel.rows.end(), [](const auto& a, const auto& b) { return a.second > b.second; });
+        std::stable_sort(by_kernel.rows.begin(), by_kernel.rows.end(),
+                         [](const auto& a, const auto& b) { return a.second > b.second; });
         if (!marks_.empty()) by_kernel.add("in all", marks_.back().end->seconds_since(*start_));
         return by_node.text() + "\n" + by_kernel.text();
     }
@@ -68,7 +74,8 @@ private:
 
         std::string text() const {
             std::string all;
-            for (const auto& [label, seconds] : rows) all += detail::formatted("%10.3f ms  ", seconds * 1e3) + label + "\n";
+            for (const auto& [label, seconds] : rows)
+                all += detail::formatted("%10.3f ms  ", seconds * 1e3) + label + "\n";
             return all;
         }
     };
@@ -113,8 +120,11 @@ private:
         auto results = p.replays && journal_ == nullptr ? p.replays->run(arguments) : std::nullopt;
         if (!results) {
             std::function<void()> after_step;
-            if (journal_ != nullptr) after_step = [&, i = std::size_t{0}]() mutable { journal_->note_step(g, p, i++); };
-            const auto allocate = [this](int, const spec& layout) { return detail::allocate_output(queue, layout); };
+            if (journal_ != nullptr)
+                after_step = [&, i = std::size_t{0}]() mutable { journal_->note_step(g, p, i++); };
+            const auto allocate = [this](int, const spec& layout) {
+                return detail::allocate_output(queue, layout);
+            };
             results = p.steps->run(queue, arguments, allocate, after_step);
         }
         for (const int slot : p.last_uses) state[slot] = {};

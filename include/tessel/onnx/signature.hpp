@@ -16,7 +16,7 @@ inline std::string_view take_word(std::string_view& rest, char separator = ' ') 
 inline std::string attribute_problem(const proto::attribute& a, std::string_view wanted) {
     using enum proto::attribute_type;
     static constexpr std::pair<std::string_view, proto::attribute_type> types[] = {
-        {"i", integer}, {"f", number},      {"is", integers}, {"fs", numbers},  {"s", text},
+        {"i", integer}, {"f", number},      {"is", integers}, {"fs", numbers},   {"s", text},
         {"ss", texts},  {"tensor", tensor}, {"graph", graph}, {"type", integer}, {"proto", type}};
     const auto* const known = std::find_if(std::begin(types), std::end(types),
                                            [&](const auto& one) { return one.first == wanted; });
@@ -57,9 +57,8 @@ inline void check_attributes(const node& n, std::vector<std::string>& problems) 
     }
     for (std::size_t i = 0; i < is_known.size(); ++i) {
         if (is_known[i]) continue;
-        problems.push_back(detail::concat(n.type, "'s attribute ",
-                                          detail::excerpt(n.attributes[i].name),
-                                          " is not supported"));
+        problems.push_back(detail::concat(
+            n.type, "'s attribute ", detail::excerpt(n.attributes[i].name), " is not supported"));
     }
 }
 

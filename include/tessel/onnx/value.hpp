@@ -76,7 +76,8 @@ public:
 
     explicit weight(const ndarray& elements) : layout(value_of(elements).view), held_(elements) {}
 
-    weight(const spec& elements, detail::file_part place) : layout(elements), place_(std::move(place)) {}
+    weight(const spec& elements, detail::file_part place)
+        : layout(elements), place_(std::move(place)) {}
 
     const spec layout;
     const std::shared_ptr<const host_tensor> host; ///< null unless it is small
@@ -146,14 +147,18 @@ struct value {
     bool is_present() const { return is_tensor() || sequence; }
 
     /// Null unless the host knows the elements.
-    const host_tensor* host() const { return weight != nullptr ? weight->host.get() : computed.get(); }
+    const host_tensor* host() const {
+        return weight != nullptr ? weight->host.get() : computed.get();
+    }
 
     /// These two are for tensors.
     dtype type() const {
         return weight != nullptr ? weight->layout.type : computed ? computed->type : array.type();
     }
     any_dims shape() const {
-        return weight != nullptr ? weight->layout.shape() : computed ? computed->shape : array.shape();
+        return weight != nullptr ? weight->layout.shape()
+               : computed        ? computed->shape
+                                 : array.shape();
     }
 };
 

@@ -34,7 +34,8 @@ public:
             has_4_bits(stored) ? layout.count / 2 + layout.count % 2 : layout.bytes());
         const detail::file_part place = place_of(stored, layout, bytes);
         const bool is_as_stored = !has_4_bits(stored) && layout.type != dtype::boolean;
-        if (place.file && is_as_stored && bytes >= least_deferred_bytes) return std::make_unique<weight>(layout, place);
+        if (place.file && is_as_stored && bytes >= least_deferred_bytes)
+            return std::make_unique<weight>(layout, place);
         bool is_zero = false;
         const auto fill = [&](std::byte* to) {
             copy_stored(stored, layout, place, to);
@@ -169,7 +170,8 @@ private:
 
         const auto file = std::make_shared<detail::input_file>(path);
         const std::string head = file->read(0, std::min<std::uint64_t>(file->size(), 64));
-        if (head.starts_with("version https://git-lfs")) file->refuse(detail::describe_stranger(head));
+        if (head.starts_with("version https://git-lfs"))
+            file->refuse(detail::describe_stranger(head));
         if (files_.size() > most_open_files) file->close();
         return file;
     }

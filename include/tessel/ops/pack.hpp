@@ -91,7 +91,9 @@ namespace tessel::detail {
 /// The size of `op::pack`'s storage. The library has it, as finding it would compile the kernels.
 template <class Backend>
 index_t packed_elements(const basic_stream<Backend>& s, dtype type, const dims<2>& shape) {
-    const auto size_for = [&]<class T>(T) { return packed_size<T>(queue_of(s), shape[0], shape[1]); };
+    const auto size_for = [&]<class T>(T) {
+        return packed_size<T>(queue_of(s), shape[0], shape[1]);
+    };
     return type == dtype::f64    ? size_for(double{})
            : type == dtype::bf16 ? size_for(bfloat16{})
            : type == dtype::f16  ? size_for(half{})

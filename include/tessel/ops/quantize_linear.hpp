@@ -37,14 +37,17 @@ struct round_to_byte {
         const float steps = x / scale;
         const float above = select(steps > -zero, steps, -zero);
         const float inside = select(above < 255 - zero, above, 255 - zero);
-        return static_cast<std::int8_t>(to_bits(reassociation_barrier(inside + shifter) + zero) ^ 128U);
+        return static_cast<std::int8_t>(to_bits(reassociation_barrier(inside + shifter) + zero) ^
+                                        128U);
     }
 };
 
 template <class Backend>
-void run(const op::quantize_linear&, const basic_stream<Backend>& s, const typed_view<std::int8_t>& y,
-         const typed_view<const float>& x, const typed_view<const float>& scale, const typed_view<const float>& zero) {
-    map_views(s, round_to_byte{}, y, x, broadcast_to(scale, y.shape()), broadcast_to(zero, y.shape()));
+void run(const op::quantize_linear&, const basic_stream<Backend>& s,
+         const typed_view<std::int8_t>& y, const typed_view<const float>& x,
+         const typed_view<const float>& scale, const typed_view<const float>& zero) {
+    map_views(s, round_to_byte{}, y, x, broadcast_to(scale, y.shape()),
+              broadcast_to(zero, y.shape()));
 }
 
 } // namespace tessel::detail::inline TESSEL_BUILD

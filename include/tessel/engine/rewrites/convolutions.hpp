@@ -13,10 +13,13 @@ inline bool is_per_channel(const any_dims& x, const any_dims& y) {
 }
 
 /// The convolution that has made `y`, with `step` taken into it if it has room.
-inline ndarray extend_convolution(graph_editor& editor, const term& y, const array_graph::step& step) {
+inline ndarray extend_convolution(graph_editor& editor, const term& y,
+                                  const array_graph::step& step) {
     const elementwise_op& next = *step.as<elementwise_op>();
     conv_op op = *y.made_by<conv_op>();
-    if (!op.activation.holds<identity>() || next.type != y.type() || editor.shape(step.outputs[0]) != y.shape()) return {};
+    if (!op.activation.holds<identity>() || next.type != y.type() ||
+        editor.shape(step.outputs[0]) != y.shape())
+        return {};
     arrays inputs = editor[y.maker().inputs];
     if (const auto activation = activation_of(next)) {
         op.activation = *activation;
@@ -25,10 +28,15 @@ inline ndarray extend_convolution(graph_editor& editor, const term& y, const arr
     if (step.inputs.size() != 2) return {};
     const int other = step.inputs[step.inputs[0] == y.value() ? 1 : 0];
     const bool folds = editor.is_constant(other) && is_per_channel(editor.shape(other), y.shape());
-    const auto per_channel = [&] { return as_type(flattened(editor[other]), compute_type(y.type())); };
-    if (next.function == scalar_fn::multiply && folds && !op.has_addend && !op.is_transposed && editor.is_constant(y.maker().inputs[1])) {
+    const auto per_channel = [&] {
+        return as_type(flattened(editor[other]), compute_type(y.type()));
+    };
+    if (next.function == scalar_fn::multiply && folds && !op.has_addend && !op.is_transposed &&
+        editor.is_constant(y.maker().inputs[1])) {
         const ndarray scale = per_channel();
-        inputs[1] = as_type(inputs[1] * tessel::reshape(scale, repeated(1, inputs[1].ndim()).with(0, -1)), y.type());
+        inputs[1] =
+            as_type(inputs[1] * tessel::reshape(scale, repeated(1, inputs[1].ndim()).with(0, -1)),
+                    y.type());
         if (op.has_bias) inputs[2] = inputs[2] * scale;
     } else if (next.function == scalar_fn::add && folds) {
         if (op.has_bias) {
@@ -37,7 +45,8 @@ inline ndarray extend_convolution(graph_editor& editor, const term& y, const arr
             inputs.insert(inputs.begin() + 2, per_channel());
         }
         op.has_bias = true;
-    } else if (next.function == scalar_fn::add && !op.has_addend && editor.type(other) == y.type()) {
+    } else if (next.function == scalar_fn::add && !op.has_addend &&
+               editor.type(other) == y.type()) {
         inputs.push_back(editor[other]);
         op.has_addend = true;
     } else {
@@ -65,7 +74,8 @@ inline ndarray prepare_convolution(graph_editor& editor, const array_graph::step
         if (op.has_addend) inputs.back() = narrowed(editor, step.inputs.back());
         op.options.tf32 = editor.policy().precision == precision::tf32;
     }
-    if (editor.policy().packs && editor.is_constant(step.inputs[1]) && !op.is_transposed && inputs[1].size() > 0) {
+    if (editor.policy().packs && editor.is_constant(step.inputs[1]) && !op.is_transposed &&
+        inputs[1].size() > 0) {
         pack_filter_op pack;
         pack.groups = op.options.groups;
         op.packed_shape = inputs[1].shape();

@@ -32,7 +32,8 @@ inline std::vector<bool> constant_values(const array_graph& graph) {
     std::vector<bool> is_constant(graph.values.size());
     for (const auto& constant : graph.constants) is_constant[constant.first] = true;
     for (const array_graph::step& step : graph.steps) {
-        const bool all = std::all_of(step.inputs.begin(), step.inputs.end(), [&](int x) { return is_constant[x]; });
+        const bool all = std::all_of(step.inputs.begin(), step.inputs.end(),
+                                     [&](int x) { return is_constant[x]; });
         for (const int output : step.outputs) is_constant[output] = all;
     }
     return is_constant;
@@ -44,8 +45,9 @@ public:
 
     /// The first rule that gives an array for a step replaces it. `origins` has a label for each
     /// value, or -1. A value that a rule adds gets that of the output that it helps to compute.
-    static array_graph apply(const stream& s, array_graph graph, std::span<const rewrite_rule> rules,
-                             const product_policy& policy, std::vector<int>& origins) {
+    static array_graph apply(const stream& s, array_graph graph,
+                             std::span<const rewrite_rule> rules, const product_policy& policy,
+                             std::vector<int>& origins) {
         if (rules.empty()) return graph;
         std::vector<step> old = std::exchange(graph.steps, {});
         graph_editor editor(s, std::move(graph), old, policy);
@@ -96,9 +98,13 @@ public:
         return shape(value) == to ? (*this)[value] : tessel::reshape((*this)[value], to);
     }
 
-    static bool is_reshape(const step& s) { return s.as<reshape_op>() != nullptr && !s.as<reshape_op>()->copies; }
+    static bool is_reshape(const step& s) {
+        return s.as<reshape_op>() != nullptr && !s.as<reshape_op>()->copies;
+    }
 
-    static bool is_named(const step& s, std::string_view name) { return s.op && s.op->name() == name; }
+    static bool is_named(const step& s, std::string_view name) {
+        return s.op && s.op->name() == name;
+    }
 
 private:
     struct value_facts {
@@ -109,8 +115,10 @@ private:
         bool is_result = false;
     };
 
-    graph_editor(stream s, array_graph graph, const std::vector<step>& steps, const product_policy& policy)
-        : stream_(std::move(s)), policy_(policy), graph_(std::move(graph)), facts_(graph_.values.size()) {
+    graph_editor(stream s, array_graph graph, const std::vector<step>& steps,
+                 const product_policy& policy)
+        : stream_(std::move(s)), policy_(policy), graph_(std::move(graph)),
+          facts_(graph_.values.size()) {
         graph_.steps.reserve(steps.size());
         for (int i = 0; i < std::ssize(facts_); ++i) facts_[i].alias = i;
         for (const auto& constant : graph_.constants) facts_[constant.first].is_constant = true;
@@ -126,7 +134,8 @@ private:
     void visit(step next, std::span<const rewrite_rule> rules) {
         for (int& input : next.inputs) input = facts_[input].alias;
         ndarray better;
-        for (std::size_t i = 0; i < rules.size() && !better.has_value(); ++i) better = rules[i](*this, next);
+        for (std::size_t i = 0; i < rules.size() && !better.has_value(); ++i)
+            better = rules[i](*this, next);
         if (better.has_value()) {
             replace(next.outputs[0], value_of(better));
             for (const int input : next.inputs) drop_reader(input);
@@ -137,7 +146,8 @@ private:
     }
 
     void append(step next) {
-        const bool is_fixed = std::all_of(next.inputs.begin(), next.inputs.end(), [&](int x) { return is_constant(x); });
+        const bool is_fixed = std::all_of(next.inputs.begin(), next.inputs.end(),
+                                          [&](int x) { return is_constant(x); });
         for (const int output : next.outputs) {
             facts_[output].maker = static_cast<int>(graph_.steps.size());
             facts_[output].is_constant = is_fixed;
@@ -166,14 +176,16 @@ private:
             facts_.back().is_constant = true;
             return graph_.constants.back().first;
         }
-        if (const auto known = numbers_.find(x.source); known != numbers_.end()) return known->second[x.output];
+        if (const auto known = numbers_.find(x.source); known != numbers_.end())
+            return known->second[x.output];
         step made{x.source->op->clone(), {}, {}};
         for (const array_value& input : x.source->inputs) {
             made.inputs.push_back(number_of(input));
             ++facts_[made.inputs.back()].readers;
         }
         for (const array_value& output : x.source->outputs)
-            made.outputs.push_back(preferred >= 0 && output.output == x.output ? preferred : add_value(output.view));
+            made.outputs.push_back(
+                preferred >= 0 && output.output == x.output ? preferred : add_value(output.view));
         const int number = (numbers_[x.source] = made.outputs)[x.output];
         append(std::move(made));
         return number;
@@ -204,7 +216,8 @@ inline ndarray call_again(const operation& op, const std::vector<ndarray>& input
 
 /// A reshape of a reshape is one.
 inline ndarray merge_reshapes(graph_editor& editor, const array_graph::step& step) {
-    if (!graph_editor::is_reshape(step) || !graph_editor::is_reshape(editor.maker(step.inputs[0]))) return {};
+    if (!graph_editor::is_reshape(step) || !graph_editor::is_reshape(editor.maker(step.inputs[0])))
+        return {};
     return editor.reshaped(step.inputs[0], editor.shape(step.outputs[0]));
 }
 

@@ -16,7 +16,8 @@ public:
     std::optional<held_view> find(const std::string& name) const {
         const auto found = entries_.find(name);
         auto memory = found != entries_.end() ? found->second.memory.lock() : nullptr;
-        return memory ? std::optional(held_view{found->second.view, std::move(memory)}) : std::nullopt;
+        return memory ? std::optional(held_view{found->second.view, std::move(memory)})
+                      : std::nullopt;
     }
 
     void add(const std::string& name, const held_view& x) {
@@ -47,33 +48,42 @@ struct lazy_constant {
 class constant_folder {
 public:
     /// `lazy` has those of the graph's constants that have no elements yet, by their numbers.
-    constant_folder(stream s, array_graph graph, const std::unordered_map<int, lazy_constant>& lazy, constant_cache& cache)
-        : stream_(std::move(s)), graph_(std::move(graph)), lazy_(lazy), cache_(cache), facts_(graph_.values.size()) {}
+    constant_folder(stream s, array_graph graph, const std::unordered_map<int, lazy_constant>& lazy,
+                    constant_cache& cache)
+        : stream_(std::move(s)), graph_(std::move(graph)), lazy_(lazy), cache_(cache),
+          facts_(graph_.values.size()) {}
 
     array_graph folded() && {
         find_constants();
         std::vector<int> kept = graph_.results;
         for (const array_graph::step& step : graph_.steps) {
-            if (!facts_[step.outputs[0]].is_constant) kept.insert(kept.end(), step.inputs.begin(), step.inputs.end());
+            if (!facts_[step.outputs[0]].is_constant)
+                kept.insert(kept.end(), step.inputs.begin(), step.inputs.end());
         }
-        std::erase_if(kept, [&](int x) { return !facts_[x].is_constant || std::exchange(facts_[x].is_kept, true); });
+        std::erase_if(kept, [&](int x) {
+            return !facts_[x].is_constant || std::exchange(facts_[x].is_kept, true);
+        });
         // The largest go first, while there is most room for both of their forms.
-        std::stable_sort(kept.begin(), kept.end(), [&](int a, int b) { return graph_.values[a].bytes() > graph_.values[b].bytes(); });
+        std::stable_sort(kept.begin(), kept.end(), [&](int a, int b) {
+            return graph_.values[a].bytes() > graph_.values[b].bytes();
+        });
         for (const int step : steps_for(kept)) run(graph_.steps[step]);
 
         graph_.constants.clear();
         for (const int x : kept) {
             graph_.constants.emplace_back(x, elements(x));
-            if (facts_[x].maker >= 0 && !facts_[x].name.empty()) cache_.add(facts_[x].name, elements(x));
+            if (facts_[x].maker >= 0 && !facts_[x].name.empty())
+                cache_.add(facts_[x].name, elements(x));
         }
-        std::erase_if(graph_.steps, [&](const auto& step) { return facts_[step.outputs[0]].is_constant; });
+        std::erase_if(graph_.steps,
+                      [&](const auto& step) { return facts_[step.outputs[0]].is_constant; });
         return std::move(graph_);
     }
 
 private:
     struct value_facts {
         bool is_constant = false;
-        bool is_kept = false;      // the folded graph reads it
+        bool is_kept = false; // the folded graph reads it
         bool is_visited = false;
         bool is_needed_again = false; // something that has no name is made from it
         int maker = -1;
@@ -86,12 +96,13 @@ private:
         for (auto& [number, held] : graph_.constants) {
             facts_[number].is_constant = true;
             facts_[number].elements = std::move(held);
-            if (const auto found = lazy_.find(number); found != lazy_.end()) facts_[number].name = found->second.name;
+            if (const auto found = lazy_.find(number); found != lazy_.end())
+                facts_[number].name = found->second.name;
         }
         std::unordered_map<std::string_view, int> first_of_name;
         for (int i = 0; i < std::ssize(graph_.steps); ++i) {
             array_graph::step& step = graph_.steps[i];
-            // Each step of an unrolled loop has packed the same weights.
+            // Each layer that shares weights has packed them for itself.
             for (int& input : step.inputs) {
                 const std::string& name = facts_[input].name;
                 if (!name.empty()) input = first_of_name.try_emplace(name, input).first->second;
@@ -108,13 +119,16 @@ private:
     /// A broadcast is left to the graph, or each graph would hold what is computed from it.
     bool is_worth_folding(const array_graph::step& step) const {
         const auto is_constant = [&](int x) { return facts_[x].is_constant; };
-        return step.as<broadcast_op>() == nullptr && std::all_of(step.inputs.begin(), step.inputs.end(), is_constant);
+        return step.as<broadcast_op>() == nullptr &&
+               std::all_of(step.inputs.begin(), step.inputs.end(), is_constant);
     }
 
     std::string name_of(const array_graph::step& step) const {
-        constexpr std::size_t longest = 4096; // a name doubles with each step that reads a value twice
+        constexpr std::size_t longest =
+            4096; // a name doubles with each step that reads a value twice
         if (step.op->is_opaque()) return "";
-        std::string name = concat(step.op->name(), " ", step.op->attributes(), " ", graph_.values[step.outputs[0]].type, "(");
+        std::string name = concat(step.op->name(), " ", step.op->attributes(), " ",
+                                  graph_.values[step.outputs[0]].type, "(");
         for (const int input : step.inputs) {
             if (facts_[input].name.empty() || name.size() > longest) return "";
             name += facts_[input].name + ",";
@@ -161,11 +175,13 @@ private:
         std::vector<const array_value*> addresses;
         inputs.reserve(step.inputs.size());
         for (const int input : step.inputs)
-            addresses.push_back(&inputs.emplace_back(array_value{elements(input).view, elements(input).memory, stream_}));
+            addresses.push_back(&inputs.emplace_back(
+                array_value{elements(input).view, elements(input).memory, stream_}));
         std::vector<array_value> outputs;
         run_operation(*step.op, stream_, addresses, outputs);
         inputs.clear();
-        for (std::size_t k = 0; k < outputs.size(); ++k) facts_[step.outputs[k]].elements = {outputs[k].view, outputs[k].memory};
+        for (std::size_t k = 0; k < outputs.size(); ++k)
+            facts_[step.outputs[k]].elements = {outputs[k].view, outputs[k].memory};
         for (const int input : step.inputs) {
             if (--facts_[input].pending_readers == 0 && !facts_[input].is_kept) drop(input);
         }
@@ -176,7 +192,8 @@ private:
         if (lazy_.contains(value) && !facts_[value].is_needed_again) lazy_.at(value).release();
         // The pool would keep a very large block, which the smaller values that follow cannot use.
         constexpr index_t very_large = 32 << 20;
-        if (memory.expired() && graph_.values[value].bytes() >= very_large) memory_pool(stream_).trim();
+        if (memory.expired() && graph_.values[value].bytes() >= very_large)
+            memory_pool(stream_).trim();
     }
 
     stream stream_;

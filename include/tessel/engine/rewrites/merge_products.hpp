@@ -20,13 +20,15 @@ public:
     /// the front, so that its weights are there by then.
     array_graph rewritten() && {
         std::vector<step> steps = std::exchange(graph_.steps, {});
-        std::stable_partition(steps.begin(), steps.end(), [&](const step& s) { return is_constant_[s.outputs[0]]; });
+        std::stable_partition(steps.begin(), steps.end(),
+                              [&](const step& s) { return is_constant_[s.outputs[0]]; });
         std::map<std::pair<int, bool>, std::vector<step*>> groups;
         for (step& s : steps) {
             if (can_merge(s)) groups[key_of(s)].push_back(&s);
         }
         for (step& s : steps) {
-            if (can_merge(s) && groups[key_of(s)].size() > 1 && groups[key_of(s)].size() <= most_parts) {
+            if (can_merge(s) && groups[key_of(s)].size() > 1 &&
+                groups[key_of(s)].size() <= most_parts) {
                 merge(groups[key_of(s)]);
             } else if (s.op) {
                 graph_.steps.push_back(std::move(s));
@@ -43,15 +45,20 @@ private:
 
     bool can_merge(const step& s) const {
         const auto* const dense = s.as<dense_op>();
-        return dense != nullptr && !dense->has_addend && dense->activation_name == nullptr && !is_constant_[s.inputs[0]] &&
-               std::all_of(s.inputs.begin() + 1, s.inputs.end(), [&](int x) { return is_constant_[x]; });
+        return dense != nullptr && !dense->has_addend && dense->activation_name == nullptr &&
+               !is_constant_[s.inputs[0]] &&
+               std::all_of(s.inputs.begin() + 1, s.inputs.end(),
+                           [&](int x) { return is_constant_[x]; });
     }
 
-    static std::pair<int, bool> key_of(const step& s) { return {s.inputs[0], s.as<dense_op>()->has_bias}; }
+    static std::pair<int, bool> key_of(const step& s) {
+        return {s.inputs[0], s.as<dense_op>()->has_bias};
+    }
 
     int append(const operation& op, const std::vector<int>& inputs) {
         std::vector<any_view> views(inputs.size());
-        for (std::size_t i = 0; i < inputs.size(); ++i) views[i].spec::operator=(graph_.values[inputs[i]]);
+        for (std::size_t i = 0; i < inputs.size(); ++i)
+            views[i].spec::operator=(graph_.values[inputs[i]]);
         spec layout;
         op.infer(views, {&layout, 1});
         graph_.steps.push_back({op.clone(), inputs, {graph_.add_value(layout)}});
@@ -84,6 +91,8 @@ private:
 };
 
 /// `origins` is as for `graph_editor::apply`.
-inline array_graph merge_products(array_graph graph, std::vector<int>& origins) { return product_merger(std::move(graph), origins).rewritten(); }
+inline array_graph merge_products(array_graph graph, std::vector<int>& origins) {
+    return product_merger(std::move(graph), origins).rewritten();
+}
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS

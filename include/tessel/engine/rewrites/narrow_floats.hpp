@@ -1,8 +1,8 @@
 // Runs the products of a graph of floats in 16 bits.
 //
-// A product narrows its factors, and widens its result again, so the graph stays valid at each step.
-// The widening then moves past whatever can work in 16 bits, until the next product drops it or an
-// elementwise program takes it in. Norms, softmax and sums thus still compute in float.
+// A product narrows its factors, and widens its result again, so the graph stays valid at each
+// step. The widening then moves past whatever can work in 16 bits, until the next product drops it
+// or an elementwise program takes it in. Norms, softmax and sums thus still compute in float.
 #pragma once
 
 #include <tessel/engine/rewrites/patterns.hpp>
@@ -20,7 +20,8 @@ inline dtype factor_type(const graph_editor& editor, dtype type) {
 inline term narrow_source(const graph_editor& editor, int value) {
     const term source = term(editor, value).argument_of(scalar_fn::cast);
     const dtype type = editor.type(value);
-    return source && source.type() != type && source.type() == factor_type(editor, type) ? source : term();
+    return source && source.type() != type && source.type() == factor_type(editor, type) ? source
+                                                                                         : term();
 }
 
 inline ndarray narrowed(graph_editor& editor, int value) {
@@ -36,15 +37,19 @@ inline ndarray keep_narrow(graph_editor& editor, const array_graph::step& step) 
         for (const int i : {0, 1, 2}) inputs[i] = narrowed(editor, step.inputs[i]);
         return as_type(call_again(*step.op, inputs), dtype::f32);
     }
-    constexpr std::string_view agnostic[] = {"reshape", "permute_dims", "slice", "broadcast_to", "concat", "max_pool", "avg_pool", "resize"};
+    constexpr std::string_view agnostic[] = {"reshape", "permute_dims", "slice",    "broadcast_to",
+                                             "concat",  "max_pool",     "avg_pool", "resize"};
     const auto is_narrow = [&](int input) { return bool(narrow_source(editor, input)); };
-    if (step.outputs.size() > 1 || std::count(std::begin(agnostic), std::end(agnostic), name) == 0 ||
+    if (step.outputs.size() > 1 ||
+        std::count(std::begin(agnostic), std::end(agnostic), name) == 0 ||
         !std::all_of(step.inputs.begin(), step.inputs.end(), is_narrow))
         return {};
     arrays inputs;
     for (const int input : step.inputs) inputs.push_back(narrowed(editor, input));
     const auto* const join = step.as<concat_op>();
-    return as_type(join != nullptr ? tessel::concat(inputs, join->axis) : call_again(*step.op, inputs), dtype::f32);
+    return as_type(join != nullptr ? tessel::concat(inputs, join->axis)
+                                   : call_again(*step.op, inputs),
+                   dtype::f32);
 }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS

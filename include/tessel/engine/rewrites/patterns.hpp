@@ -15,7 +15,8 @@ public:
     term(const graph_editor& editor, const array_graph::step& step)
         : editor_(&editor), maker_(&step), value_(step.outputs[0]) {}
 
-    term(const graph_editor& editor, int value) : editor_(&editor), maker_(&editor.maker(value)), value_(value) {}
+    term(const graph_editor& editor, int value)
+        : editor_(&editor), maker_(&editor.maker(value)), value_(value) {}
 
     explicit operator bool() const { return value_ >= 0; } ///< whether it is a value
     int value() const { return value_; }
@@ -31,7 +32,9 @@ public:
     static bool is_near(double a, double b) { return std::abs(a - b) <= 2e-7 * std::abs(b); }
 
     /// Nothing if anything else reads the value, which would then have to be computed anyway.
-    term unshared() const { return value_ >= 0 && !editor_->has_one_reader(value_) ? term() : *this; }
+    term unshared() const {
+        return value_ >= 0 && !editor_->has_one_reader(value_) ? term() : *this;
+    }
 
     template <class Op>
     const Op* made_by() const {
@@ -54,7 +57,8 @@ public:
             return constant;
         }
         const auto is_input = [](const auto& constant) { return !constant; };
-        return {*editor_, maker_->inputs[std::count_if(op->constants, op->constants + i, is_input)]};
+        return {*editor_,
+                maker_->inputs[std::count_if(op->constants, op->constants + i, is_input)]};
     }
 
     /// Of two arguments, the first one that `fits` and then the other.
@@ -70,7 +74,9 @@ public:
     }
 
     /// What it is a reshape of, or itself.
-    term before_reshape() const { return *this && graph_editor::is_reshape(*maker_) ? input_of<reshape_op>() : *this; }
+    term before_reshape() const {
+        return *this && graph_editor::is_reshape(*maker_) ? input_of<reshape_op>() : *this;
+    }
 
     term() = default;
 
@@ -105,8 +111,10 @@ private:
         } else if (const auto divisor = open.argument_of(scalar_fn::divide, 1).number()) {
             coefficient /= *divisor;
             take_apart(open.argument_of(scalar_fn::divide), depth + 1);
-        } else if (const auto* op = open.made_by<elementwise_op>(); op != nullptr && op->function == scalar_fn::multiply) {
-            for (const int i : {0, 1}) take_apart(open.argument_of(scalar_fn::multiply, i), depth + 1);
+        } else if (const auto* op = open.made_by<elementwise_op>();
+                   op != nullptr && op->function == scalar_fn::multiply) {
+            for (const int i : {0, 1})
+                take_apart(open.argument_of(scalar_fn::multiply, i), depth + 1);
         } else {
             factors.push_back(x);
         }

@@ -8,8 +8,11 @@ namespace tessel::detail::inline TESSEL_ARRAYS {
 /// Whether `u` is sqrt(2 / pi) (x + 0.044715 x^3).
 inline bool is_gelu_polynomial(const term& u, const term& x) {
     const product_terms scaled(u);
-    if (scaled.factors.size() != 1 || !term::is_near(scaled.coefficient, 0.7978845608028654)) return false;
-    const term cubic = scaled.factors[0].arguments_of(scalar_fn::add, [&](const term& t) { return t == x; }).second;
+    if (scaled.factors.size() != 1 || !term::is_near(scaled.coefficient, 0.7978845608028654))
+        return false;
+    const term cubic = scaled.factors[0]
+                           .arguments_of(scalar_fn::add, [&](const term& t) { return t == x; })
+                           .second;
     return product_terms(cubic).is_power(0.044715, x, 3);
 }
 
@@ -21,12 +24,14 @@ inline ndarray recognize_activation(graph_editor& editor, const array_graph::ste
         const term& x = whole.factors[i];
         const term& gate = whole.factors[1 - i];
         if (!x || x.type() != editor.type(step.outputs[0])) continue;
-        if (whole.coefficient == 1 && gate.argument_of(scalar_fn::sigmoid) == x) return silu{}(editor[x.value()]);
+        if (whole.coefficient == 1 && gate.argument_of(scalar_fn::sigmoid) == x)
+            return silu{}(editor[x.value()]);
         const auto [one, curve] = gate.number_and_value_of(scalar_fn::add);
         if (!one.is_near(1) || !term::is_near(whole.coefficient, 0.5)) continue;
         if (product_terms(curve.argument_of(scalar_fn::erf)).is_power(0.7071067811865476, x, 1))
             return gelu{}(editor[x.value()]);
-        if (is_gelu_polynomial(curve.argument_of(scalar_fn::tanh), x)) return gelu_tanh{}(editor[x.value()]);
+        if (is_gelu_polynomial(curve.argument_of(scalar_fn::tanh), x))
+            return gelu_tanh{}(editor[x.value()]);
     }
     return {};
 }

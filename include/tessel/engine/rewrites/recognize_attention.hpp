@@ -12,28 +12,34 @@ namespace tessel::detail::inline TESSEL_ARRAYS {
 
 class attention_pattern {
 public:
-    attention_pattern(graph_editor& editor, const array_graph::step& step) : editor_(editor), y_(editor, step) {}
+    attention_pattern(graph_editor& editor, const array_graph::step& step)
+        : editor_(editor), y_(editor, step) {}
 
     ndarray recognized() {
         const term v = y_.input_of<matmul_op>(1);
         const term weights = without_nan_guard(past_reshapes(y_.input_of<matmul_op>(0).unshared()));
         if (!weights || !graph_editor::is_named(weights.maker(), "softmax")) return {};
         scores_ = weights.shape();
-        if (scores_.rank < 3 || scores_.rank > 4 || weights.maker().op->attributes() != concat("axis ", scores_.rank - 1))
+        if (scores_.rank < 3 || scores_.rank > 4 ||
+            weights.maker().op->attributes() != concat("axis ", scores_.rank - 1))
             return {};
         const term product = find_product(term(editor_, weights.maker().inputs[0]), 1, 0);
         const term q = unscaled(product.input_of<matmul_op>(0));
         const term keys = unscaled(product.input_of<matmul_op>(1));
-        if (!product || !has_all_heads(q) || !has_all_heads(keys) || !has_all_heads(v) || scores_.count() == 0) return {};
+        if (!product || !has_all_heads(q) || !has_all_heads(keys) || !has_all_heads(v) ||
+            scores_.count() == 0)
+            return {};
 
         if (scores_.rank == 3) scores_ = joined("attention", {{1}, scores_});
-        array_attention_options options{.scale = scale_, .tf32 = editor_.policy().precision == precision::tf32};
+        array_attention_options options{.scale = scale_,
+                                        .tf32 = editor_.policy().precision == precision::tf32};
         for (const score_term& added : terms_) {
             const std::optional<ndarray> bias = bias_for(added);
             if (!bias) return {};
             options.bias = options.bias.has_value() ? options.bias + *bias : *bias;
         }
-        const ndarray y = tessel::attention(as_heads(q), transposed_heads(keys), as_heads(v), options);
+        const ndarray y =
+            tessel::attention(as_heads(q), transposed_heads(keys), as_heads(v), options);
         return y.shape() == y_.shape() ? y : tessel::reshape(y, y_.shape());
     }
 
@@ -52,14 +58,16 @@ private:
         const term before = t.before_reshape();
         if (!before || before == t) return t;
         const any_dims from = before.shape(), to = t.shape();
-        const bool keeps = from.rank >= 3 && from.rank <= 4 && to.rank >= 3 && from[-1] == to[-1] && from[-2] == to[-2];
+        const bool keeps = from.rank >= 3 && from.rank <= 4 && to.rank >= 3 && from[-1] == to[-1] &&
+                           from[-2] == to[-2];
         return keeps ? before : t;
     }
 
     static term without_nan_guard(const term& t) {
         const term guarded = t.argument_of(scalar_fn::where, 2);
-        const bool guards = t.argument_of(scalar_fn::where, 1).number() == 0.0 &&
-                            t.argument_of(scalar_fn::where).argument_of(scalar_fn::isnan) == guarded;
+        const bool guards =
+            t.argument_of(scalar_fn::where, 1).number() == 0.0 &&
+            t.argument_of(scalar_fn::where).argument_of(scalar_fn::isnan) == guarded;
         return guards ? guarded : t.unshared();
     }
 
@@ -67,14 +75,17 @@ private:
     term find_product(const term& given, double scale, int depth) {
         constexpr int deepest = 6;
         const term t = past_reshapes(given.unshared()).unshared();
-        if (!t || depth > deepest || t.type() != y_.type() || t.shape().count() != scores_.count()) return {};
+        if (!t || depth > deepest || t.type() != y_.type() || t.shape().count() != scores_.count())
+            return {};
         if (t.shape().rank == 4) scores_ = t.shape();
         if (t.made_by<matmul_op>() != nullptr) {
             scale_ = scale;
             return t;
         }
         if (const product_terms scaled(t); scaled.factors.size() == 1 && scaled.factors[0] != t)
-            return scaled.coefficient > 0 ? find_product(scaled.factors[0], scale * scaled.coefficient, depth + 1) : term();
+            return scaled.coefficient > 0
+                       ? find_product(scaled.factors[0], scale * scaled.coefficient, depth + 1)
+                       : term();
         for (const int i : {0, 1}) {
             // A filling that is this low leaves nothing of a score that it is added to.
             constexpr double low_enough = -1e9;
@@ -82,9 +93,12 @@ private:
             const auto filling = t.argument_of(scalar_fn::where, 2 - i).number();
             const bool masks = filling && *filling <= low_enough;
             if (!added && !masks) continue;
-            const term product = find_product(added ? t.argument_of(scalar_fn::add, i) : t.argument_of(scalar_fn::where, 1 + i), scale, depth + 1);
+            const term product = find_product(added ? t.argument_of(scalar_fn::add, i)
+                                                    : t.argument_of(scalar_fn::where, 1 + i),
+                                              scale, depth + 1);
             if (!product) continue;
-            terms_.push_back({added ? added : t.argument_of(scalar_fn::where), t.shape(), scale, filling, i == 1});
+            terms_.push_back({added ? added : t.argument_of(scalar_fn::where), t.shape(), scale,
+                              filling, i == 1});
             return product;
         }
         return {};
@@ -98,7 +112,9 @@ private:
     }
 
     bool has_all_heads(const term& t) const {
-        const auto heads = [](const any_dims& shape) { return part_of(shape, 0, shape.rank - 2).count(); };
+        const auto heads = [](const any_dims& shape) {
+            return part_of(shape, 0, shape.rank - 2).count();
+        };
         return t.type() == y_.type() && t.shape().rank >= 3 && heads(t.shape()) == heads(scores_);
     }
 
@@ -110,7 +126,8 @@ private:
     ndarray transposed_heads(const term& t) {
         const term turned = past_reshapes(t);
         const auto* const permute = turned.made_by<permute_op>();
-        if (permute != nullptr && permute->order == any_dims{0, 2, 1}) return as_heads(turned.input_of<permute_op>());
+        if (permute != nullptr && permute->order == any_dims{0, 2, 1})
+            return as_heads(turned.input_of<permute_op>());
         return matrix_transpose(as_heads(t));
     }
 
@@ -118,10 +135,12 @@ private:
         ndarray bias = editor_[added.operand.value()];
         if (added.filling) {
             const ndarray low = full(editor_.queue(), {}, *added.filling, y_.type());
-            bias = added.fills_where_true ? tessel::where(bias, low, 0) : tessel::where(bias, 0, low);
+            bias =
+                added.fills_where_true ? tessel::where(bias, low, 0) : tessel::where(bias, 0, low);
         }
         if (added.scale != 1) bias = bias * added.scale;
-        if (added.scores.rank == 4) return added.scores == scores_ ? std::optional(bias) : std::nullopt;
+        if (added.scores.rank == 4)
+            return added.scores == scores_ ? std::optional(bias) : std::nullopt;
         if (bias.ndim() < 3 || bias.extent(0) == 1) return bias;
         return tessel::reshape(bias, scores_.with(2, bias.extent(1)).with(3, bias.extent(2)));
     }
@@ -134,7 +153,8 @@ private:
 };
 
 inline ndarray recognize_attention(graph_editor& editor, const array_graph::step& step) {
-    return step.as<matmul_op>() != nullptr ? attention_pattern(editor, step).recognized() : ndarray();
+    return step.as<matmul_op>() != nullptr ? attention_pattern(editor, step).recognized()
+                                           : ndarray();
 }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS

@@ -12,8 +12,9 @@ inline term averaged_in(const term& t) {
     const term x = total.input_of<reduce_op>();
     if (!x || x.shape().rank == 0) return {};
     const reduce_op& op = *total.made_by<reduce_op>();
-    const bool fits = op.kind == reduction_kind::sum && op.keepdims && op.axes == 1U << (x.shape().rank - 1) &&
-                      t.argument_of(scalar_fn::divide, 1).is_near(static_cast<double>(x.shape()[-1]));
+    const bool fits =
+        op.kind == reduction_kind::sum && op.keepdims && op.axes == 1U << (x.shape().rank - 1) &&
+        t.argument_of(scalar_fn::divide, 1).is_near(static_cast<double>(x.shape()[-1]));
     return fits ? x : term();
 }
 
@@ -24,20 +25,26 @@ struct unit_rows {
 
     explicit unit_rows(const term& t) {
         const auto inverted = [](const term& f) {
-            return f.argument_of(scalar_fn::divide).is_near(1) ? f.argument_of(scalar_fn::divide, 1) : f.argument_of(scalar_fn::reciprocal);
+            return f.argument_of(scalar_fn::divide).is_near(1)
+                       ? f.argument_of(scalar_fn::divide, 1)
+                       : f.argument_of(scalar_fn::reciprocal);
         };
         const auto [inverse, factor] = t.arguments_of(scalar_fn::multiply, inverted);
         const term scaled = inverse ? factor : t.argument_of(scalar_fn::divide);
         const term root = inverse ? inverted(inverse) : t.argument_of(scalar_fn::divide, 1);
-        const auto [added, mean_square] = root.argument_of(scalar_fn::sqrt).number_and_value_of(scalar_fn::add);
-        if (!product_terms(averaged_in(mean_square)).is_power(1, scaled, 2) || !(*added.number() > 0)) return;
+        const auto [added, mean_square] =
+            root.argument_of(scalar_fn::sqrt).number_and_value_of(scalar_fn::add);
+        if (!product_terms(averaged_in(mean_square)).is_power(1, scaled, 2) ||
+            !(*added.number() > 0))
+            return;
         x = scaled;
         epsilon = *added.number();
     }
 };
 
 inline bool is_row_parameter(const term& parameter, const term& x) {
-    return parameter && x && parameter.shape() == any_dims{x.shape()[-1]} && parameter.type() == x.type();
+    return parameter && x && parameter.shape() == any_dims{x.shape()[-1]} &&
+           parameter.type() == x.type();
 }
 
 /// RMS norm is recognised at its product with the weight, and layer norm at its sum with the bias.
@@ -53,9 +60,11 @@ inline ndarray recognize_norm(graph_editor& editor, const array_graph::step& ste
     if (!is_row_parameter(weight, rows.x) || rows.x.type() != y.type()) return {};
     const term x = rows.x.argument_of(scalar_fn::subtract);
     const bool is_centred = averaged_in(rows.x.argument_of(scalar_fn::subtract, 1)) == x;
-    if (!is_centred && !scaled) return rms_norm(editor[rows.x.value()], editor[weight.value()], {rows.epsilon});
+    if (!is_centred && !scaled)
+        return rms_norm(editor[rows.x.value()], editor[weight.value()], {rows.epsilon});
     if (!is_centred || !is_row_parameter(bias, x) || x.type() != y.type()) return {};
-    return layer_norm(editor[x.value()], editor[weight.value()], editor[bias.value()], {rows.epsilon});
+    return layer_norm(editor[x.value()], editor[weight.value()], editor[bias.value()],
+                      {rows.epsilon});
 }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS

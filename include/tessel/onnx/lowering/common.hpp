@@ -38,8 +38,8 @@ inline ndarray at(const ndarray& x, int axis, index_t i) {
 /// `count` elements along an axis.
 inline ndarray part_along(const ndarray& x, int axis, index_t first, index_t count) {
     if (first < 0 || count < 0 || count > x.extent(axis) - first) {
-        detail::fail("onnx", "axis ", axis, " of ", x.shape(), " has no ", count,
-                     " elements from ", first);
+        detail::fail("onnx", "axis ", axis, " of ", x.shape(), " has no ", count, " elements from ",
+                     first);
     }
     return slice_along(x, axis, first, count);
 }
@@ -101,7 +101,8 @@ struct window {
         n.require(!n.has("kernel_shape") || sizes_of(n, "kernel_shape", axes, 1) == kernel,
                   "kernel_shape differs from that of the weights");
         for (const index_t extent : kernel)
-            n.require(extent > 0 && extent < index_t{1} << 31, "a kernel cannot be ", extent, " long");
+            n.require(extent > 0 && extent < index_t{1} << 31, "a kernel cannot be ", extent,
+                      " long");
         stride = sizes_of(n, "strides", axes, 1);
         dilation = sizes_of(n, "dilations", axes, 1);
         const integers pads = sizes_of(n, "pads", 2 * axes, 0, 0);

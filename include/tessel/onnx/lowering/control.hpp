@@ -1,14 +1,16 @@
 // Branches, loops, sequences and optional values.
 //
-// A branch whose condition the host knows is traced in place. A loop is never unrolled: its body has
-// plans of its own, which serve all the iterations that have the same shapes.
+// A branch whose condition the host knows is traced in place. A loop is never unrolled: its body
+// has plans of its own, which serve all the iterations that have the same shapes.
 #pragma once
 
 #include <tessel/onnx/lowering/common.hpp>
 
 namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
 
-inline results lower_if(const call& n) { return n.run(n.item<bool>(0) ? "then_branch" : "else_branch", {}); }
+inline results lower_if(const call& n) {
+    return n.run(n.item<bool>(0) ? "then_branch" : "else_branch", {});
+}
 
 /// Runs a loop's body again and again, and gathers what it gives.
 class iteration {
@@ -23,8 +25,10 @@ public:
 
     /// The body's inputs are `front`, the carried values, and `back`. It gives the skipped outputs.
     values step(values front, const values& back) {
-        // A plan depends on the elements of host tensors, so a counter would need a new one each time.
-        for (const value& x : carried_) front.push_back(x.host() != nullptr ? value(call_.array_of(x)) : x);
+        // A plan depends on the elements of host tensors, so a counter would need a new one each
+        // time.
+        for (const value& x : carried_)
+            front.push_back(x.host() != nullptr ? value(call_.array_of(x)) : x);
         front.insert(front.end(), back.begin(), back.end());
         values outputs = call_.run("body", std::move(front));
         auto next = outputs.begin() + static_cast<index_t>(skipped_);
@@ -68,8 +72,9 @@ inline results lower_loop(const call& n) {
         const value condition = loop.step({full(n.queue(), {}, i), yes}, {})[0];
         if (!n.has(1)) continue;
         const host_tensor* const known = condition.host();
-        goes_on = known != nullptr && known->elements.size() == 1 ? known->elements[0].as<bool>()
-                                                                  : n.array_of(condition).item<bool>();
+        goes_on = known != nullptr && known->elements.size() == 1
+                      ? known->elements[0].as<bool>()
+                      : n.array_of(condition).item<bool>();
     }
     return loop.outputs();
 }
@@ -89,7 +94,8 @@ inline values scan(const call& n, values inputs) {
     for (std::size_t k = 0; states + k < inputs.size(); ++k) {
         ndarray x = n.array_of(inputs[states + k]);
         x = moveaxis(x, n.axis_among(entry_of(n, "scan_input_axes", k), x.ndim()), 0);
-        const bool backwards = entry_of(n, n.opset() < 9 ? "directions" : "scan_input_directions", k) != 0;
+        const bool backwards =
+            entry_of(n, n.opset() < 9 ? "directions" : "scan_input_directions", k) != 0;
         sequences.push_back(backwards ? flip(x, 0) : x);
         n.require(x.extent(0) == sequences[0].extent(0), "the scanned inputs differ in length");
     }
@@ -140,7 +146,9 @@ inline index_t place_in_sequence(const call& n, int i, index_t last) {
     return given < 0 ? given + length : given;
 }
 
-inline index_t item_of_sequence(const call& n) { return place_in_sequence(n, 1, std::ssize(sequence_in(n)) - 1); }
+inline index_t item_of_sequence(const call& n) {
+    return place_in_sequence(n, 1, std::ssize(sequence_in(n)) - 1);
+}
 
 inline value sequence_of_tensors(const call& n, values items) {
     for (const value& x : items) n.require(x.is_tensor(), "a sequence holds only tensors");
@@ -195,7 +203,8 @@ inline results lower_sequence_map(const call& n) {
     for (std::size_t i = 0; i < length; ++i) {
         values arguments = n.inputs_from(0);
         for (value& x : arguments) {
-            n.require(!x.sequence || x.sequence->size() == length, "the sequences differ in length");
+            n.require(!x.sequence || x.sequence->size() == length,
+                      "the sequences differ in length");
             if (x.sequence) x = value((*x.sequence)[i]);
         }
         const values outputs = n.run("body", arguments);
@@ -215,10 +224,14 @@ inline definitions control_definitions() {
          "scan_input_directions:is scan_output_axes:is scan_output_directions:is",
          lower_scan},
 
-        {"SequenceEmpty", "", "dtype:type", [](const call&) -> results { return value::sequence_of({}); }},
-        {"SequenceConstruct", "x more*", "", TESSEL_LOWERS_TO(sequence_of_tensors(n, n.inputs_from(0)))},
-        {"SequenceAt", "sequence position", "", TESSEL_LOWERS_TO(sequence_in(n)[item_of_sequence(n)])},
-        {"SequenceLength", "sequence", "", TESSEL_LOWERS_TO(host_tensor{dtype::i64, {}, {std::ssize(sequence_in(n))}})},
+        {"SequenceEmpty", "", "dtype:type",
+         [](const call&) -> results { return value::sequence_of({}); }},
+        {"SequenceConstruct", "x more*", "",
+         TESSEL_LOWERS_TO(sequence_of_tensors(n, n.inputs_from(0)))},
+        {"SequenceAt", "sequence position", "",
+         TESSEL_LOWERS_TO(sequence_in(n)[item_of_sequence(n)])},
+        {"SequenceLength", "sequence", "",
+         TESSEL_LOWERS_TO(host_tensor{dtype::i64, {}, {std::ssize(sequence_in(n))}})},
         {"SequenceInsert", "sequence tensor position?", "", lower_sequence_insert},
         {"SequenceErase", "sequence position?", "", lower_sequence_erase},
         {"SequenceMap", "sequence more*", "body:graph!", lower_sequence_map},
@@ -226,7 +239,8 @@ inline definitions control_definitions() {
         {"ConcatFromSequence", "sequence", "axis:i! new_axis:i", lower_concat_from_sequence},
 
         {"Optional", "x?", "type:proto", TESSEL_LOWERS_TO(n.has(0) ? n.input(0) : value())},
-        {"OptionalHasElement", "x?", "", TESSEL_LOWERS_TO(host_tensor{dtype::boolean, {}, {n.has(0)}})},
+        {"OptionalHasElement", "x?", "",
+         TESSEL_LOWERS_TO(host_tensor{dtype::boolean, {}, {n.has(0)}})},
         {"OptionalGetElement", "x", "", TESSEL_LOWERS_TO(n.input(0))}};
     return rows;
 }

@@ -19,8 +19,10 @@ inline results lower_conv_transpose(const call& n) {
     integers extra = sizes_of(n, "output_padding", w.axes(), 0, 0);
     integers sizes = n.list("output_shape");
     if (std::ssize(sizes) == w.axes() + 2) sizes.erase(sizes.begin(), sizes.begin() + 2);
-    n.require(sizes.empty() || std::ssize(sizes) == w.axes(), "output_shape does not fit ", n.shape(0));
-    for (int i = 0; i < w.axes() && (!sizes.empty() || n.text("auto_pad").starts_with("SAME")); ++i) {
+    n.require(sizes.empty() || std::ssize(sizes) == w.axes(), "output_shape does not fit ",
+              n.shape(0));
+    for (int i = 0; i < w.axes() && (!sizes.empty() || n.text("auto_pad").starts_with("SAME"));
+         ++i) {
         const index_t length = n[0].extent(i + 2);
         const index_t size = sizes.empty() ? length * w.stride[i] : sizes[i];
         n.require(size > 0, "output_shape cannot hold ", size);
@@ -49,16 +51,25 @@ inline results lower_col2im(const call& n) {
     options.output_padding = left_over;
     const ndarray taps = reshape(eye(n.queue(), block.count(), {}, {.type = n.type(0)}),
                                  detail::joined("Col2Im", {{block.count(), 1}, block}));
-    return reshape(conv_transpose(reshape(n[0], grid), taps, options), image.with(0, columns[0]).with(1, -1));
+    return reshape(conv_transpose(reshape(n[0], grid), taps, options),
+                   image.with(0, columns[0]).with(1, -1));
 }
 
 inline window pooling_window(const call& n) { return {n, n.shape(0), n.list("kernel_shape")}; }
 
 /// `auto_pad` fixes the result's size, whatever `ceil_mode` says.
-inline bool rounds_up(const call& n) { return n.flag("ceil_mode") && n.text("auto_pad", "NOTSET") == "NOTSET"; }
+inline bool rounds_up(const call& n) {
+    return n.flag("ceil_mode") && n.text("auto_pad", "NOTSET") == "NOTSET";
+}
 
 inline avg_pool_options averaging(const call& n, const window& w) {
-    return {w.stride, w.before, w.after, w.dilation, rounds_up(n), auto_pad::none, n.flag("count_include_pad")};
+    return {w.stride,
+            w.before,
+            w.after,
+            w.dilation,
+            rounds_up(n),
+            auto_pad::none,
+            n.flag("count_include_pad")};
 }
 
 inline results lower_average_pool(const call& n) {
@@ -86,7 +97,8 @@ inline ndarray indices_in_input(const call& n, ndarray in_plane) {
         }
         in_plane = transposed;
     }
-    const ndarray planes = reshape(arange(n.queue(), x[0] * x[1]), detail::repeated(1, x.rank).with(0, x[0]).with(1, x[1]));
+    const ndarray planes = reshape(arange(n.queue(), x[0] * x[1]),
+                                   detail::repeated(1, x.rank).with(0, x[0]).with(1, x[1]));
     return planes * part_of(x, 2, x.rank).count() + in_plane;
 }
 
@@ -115,7 +127,9 @@ inline results lower_max_unpool(const call& n) {
     return pad(y, widths);
 }
 
-inline std::vector<int> spatial_axes(const call& n) { return axes_from(2, n.of_rank(0, 3, max_rank).ndim()); }
+inline std::vector<int> spatial_axes(const call& n) {
+    return axes_from(2, n.of_rank(0, 3, max_rank).ndim());
+}
 
 inline results lower_global_lp_pool(const call& n) {
     const auto p = static_cast<double>(n.count("p", 2));
@@ -135,19 +149,24 @@ struct axis_resize {
 inline std::vector<axis_resize> resized_axes(const call& n) {
     const any_dims x = n.shape(0);
     const auto axes = n.has("axes") ? n.axes_among(n.list("axes"), x.rank) : axes_from(0, x.rank);
-    const auto numbers_in = [&](int i) { return n.has(i) ? n.elements<double>(i) : std::vector<double>(); };
+    const auto numbers_in = [&](int i) {
+        return n.has(i) ? n.elements<double>(i) : std::vector<double>();
+    };
     const std::vector<float> fixed = n.numbers("scales");
     std::vector<double> scales = n.has("scales") ? std::vector<double>(fixed.begin(), fixed.end())
                                                  : numbers_in(n.opset() < 11 ? 1 : 2);
     const std::vector<double> sizes = numbers_in(3);
     const bool crops = n.text("coordinate_transformation_mode") == "tf_crop_and_resize";
     const std::vector<double> roi = crops ? numbers_in(1) : std::vector<double>();
-    n.require((sizes.empty() ? scales : sizes).size() == axes.size() && (sizes.empty() || scales.empty()),
+    n.require((sizes.empty() ? scales : sizes).size() == axes.size() &&
+                  (sizes.empty() || scales.empty()),
               "it needs either a scale or a size for each of ", axes.size(), " axes");
     n.require(!crops || roi.size() == 2 * axes.size(), "roi needs ", 2 * axes.size(), " numbers");
 
-    for (std::size_t i = 0; i < sizes.size(); ++i) scales.push_back(sizes[i] / static_cast<double>(x[axes[i]]));
-    const std::string_view policy = sizes.empty() ? "stretch" : n.text("keep_aspect_ratio_policy", "stretch");
+    for (std::size_t i = 0; i < sizes.size(); ++i)
+        scales.push_back(sizes[i] / static_cast<double>(x[axes[i]]));
+    const std::string_view policy =
+        sizes.empty() ? "stretch" : n.text("keep_aspect_ratio_policy", "stretch");
     if (policy != "stretch") {
         const auto [least, most] = std::minmax_element(scales.begin(), scales.end());
         scales.assign(axes.size(), double{policy == "not_larger" ? *least : *most});
@@ -156,20 +175,26 @@ inline std::vector<axis_resize> resized_axes(const call& n) {
     for (const index_t extent : to_list(x)) all.push_back({extent});
     for (std::size_t i = 0; i < axes.size(); ++i) {
         const double length = scales[i] * static_cast<double>(x[axes[i]]);
-        n.require(length > 0 && length < 0x1p40, "axis ", axes[i], " of ", x, " cannot be scaled by ", scales[i]);
+        n.require(length > 0 && length < 0x1p40, "axis ", axes[i], " of ", x,
+                  " cannot be scaled by ", scales[i]);
         // A float scale is multiplied in float, in which 0.7 times 10 is 7.
         const double size = sizes.empty() ? static_cast<float>(length) : length + 0.5;
-        all[axes[i]] = {static_cast<index_t>(size), scales[i], crops ? roi[i] : 0, crops ? roi[i + axes.size()] : 1};
+        all[axes[i]] = {static_cast<index_t>(size), scales[i], crops ? roi[i] : 0,
+                        crops ? roi[i + axes.size()] : 1};
     }
     return all;
 }
 
 inline resize_options resizing(const call& n) {
     const std::string_view mode = n.text("mode", "nearest");
-    const std::string_view grid = n.text("coordinate_transformation_mode", n.opset() < 11 ? "asymmetric" : "half_pixel");
-    const std::string_view rounding = n.text("nearest_mode", n.opset() < 11 ? "floor" : "round_prefer_floor");
+    const std::string_view grid =
+        n.text("coordinate_transformation_mode", n.opset() < 11 ? "asymmetric" : "half_pixel");
+    const std::string_view rounding =
+        n.text("nearest_mode", n.opset() < 11 ? "floor" : "round_prefer_floor");
     resize_options options;
-    options.mode = mode == "nearest" ? resize_mode::nearest : mode == "cubic" ? resize_mode::cubic : resize_mode::linear;
+    options.mode = mode == "nearest" ? resize_mode::nearest
+                   : mode == "cubic" ? resize_mode::cubic
+                                     : resize_mode::linear;
     options.grid = grid == "half_pixel"             ? resize_grid::half_pixel
                    : grid == "half_pixel_symmetric" ? resize_grid::half_pixel_symmetric
                    : grid == "pytorch_half_pixel"   ? resize_grid::pytorch_half_pixel
@@ -206,7 +231,8 @@ inline results lower_resize(const call& n) {
     }
     if (changed.rank == 0) return n.input(0);
     // A ratio of sizes is exact, and the scale that has been computed from it is not.
-    if (n.has(3) && n.shape(3).count() > 0 && n.text("keep_aspect_ratio_policy", "stretch") == "stretch")
+    if (n.has(3) && n.shape(3).count() > 0 &&
+        n.text("keep_aspect_ratio_policy", "stretch") == "stretch")
         options.scale_factor.clear();
     options.roi.insert(options.roi.end(), ends.begin(), ends.end());
 
@@ -215,24 +241,33 @@ inline results lower_resize(const call& n) {
     const any_dims kept = detail::extents_along(x, others);
     const any_dims front = kept.rank == 2 ? kept : any_dims{1, kept.count()};
     const bool is_float = detail::is_float(n.type(0));
-    const ndarray images = reshape(detail::permuted(is_float ? n[0] : as_type(n[0], dtype::f64), order),
-                                   detail::joined("Resize", {front, detail::extents_along(x, changed)}));
+    const ndarray images =
+        reshape(detail::permuted(is_float ? n[0] : as_type(n[0], dtype::f64), order),
+                detail::joined("Resize", {front, detail::extents_along(x, changed)}));
     ndarray y = reshape(resize(images, sizes, options), detail::joined("Resize", {kept, sizes}));
-    if (!is_float) y = as_type(clip(round(y), iinfo(n.type(0)).min, iinfo(n.type(0)).max), n.type(0));
+    if (!is_float)
+        y = as_type(clip(round(y), iinfo(n.type(0)).min, iinfo(n.type(0)).max), n.type(0));
     return detail::permuted(y, detail::inverse_permutation(order));
 }
 
 inline definitions convolution_definitions() {
     static constexpr definition rows[] = {
         {"Conv", "x w bias?", TESSEL_CONV_ATTRIBUTES, lower_conv},
-        {"ConvTranspose", "x w bias?", TESSEL_CONV_ATTRIBUTES "output_padding:is output_shape:is", lower_conv_transpose},
+        {"ConvTranspose", "x w bias?", TESSEL_CONV_ATTRIBUTES "output_padding:is output_shape:is",
+         lower_conv_transpose},
         {"Col2Im", "x image_shape block_shape", "dilations:is pads:is strides:is", lower_col2im},
-        {"AveragePool", "x", TESSEL_WINDOW_ATTRIBUTES "kernel_shape:is! ceil_mode:i count_include_pad:i", lower_average_pool},
+        {"AveragePool", "x",
+         TESSEL_WINDOW_ATTRIBUTES "kernel_shape:is! ceil_mode:i count_include_pad:i",
+         lower_average_pool},
         {"LpPool", "x", TESSEL_WINDOW_ATTRIBUTES "kernel_shape:is! ceil_mode:i p:i", lower_lp_pool},
-        {"MaxPool", "x", TESSEL_WINDOW_ATTRIBUTES "kernel_shape:is! ceil_mode:i storage_order:i", lower_max_pool},
-        {"MaxUnpool", "x indices output_shape?", "kernel_shape:is! pads:is strides:is", lower_max_unpool},
-        {"GlobalAveragePool", "x", "", TESSEL_LOWERS_TO(mean(n[0], spatial_axes(n), {.keepdims = true}))},
-        {"GlobalMaxPool", "x", "", TESSEL_LOWERS_TO(amax(n[0], spatial_axes(n), {.keepdims = true}))},
+        {"MaxPool", "x", TESSEL_WINDOW_ATTRIBUTES "kernel_shape:is! ceil_mode:i storage_order:i",
+         lower_max_pool},
+        {"MaxUnpool", "x indices output_shape?", "kernel_shape:is! pads:is strides:is",
+         lower_max_unpool},
+        {"GlobalAveragePool", "x", "",
+         TESSEL_LOWERS_TO(mean(n[0], spatial_axes(n), {.keepdims = true}))},
+        {"GlobalMaxPool", "x", "",
+         TESSEL_LOWERS_TO(amax(n[0], spatial_axes(n), {.keepdims = true}))},
         {"GlobalLpPool", "x", "p:i", lower_global_lp_pool},
         {"Resize", "x roi? scales? sizes?",
          "antialias:i axes:is cubic_coeff_a:f exclude_outside:i extrapolation_value:f "
@@ -250,7 +285,9 @@ inline definitions convolution_definitions() {
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
 TESSEL_ONNX_ONCE operator_family convolution_operators() {
-    static const impl::family all{.rows = impl::convolution_definitions(), .fuse = detail::fuse_convolution, .prepare = detail::prepare_convolution};
+    static const impl::family all{.rows = impl::convolution_definitions(),
+                                  .fuse = detail::fuse_convolution,
+                                  .prepare = detail::prepare_convolution};
     return {&all};
 }
 

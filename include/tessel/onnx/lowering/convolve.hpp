@@ -15,7 +15,11 @@ inline window window_of_weights(const call& n, const ndarray& x, const ndarray& 
 }
 
 inline conv_options options_of(const window& w, index_t groups) {
-    return {.stride = w.stride, .padding = w.before, .padding_end = w.after, .dilation = w.dilation, .groups = groups};
+    return {.stride = w.stride,
+            .padding = w.before,
+            .padding_end = w.after,
+            .dilation = w.dilation,
+            .groups = groups};
 }
 
 inline conv_options conv_options_of(const call& n, const ndarray& x, const ndarray& w) {

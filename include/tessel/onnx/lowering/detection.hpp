@@ -17,18 +17,23 @@ struct sampler {
     /// `x` is [N, C, spatial...], and `points` has the coordinates [N, P] along each spatial axis.
     /// The result has the weighted pixels [N, C, P] of each tap, whose sum is the sample.
     arrays terms(const ndarray& x, const arrays& points) const {
-        std::vector<tap> all{{zeros(x.stream(), {}, dtype::i64), ones(x.stream(), {}, points[0].type())}};
+        std::vector<tap> all{
+            {zeros(x.stream(), {}, dtype::i64), ones(x.stream(), {}, points[0].type())}};
         for (int axis = 2; axis < x.ndim(); ++axis) {
             std::vector<tap> longer;
             for (const tap& next : taps_along(points[axis - 2], x.extent(axis))) {
-                for (const tap& t : all) longer.push_back({t.index * x.extent(axis) + next.index, t.weight * next.weight});
+                for (const tap& t : all)
+                    longer.push_back(
+                        {t.index * x.extent(axis) + next.index, t.weight * next.weight});
             }
             all = std::move(longer);
         }
-        const ndarray planes = reshape(x, {x.extent(0), x.extent(1), part_of(x.shape(), 2, x.ndim()).count()});
+        const ndarray planes =
+            reshape(x, {x.extent(0), x.extent(1), part_of(x.shape(), 2, x.ndim()).count()});
         arrays weighted;
         for (const tap& t : all)
-            weighted.push_back(take_along_axis(planes, expand_dims(t.index, 1), 2) * expand_dims(t.weight, 1));
+            weighted.push_back(take_along_axis(planes, expand_dims(t.index, 1), 2) *
+                               expand_dims(t.weight, 1));
         return weighted;
     }
 
@@ -74,14 +79,20 @@ inline results lower_grid_sample(const call& n) {
     const ndarray grid = widened(n.of_rank(1, x.rank));
     n.require(grid.extent(-1) == x.rank - 2, "the grid ", grid.shape(), " does not fit ", x);
     const std::string_view mode = n.text("mode");
-    const sampler sample{mode == "nearest" ? 1 : mode.ends_with("cubic") ? 4 : 2, n.text("padding_mode", "zeros"), n.flag("align_corners")};
+    const sampler sample{mode == "nearest"         ? 1
+                         : mode.ends_with("cubic") ? 4
+                                                   : 2,
+                         n.text("padding_mode", "zeros"), n.flag("align_corners")};
     const any_dims places = part_of(grid.shape(), 1, x.rank - 1);
     arrays points;
     for (int axis = 2; axis < x.rank; ++axis) {
-        const ndarray from_0_to_2 = reshape(at(grid, x.rank - 1, x.rank - 1 - axis), {x[0], places.count()}) + 1;
-        points.push_back(sample.aligns_corners ? from_0_to_2 / 2 * (x[axis] - 1) : (from_0_to_2 * x[axis] - 1) / 2);
+        const ndarray from_0_to_2 =
+            reshape(at(grid, x.rank - 1, x.rank - 1 - axis), {x[0], places.count()}) + 1;
+        points.push_back(sample.aligns_corners ? from_0_to_2 / 2 * (x[axis] - 1)
+                                               : (from_0_to_2 * x[axis] - 1) / 2);
     }
-    return reshape(as_type(sample(n[0], points), n.type(0)), detail::joined("GridSample", {{x[0], x[1]}, places}));
+    return reshape(as_type(sample(n[0], points), n.type(0)),
+                   detail::joined("GridSample", {{x[0], x[1]}, places}));
 }
 
 inline results lower_affine_grid(const call& n) {
@@ -97,7 +108,8 @@ inline results lower_affine_grid(const call& n) {
     }
     coordinates.push_back(ones_like(coordinates[0]));
     const ndarray grid = matmul(stack(coordinates, 1), matrix_transpose(theta));
-    return reshape(as_type(grid, n.type(0)), detail::joined("AffineGrid", {{size[0]}, places, {places.rank}}));
+    return reshape(as_type(grid, n.type(0)),
+                   detail::joined("AffineGrid", {{size[0]}, places, {places.rank}}));
 }
 
 /// Samples the input at each shifted tap, as im2col would, and multiplies that by the weights.
@@ -108,19 +120,24 @@ inline results lower_deform_conv(const call& n) {
     const any_dims kernel(w.kernel);
     any_dims places;
     for (int i = 0; i < w.axes(); ++i) places = places.followed_by(w.places(i, x[i + 2]));
-    const ndarray offsets = reshape(widened(n[2]), {x[0] * shifts, kernel.count(), w.axes(), places.count()});
+    const ndarray offsets =
+        reshape(widened(n[2]), {x[0] * shifts, kernel.count(), w.axes(), places.count()});
     const auto coordinate = [&](const any_dims& shape, int axis) {
         return flattened(broadcast_to(positions(n.queue(), shape[axis], axis, shape.rank), shape));
     };
     arrays points;
     for (int i = 0; i < w.axes(); ++i) {
-        const ndarray regular = expand_dims(coordinate(kernel, i) * w.dilation[i], 1) + coordinate(places, i) * w.stride[i] - w.before[i];
-        points.push_back(reshape(at(offsets, 2, i) + as_type(regular, offsets.type()), {x[0] * shifts, -1}));
+        const ndarray regular = expand_dims(coordinate(kernel, i) * w.dilation[i], 1) +
+                                coordinate(places, i) * w.stride[i] - w.before[i];
+        points.push_back(
+            reshape(at(offsets, 2, i) + as_type(regular, offsets.type()), {x[0] * shifts, -1}));
     }
-    ndarray columns = sampler{}(reshape(n[0], x.with(0, x[0] * shifts).with(1, x[1] / shifts)), points);
+    ndarray columns =
+        sampler{}(reshape(n[0], x.with(0, x[0] * shifts).with(1, x[1] / shifts)), points);
     if (n.has(4)) columns = columns * reshape(n[4], {x[0] * shifts, 1, -1});
     const index_t channels = n[1].extent(0);
-    ndarray y = matmul(reshape(n[1], {groups, channels / groups, -1}), reshape(columns, {x[0], groups, -1, places.count()}));
+    ndarray y = matmul(reshape(n[1], {groups, channels / groups, -1}),
+                       reshape(columns, {x[0], groups, -1, places.count()}));
     y = reshape(y, detail::joined("DeformConv", {{x[0], channels}, places}));
     return as_type(n.has(3) ? y + along_axis(n[3], 1, x.rank) : y, n.type(0));
 }
@@ -131,9 +148,11 @@ inline results lower_roi_align(const call& n) {
     const any_dims x = n.of_rank(0, 4).shape();
     const std::vector<double> corners = n.elements<double>(1);
     const integers images = n.elements<index_t>(2);
-    n.require(corners.size() == 4 * images.size(), "the regions ", n.shape(1), " do not fit ", n.shape(2));
+    n.require(corners.size() == 4 * images.size(), "the regions ", n.shape(1), " do not fit ",
+              n.shape(2));
     const index_t bins[] = {n.count("output_height"), n.count("output_width")};
-    const bool is_centred = n.text("coordinate_transformation_mode", n.opset() < 16 ? "" : "half_pixel") == "half_pixel";
+    const bool is_centred = n.text("coordinate_transformation_mode",
+                                   n.opset() < 16 ? "" : "half_pixel") == "half_pixel";
     const dtype type = detail::compute_type(n.type(0));
     arrays regions{empty(n.queue(), {0, x[1], bins[0], bins[1]}, type)};
     for (std::size_t r = 0; r < images.size(); ++r) {
@@ -142,10 +161,14 @@ inline results lower_roi_align(const call& n) {
             const double start = corners[4 * r + 1 - i] * n.number("spatial_scale", 1);
             double length = corners[4 * r + 3 - i] * n.number("spatial_scale", 1) - start;
             if (!is_centred) length = (std::max)(length, 1.0);
-            const double samples = n.integer("sampling_ratio") > 0 ? static_cast<double>(n.count("sampling_ratio"))
-                                   : (std::max)(std::ceil(length / static_cast<double>(bins[i])), 1.0);
+            const double samples =
+                n.integer("sampling_ratio") > 0
+                    ? static_cast<double>(n.count("sampling_ratio"))
+                    : (std::max)(std::ceil(length / static_cast<double>(bins[i])), 1.0);
             const double count = samples * static_cast<double>(bins[i]);
-            lines.push_back(as_type((arange(n.queue(), count) + 0.5) * (length / count) + (start - (is_centred ? 0.5 : 0)), type));
+            lines.push_back(as_type((arange(n.queue(), count) + 0.5) * (length / count) +
+                                        (start - (is_centred ? 0.5 : 0)),
+                                    type));
         }
         arrays points = meshgrid(lines, {.matrix_indexing = true});
         ndarray is_near = ones(n.queue(), {}, dtype::boolean);
@@ -154,9 +177,12 @@ inline results lower_roi_align(const call& n) {
             is_near = is_near & (points[i] >= -1) & (points[i] <= x[i + 2]);
             points[i] = clip(points[i], 0, x[i + 2] - 1);
         }
-        const ndarray terms = where(is_near, concat(sampler{}.terms(part_along(n[0], 0, images[r], 1), points)), 0);
-        const ndarray binned = reshape(terms, {1, 4, x[1], bins[0], lines[0].size() / bins[0], bins[1], -1});
-        regions.push_back(n.text("mode") == "max" ? amax(binned, {1, 4, 6}) : mean(sum(binned, 1), {3, 5}));
+        const ndarray terms =
+            where(is_near, concat(sampler{}.terms(part_along(n[0], 0, images[r], 1), points)), 0);
+        const ndarray binned =
+            reshape(terms, {1, 4, x[1], bins[0], lines[0].size() / bins[0], bins[1], -1});
+        regions.push_back(n.text("mode") == "max" ? amax(binned, {1, 4, 6})
+                                                  : mean(sum(binned, 1), {3, 5}));
     }
     return as_type(concat(regions), n.type(0));
 }
@@ -179,7 +205,9 @@ struct box {
     float intersection_over_union(const box& other) const {
         float shared = 1;
         for (int i = 0; i < 2; ++i)
-            shared *= (std::max)((std::min)(high[i], other.high[i]) - (std::max)(low[i], other.low[i]), 0.0F);
+            shared *=
+                (std::max)((std::min)(high[i], other.high[i]) - (std::max)(low[i], other.low[i]),
+                           0.0F);
         return shared > 0 ? shared / (area() + other.area() - shared) : 0;
     }
 };
@@ -187,7 +215,8 @@ struct box {
 inline results lower_non_max_suppression(const call& n) {
     n.leave_trace();
     const any_dims shape = n.of_rank(1, 3).shape();
-    n.require(n.shape(0) == any_dims{shape[0], shape[2], 4}, "the boxes ", n.shape(0), " do not fit the scores ", shape);
+    n.require(n.shape(0) == any_dims{shape[0], shape[2], 4}, "the boxes ", n.shape(0),
+              " do not fit the scores ", shape);
     const std::vector<float> corners = n.elements<float>(0), scores = n.elements<float>(1);
     const integers order = argsort(n[1], -1, {.descending = true}).values<index_t>();
     const index_t most = n.has(2) ? n.item<index_t>(2) : 0;
@@ -200,8 +229,12 @@ inline results lower_non_max_suppression(const call& n) {
         for (index_t k = 0; k < shape[2] && std::ssize(kept) < most; ++k) {
             const index_t i = order[row * shape[2] + k];
             const box next(&corners[(image * shape[2] + i) * 4], n.flag("center_point_box"));
-            const auto hides = [&](const box& b) { return b.intersection_over_union(next) > most_overlap; };
-            if (!(scores[row * shape[2] + i] > least_score) || std::any_of(kept.begin(), kept.end(), hides)) continue;
+            const auto hides = [&](const box& b) {
+                return b.intersection_over_union(next) > most_overlap;
+            };
+            if (!(scores[row * shape[2] + i] > least_score) ||
+                std::any_of(kept.begin(), kept.end(), hides))
+                continue;
             kept.push_back(next);
             chosen.insert(chosen.end(), {image, row % shape[1], i});
         }
@@ -216,12 +249,15 @@ inline definitions detection_definitions() {
          "padding_mode:zeros|border|reflection",
          lower_grid_sample},
         {"AffineGrid", "theta size", "align_corners:i", lower_affine_grid},
-        {"DeformConv", "x w offset bias? mask?", "dilations:is group:i kernel_shape:is offset_group:i pads:is strides:is", lower_deform_conv},
+        {"DeformConv", "x w offset bias? mask?",
+         "dilations:is group:i kernel_shape:is offset_group:i pads:is strides:is",
+         lower_deform_conv},
         {"RoiAlign", "x rois batch_indices",
          "coordinate_transformation_mode:half_pixel|output_half_pixel mode:avg|max "
          "output_height:i output_width:i sampling_ratio:i spatial_scale:f",
          lower_roi_align},
-        {"NonMaxSuppression", "boxes scores max_output_boxes? iou_threshold? score_threshold?", "center_point_box:i", lower_non_max_suppression}};
+        {"NonMaxSuppression", "boxes scores max_output_boxes? iou_threshold? score_threshold?",
+         "center_point_box:i", lower_non_max_suppression}};
     return rows;
 }
 

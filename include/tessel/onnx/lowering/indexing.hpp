@@ -107,8 +107,9 @@ inline results lower_scatter_elements(const call& n) {
     const ndarray& indices = n.of_rank(1, n[0].ndim());
     arrays coordinates;
     for (int axis = 0; axis < indices.ndim(); ++axis) {
-        coordinates.push_back(axis == along ? indices
-                                            : positions(n.queue(), indices.extent(axis), axis, indices.ndim()));
+        coordinates.push_back(
+            axis == along ? indices
+                          : positions(n.queue(), indices.extent(axis), axis, indices.ndim()));
     }
     return scatter_rows(n, flattened(n[0]), flat_positions(coordinates, n.shape(0)));
 }
@@ -134,7 +135,8 @@ inline results lower_one_hot(const call& n) {
 inline results lower_reverse_sequence(const call& n) {
     const ndarray& x = n[0];
     const int time = n.axis_among(n.integer("time_axis"), x.ndim());
-    const ndarray lengths = along_axis(n[1], n.axis_among(n.integer("batch_axis", 1), x.ndim()), x.ndim());
+    const ndarray lengths =
+        along_axis(n[1], n.axis_among(n.integer("batch_axis", 1), x.ndim()), x.ndim());
     const ndarray t = positions(n.queue(), x.extent(time), time, x.ndim());
     return take_along_axis(x, where(t < lengths, lengths - 1 - t, t), time);
 }
@@ -177,7 +179,8 @@ inline results lower_unique(const call& n) {
         counts.push_back(std::ssize(*group));
     }
     const ndarray indices = asarray(n.queue(), first);
-    return {take(x, indices, axis), indices, asarray(n.queue(), inverse), asarray(n.queue(), counts)};
+    return {take(x, indices, axis), indices, asarray(n.queue(), inverse),
+            asarray(n.queue(), counts)};
 }
 
 } // namespace tessel::onnx::inline TESSEL_ARRAYS::impl

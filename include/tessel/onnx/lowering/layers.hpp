@@ -1,5 +1,5 @@
-// Softmax, the norms, dropout and the losses. Statistics are computed in float or in double, whatever
-// `stash_type` asks for.
+// Softmax, the norms, dropout and the losses. Statistics are computed in float or in double,
+// whatever `stash_type` asks for.
 #pragma once
 
 #include <tessel/engine/rewrites/recognize_norms.hpp>
@@ -24,8 +24,11 @@ inline ndarray hardmax(const ndarray& x, int axis) {
 
 inline double epsilon_of(const call& n) { return n.number("epsilon", 1e-5); }
 
-/// Whether the kernels of the norms can apply input `i`, which is so if it is the same for all rows.
-inline bool fits_rows(const call& n, int i, int axes) { return !n.has(i) || n.shape(i).rank <= axes; }
+/// Whether the kernels of the norms can apply input `i`, which is so if it is the same for all
+/// rows.
+inline bool fits_rows(const call& n, int i, int axes) {
+    return !n.has(i) || n.shape(i).rank <= axes;
+}
 
 inline results lower_layer_norm(const call& n) {
     const ndarray& x = n[0];
@@ -98,8 +101,8 @@ inline results lower_lrn(const call& n) {
     const index_t size = n.count("size");
     const index_t channels = x.extent(-1);
     std::vector<pad_width> widths(x.ndim());
-    const auto [before, after] = widths.back() = {(std::min)((size - 1) / 2, channels),
-                                                  (std::min)(size / 2, channels)};
+    const auto [before, after] =
+        widths.back() = {(std::min)((size - 1) / 2, channels), (std::min)(size / 2, channels)};
     const ndarray squares = pad(square(x), widths);
     ndarray total = slice_along(squares, x.ndim() - 1, 0, channels);
     for (index_t i = 1; i <= before + after; ++i)
@@ -123,10 +126,13 @@ inline results lower_dropout(const call& n) {
 
 inline ndarray negative_log_likelihood(const call& n, const ndarray& log_probabilities) {
     const ndarray& given = n.of_rank(1, log_probabilities.ndim() - 1);
-    const ndarray counts = n.has("ignore_index") ? given != n.integer("ignore_index") : given == given;
+    const ndarray counts =
+        n.has("ignore_index") ? given != n.integer("ignore_index") : given == given;
     const ndarray labels = where(counts, given, 0);
-    const ndarray picked = squeeze(take_along_axis(log_probabilities, expand_dims(labels, 1), 1), 1);
-    const ndarray weights = n.has(2) ? where(counts, take(n[2], labels), 0) : as_type(counts, n.type(0));
+    const ndarray picked =
+        squeeze(take_along_axis(log_probabilities, expand_dims(labels, 1), 1), 1);
+    const ndarray weights =
+        n.has(2) ? where(counts, take(n[2], labels), 0) : as_type(counts, n.type(0));
     const ndarray losses = where(counts, -picked * weights, 0);
     const std::string_view rule = n.text("reduction", "mean");
     return rule == "none" ? losses : rule == "sum" ? sum(losses) : sum(losses) / sum(weights);
@@ -142,19 +148,23 @@ inline definitions layer_definitions() {
         {"Softmax", "x", "axis:i", TESSEL_LOWERS_TO(along_rows(n, softmax))},
         {"LogSoftmax", "x", "axis:i", TESSEL_LOWERS_TO(along_rows(n, log_softmax))},
         {"Hardmax", "x", "axis:i", TESSEL_LOWERS_TO(along_rows(n, hardmax))},
-        {"LayerNormalization", "x scale bias?", "axis:i epsilon:f stash_type:type", lower_layer_norm},
+        {"LayerNormalization", "x scale bias?", "axis:i epsilon:f stash_type:type",
+         lower_layer_norm},
         {"RMSNormalization", "x scale", "axis:i epsilon:f stash_type:type", lower_rms_norm},
-        {"BatchNormalization", "x scale bias mean var", "epsilon:f momentum:f spatial:i training_mode:i", lower_batch_norm},
+        {"BatchNormalization", "x scale bias mean var",
+         "epsilon:f momentum:f spatial:i training_mode:i", lower_batch_norm},
         {"InstanceNormalization", "x scale bias", "epsilon:f",
          TESSEL_LOWERS_TO(instance_norm(n[0], n[1], n[2], {epsilon_of(n)}))},
-        {"GroupNormalization", "x scale bias", "epsilon:f num_groups:i! stash_type:type", lower_group_norm},
+        {"GroupNormalization", "x scale bias", "epsilon:f num_groups:i! stash_type:type",
+         lower_group_norm},
         {"LpNormalization", "x", "axis:i p:i", lower_lp_norm},
         {"MeanVarianceNormalization", "x", "axes:is", lower_mean_variance_norm},
         {"LRN", "x", "alpha:f beta:f bias:f size:i!", lower_lrn},
         {"Dropout", "data ratio? training_mode?", "ratio:f seed:i", lower_dropout},
         {"NegativeLogLikelihoodLoss", "x target weight?", "ignore_index:i reduction:none|sum|mean",
          TESSEL_LOWERS_TO(negative_log_likelihood(n, n.of_rank(0, 2, max_rank)))},
-        {"SoftmaxCrossEntropyLoss", "scores labels weights?", "ignore_index:i reduction:none|sum|mean", lower_cross_entropy}};
+        {"SoftmaxCrossEntropyLoss", "scores labels weights?",
+         "ignore_index:i reduction:none|sum|mean", lower_cross_entropy}};
     return rows;
 }
 
@@ -163,7 +173,8 @@ inline definitions layer_definitions() {
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
 TESSEL_ONNX_ONCE operator_family layer_operators() {
-    static const impl::family all{.rows = impl::layer_definitions(), .recognize = detail::recognize_norm};
+    static const impl::family all{.rows = impl::layer_definitions(),
+                                  .recognize = detail::recognize_norm};
     return {&all};
 }
 

@@ -9,7 +9,9 @@ namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
 
 using binary_function = ndarray (*)(const array_or_scalar&, const array_or_scalar&);
 
-inline ndarray binary(const call& n, binary_function f) { return f(n.operand(0, 1), n.operand(1, 0)); }
+inline ndarray binary(const call& n, binary_function f) {
+    return f(n.operand(0, 1), n.operand(1, 0));
+}
 
 inline ndarray combine_all(const call& n, binary_function f) {
     if (n.input_count() < 2) return n[0];
@@ -79,13 +81,16 @@ inline results reduction(const call& n, ndarray (*f)(const ndarray&, const axis_
     return n.flag("keepdims", true) ? y : squeeze(y, axes);
 }
 
-inline ndarray total(const ndarray& x, const axis_list& axes) { return sum(x, axes, {.keepdims = true}); }
+inline ndarray total(const ndarray& x, const axis_list& axes) {
+    return sum(x, axes, {.keepdims = true});
+}
 
 /// The largest elements if `Sign` is 1, and otherwise the smallest. No elements give the type's
 /// other limit.
 template <int Sign>
 ndarray extreme(const ndarray& x, const axis_list& axes) {
-    if (x.size() > 0) return Sign > 0 ? amax(x, axes, {.keepdims = true}) : amin(x, axes, {.keepdims = true});
+    if (x.size() > 0)
+        return Sign > 0 ? amax(x, axes, {.keepdims = true}) : amin(x, axes, {.keepdims = true});
     scalar limit = -Sign * infinity;
     if (x.type() == dtype::boolean) {
         limit = Sign < 0;
@@ -135,16 +140,12 @@ inline results lower_einsum(const call& n) {
     return as_type(einsum(n.text("equation"), operands), n.type(0));
 }
 
-#define TESSEL_UNARY(name, ...)                                                                    \
-    { name, "x", "", TESSEL_LOWERS_TO(__VA_ARGS__(n[0])) }
-#define TESSEL_BINARY(name, function)                                                              \
-    { name, "a b", "", TESSEL_LOWERS_TO(binary(n, function)) }
+#define TESSEL_UNARY(name, ...) {name, "x", "", TESSEL_LOWERS_TO(__VA_ARGS__(n[0]))}
+#define TESSEL_BINARY(name, function) {name, "a b", "", TESSEL_LOWERS_TO(binary(n, function))}
 #define TESSEL_REDUCTION(name, ...)                                                                \
-    {                                                                                              \
-        name, "data axes?", "axes:is keepdims:i noop_with_empty_axes:i",                           \
-            TESSEL_LOWERS_TO(                                                                      \
-                reduction(n, [](const ndarray& x, const axis_list& axes) { return __VA_ARGS__; })) \
-    }
+    {name, "data axes?", "axes:is keepdims:i noop_with_empty_axes:i",                              \
+     TESSEL_LOWERS_TO(                                                                             \
+         reduction(n, [](const ndarray& x, const axis_list& axes) { return __VA_ARGS__; }))}
 
 inline definitions math_definitions() {
     static constexpr definition rows[] = {
@@ -202,7 +203,8 @@ inline definitions math_definitions() {
         {"Sum", "x more*", "", TESSEL_LOWERS_TO(combine_all(n, add))},
         {"Mean", "x more*", "", TESSEL_LOWERS_TO(combine_all(n, add) / n.input_count())},
         {"Clip", "x min? max?", "min:f max:f", lower_clip},
-        {"Where", "condition x y", "", TESSEL_LOWERS_TO(where(n[0], n.operand(1, 2), n.operand(2, 1)))},
+        {"Where", "condition x y", "",
+         TESSEL_LOWERS_TO(where(n[0], n.operand(1, 2), n.operand(2, 1)))},
 
         {"Celu", "x", "alpha:f",
          TESSEL_LOWERS_TO(n.number("alpha", 1) * elu(n[0] / n.number("alpha", 1), 1))},
@@ -218,7 +220,8 @@ inline definitions math_definitions() {
         {"Relu", "x", "",
          TESSEL_LOWERS_TO(detail::is_float(n.type(0)) ? relu{}(n[0]) : maximum(n[0], 0))},
         {"Selu", "x", "alpha:f gamma:f",
-         TESSEL_LOWERS_TO(n.number("gamma", 1.05070102) * elu(n[0], n.number("alpha", 1.67326319)))},
+         TESSEL_LOWERS_TO(n.number("gamma", 1.05070102) *
+                          elu(n[0], n.number("alpha", 1.67326319)))},
         {"Shrink", "x", "bias:f lambd:f", lower_shrink},
         {"Softsign", "x", "", TESSEL_LOWERS_TO(n[0] / (abs(n[0]) + 1))},
         {"Swish", "x", "alpha:f",
@@ -241,7 +244,8 @@ inline definitions math_definitions() {
          TESSEL_LOWERS_TO(index_of_extreme(n, true))},
         {"ArgMin", "data", "axis:i keepdims:i select_last_index:i",
          TESSEL_LOWERS_TO(index_of_extreme(n, false))},
-        {"CumProd", "x axis", "exclusive:i reverse:i", TESSEL_LOWERS_TO(running(n, cumulative_prod))},
+        {"CumProd", "x axis", "exclusive:i reverse:i",
+         TESSEL_LOWERS_TO(running(n, cumulative_prod))},
         {"CumSum", "x axis", "exclusive:i reverse:i", TESSEL_LOWERS_TO(running(n, cumulative_sum))},
 
         {"Einsum", "x more*", "equation:s!", lower_einsum},
@@ -259,7 +263,10 @@ inline definitions math_definitions() {
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
 TESSEL_ONNX_ONCE operator_family math_operators() {
-    static const impl::family all{.rows = impl::math_definitions(), .recognize = detail::recognize_activation, .fuse = detail::fuse_dense, .prepare = detail::prepare_dense};
+    static const impl::family all{.rows = impl::math_definitions(),
+                                  .recognize = detail::recognize_activation,
+                                  .fuse = detail::fuse_dense,
+                                  .prepare = detail::prepare_dense};
     return {&all};
 }
 

@@ -20,13 +20,16 @@ inline ndarray spread(const call& n, int i) {
 inline ndarray quantized(const ndarray& scaled, const ndarray& zero, dtype type) {
     const ndarray whole = widened(round(scaled));
     const integer_info range = iinfo(type);
-    return as_type(clip(zero.has_value() ? whole + as_type(zero, whole.type()) : whole, range.min, range.max), type);
+    return as_type(
+        clip(zero.has_value() ? whole + as_type(zero, whole.type()) : whole, range.min, range.max),
+        type);
 }
 
 inline results lower_quantize(const call& n) {
     const dtype type = n.has(2) ? n.type(2) : n.type("output_dtype", dtype::u8);
     const dtype division = n.type("precision", n.type(1));
-    return quantized(as_type(n[0], division) / as_type(spread(n, 1), division), n.has(2) ? spread(n, 2) : ndarray(), type);
+    return quantized(as_type(n[0], division) / as_type(spread(n, 1), division),
+                     n.has(2) ? spread(n, 2) : ndarray(), type);
 }
 
 inline results lower_dequantize(const call& n) {
@@ -45,14 +48,17 @@ inline results lower_dynamic_quantize(const call& n) {
 }
 
 /// A parameter of a product's left factor, which may have one for each row.
-inline ndarray per_row(const ndarray& x) { return x.ndim() == 1 && x.size() > 1 ? expand_dims(x, 1) : x.size() == 1 ? reshape(x, {}) : x; }
+inline ndarray per_row(const ndarray& x) {
+    return x.ndim() == 1 && x.size() > 1 ? expand_dims(x, 1) : x.size() == 1 ? reshape(x, {}) : x;
+}
 
 /// Inputs `a` and `b`, less their zero points, multiplied in double, which is exact. Where the
 /// result is only converted to float, the engine finds this form, and multiplies 8-bit integers.
 inline ndarray integer_product(const call& n, int a, int a_zero, int b, int b_zero) {
     const auto factor = [&](int i, int zero) {
         const ndarray x = as_type(n[i], dtype::f64);
-        if (!n.has(zero) || (n.input(zero).weight != nullptr && n.input(zero).weight->is_zero)) return x;
+        if (!n.has(zero) || (n.input(zero).weight != nullptr && n.input(zero).weight->is_zero))
+            return x;
         return x - as_type(i == a || n[zero].size() == 1 ? per_row(n[zero]) : n[zero], dtype::f64);
     };
     return as_type(matmul(factor(a, a_zero), factor(b, b_zero)), dtype::i32);
@@ -60,7 +66,8 @@ inline ndarray integer_product(const call& n, int a, int a_zero, int b, int b_ze
 
 inline results lower_qlinear_matmul(const call& n) {
     const ndarray scale = per_row(widened(n[1])) * widened(n[4]) / per_row(widened(n[6]));
-    return quantized(as_type(integer_product(n, 0, 2, 3, 5), dtype::f32) * scale, per_row(n[7]), n.type(7));
+    return quantized(as_type(integer_product(n, 0, 2, 3, 5), dtype::f32) * scale, per_row(n[7]),
+                     n.type(7));
 }
 
 /// Input `i` less its zero point, which may have one element for each place along the first axis.
@@ -79,21 +86,29 @@ inline results lower_conv_integer(const call& n) {
 }
 
 inline results lower_qlinear_conv(const call& n) {
-    const ndarray sums = conv(centred(n, 0, 2, dtype::f32), centred(n, 3, 5, dtype::f32), conv_options_of(n, n[0], n[3]),
+    const ndarray sums = conv(centred(n, 0, 2, dtype::f32), centred(n, 3, 5, dtype::f32),
+                              conv_options_of(n, n[0], n[3]),
                               {.bias = n.has(8) ? as_type(n[8], dtype::f32) : ndarray()});
-    return quantized(sums * along_axis(n[1] * n[4] / n[6], 1, sums.ndim()), per_row(n[7]), n.type(7));
+    return quantized(sums * along_axis(n[1] * n[4] / n[6], 1, sums.ndim()), per_row(n[7]),
+                     n.type(7));
 }
 
 /// `saturate` concerns only 8-bit floats, which the loader has refused.
 inline definitions quantized_definitions() {
     static constexpr definition rows[] = {
-        {"QuantizeLinear", "x scale zero_point?", "axis:i block_size:i output_dtype:type precision:type saturate:i", lower_quantize},
-        {"DequantizeLinear", "x scale zero_point?", "axis:i block_size:i output_dtype:type", lower_dequantize},
+        {"QuantizeLinear", "x scale zero_point?",
+         "axis:i block_size:i output_dtype:type precision:type saturate:i", lower_quantize},
+        {"DequantizeLinear", "x scale zero_point?", "axis:i block_size:i output_dtype:type",
+         lower_dequantize},
         {"DynamicQuantizeLinear", "x", "", lower_dynamic_quantize},
-        {"MatMulInteger", "a b a_zero_point? b_zero_point?", "", TESSEL_LOWERS_TO(integer_product(n, 0, 2, 1, 3))},
-        {"QLinearMatMul", "a a_scale a_zero_point b b_scale b_zero_point y_scale y_zero_point", "", lower_qlinear_matmul},
-        {"ConvInteger", "x w x_zero_point? w_zero_point?", TESSEL_CONV_ATTRIBUTES, lower_conv_integer},
-        {"QLinearConv", "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point bias?", TESSEL_CONV_ATTRIBUTES, lower_qlinear_conv}};
+        {"MatMulInteger", "a b a_zero_point? b_zero_point?", "",
+         TESSEL_LOWERS_TO(integer_product(n, 0, 2, 1, 3))},
+        {"QLinearMatMul", "a a_scale a_zero_point b b_scale b_zero_point y_scale y_zero_point", "",
+         lower_qlinear_matmul},
+        {"ConvInteger", "x w x_zero_point? w_zero_point?", TESSEL_CONV_ATTRIBUTES,
+         lower_conv_integer},
+        {"QLinearConv", "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point bias?",
+         TESSEL_CONV_ATTRIBUTES, lower_qlinear_conv}};
     return rows;
 }
 
@@ -102,7 +117,10 @@ inline definitions quantized_definitions() {
 namespace tessel::onnx::inline TESSEL_ARRAYS {
 
 TESSEL_ONNX_ONCE operator_family quantized_operators() {
-    static const impl::family all{.rows = impl::quantized_definitions(), .recognize = detail::recognize_integer_product, .fuse = detail::fuse_integer_product, .quantize = detail::quantize_dense};
+    static const impl::family all{.rows = impl::quantized_definitions(),
+                                  .recognize = detail::recognize_integer_product,
+                                  .fuse = detail::fuse_integer_product,
+                                  .quantize = detail::quantize_dense};
     return {&all};
 }
 

@@ -158,7 +158,8 @@ inline outcome product(const call& n) {
         return std::nullopt;
     std::uint64_t total = 1;
     for (const std::uint64_t factor : n.elements<std::uint64_t>(0)) total *= factor;
-    return host_tensor{dtype::i64, n.flag("keepdims", true) ? any_dims{1} : any_dims(),
+    return host_tensor{dtype::i64,
+                       n.flag("keepdims", true) ? any_dims{1} : any_dims(),
                        {static_cast<index_t>(total)}};
 }
 

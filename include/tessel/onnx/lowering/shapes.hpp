@@ -8,7 +8,8 @@ namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
 
 /// An input that holds a shape.
 inline any_dims shape_in(const call& n, int i) {
-    n.require(n.shape(i).count() <= max_rank, "a tensor has at most 8 axes, not ", n.shape(i).count());
+    n.require(n.shape(i).count() <= max_rank, "a tensor has at most 8 axes, not ",
+              n.shape(i).count());
     const any_dims shape(n.elements<index_t>(i));
     detail::check_size("onnx", shape, dtype::c128);
     return shape;
@@ -36,7 +37,8 @@ inline any_dims squeezed(const call& n) {
     any_dims to;
     for (int axis = 0; axis < from.rank; ++axis) {
         const bool goes = listed ? detail::is_listed(axes, axis) : from[axis] == 1;
-        n.require(!goes || from[axis] == 1, "axis ", axis, " of ", from, " is not one element long");
+        n.require(!goes || from[axis] == 1, "axis ", axis, " of ", from,
+                  " is not one element long");
         if (!goes) to = to.followed_by(from[axis]);
     }
     return to;
@@ -100,7 +102,8 @@ inline detail::slice_op slicing(const call& n) {
             return std::clamp(bound < 0 ? bound + length : bound, least, length - (step < 0));
         };
         const index_t start = place((*starts)[i], 0);
-        const index_t distance = (place((*ends)[i], step < 0 ? -1 : 0) - start) * (step < 0 ? -1 : 1);
+        const index_t distance =
+            (place((*ends)[i], step < 0 ? -1 : 0) - start) * (step < 0 ? -1 : 1);
         op.starts[axes[i]] = start;
         op.steps[axes[i]] = step;
         op.shape[axes[i]] = distance > 0 ? (distance - 1) / std::abs(step) + 1 : 0;

@@ -9,7 +9,8 @@ namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
 inline results lower_shape(const call& n) {
     const any_dims shape = n.shape(0);
     const auto place = [&](index_t axis) {
-        return static_cast<int>(std::clamp<index_t>(axis < 0 ? axis + shape.rank : axis, 0, shape.rank));
+        return static_cast<int>(
+            std::clamp<index_t>(axis < 0 ? axis + shape.rank : axis, 0, shape.rank));
     };
     const int start = place(n.integer("start"));
     const int end = (std::max)(start, place(n.integer("end", shape.rank)));
@@ -33,7 +34,8 @@ inline results lower_bit_cast(const call& n) {
         detail::write_elements(s, "BitCast", outputs[0], bits);
     };
     const auto no_gradient = [](detail::backward_pass&) {};
-    return as_type(detail::call_kernel("BitCast", stored, n.shape(0), copy_bits, no_gradient, n[0]), type);
+    return as_type(detail::call_kernel("BitCast", stored, n.shape(0), copy_bits, no_gradient, n[0]),
+                   type);
 }
 
 inline results lower_constant_of_shape(const call& n) {
@@ -47,10 +49,12 @@ inline results lower_eye_like(const call& n) {
 
 inline results lower_range(const call& n) {
     if (detail::is_integer(n.type(0)))
-        return arange(n.queue(), n.item<index_t>(0), n.item<index_t>(1), n.item<index_t>(2), n.type(0));
+        return arange(n.queue(), n.item<index_t>(0), n.item<index_t>(1), n.item<index_t>(2),
+                      n.type(0));
     // The count is rounded to the inputs' precision. In double, 0 to 0.3f by 0.1f would be 4 steps.
     const auto start = n.item<double>(0), step = n.item<double>(2);
-    const scalar steps = on_host::converted((n.item<double>(1) - start) / step, detail::compute_type(n.type(0)));
+    const scalar steps =
+        on_host::converted((n.item<double>(1) - start) / step, detail::compute_type(n.type(0)));
     return as_type(arange(n.queue(), std::ceil(steps.as<double>())) * step + start, n.type(0));
 }
 
@@ -103,10 +107,13 @@ inline ndarray padded(ndarray x, std::vector<pad_width> widths, const pad_option
 inline results lower_pad(const call& n) {
     const int rank = n[0].ndim();
     const integers pads = n.list("pads", 1).value_or(integers());
-    const std::vector<int> axes = n.has(3) ? n.axes_among(n.elements<index_t>(3), rank) : axes_from(0, rank);
-    n.require(pads.size() == 2 * axes.size(), "pads needs ", 2 * axes.size(), " numbers, not ", pads.size());
+    const std::vector<int> axes =
+        n.has(3) ? n.axes_among(n.elements<index_t>(3), rank) : axes_from(0, rank);
+    n.require(pads.size() == 2 * axes.size(), "pads needs ", 2 * axes.size(), " numbers, not ",
+              pads.size());
     std::vector<pad_width> widths(rank);
-    for (std::size_t i = 0; i < axes.size(); ++i) widths[axes[i]] = {pads[i], pads[i + axes.size()]};
+    for (std::size_t i = 0; i < axes.size(); ++i)
+        widths[axes[i]] = {pads[i], pads[i + axes.size()]};
     const std::string_view mode = n.text("mode");
     pad_options options{mode == "edge"      ? pad_mode::edge
                         : mode == "reflect" ? pad_mode::reflect
@@ -114,15 +121,18 @@ inline results lower_pad(const call& n) {
                                             : pad_mode::constant,
                         n.number("value")};
     if (n.has(2) && n.shape(2).count() > 0)
-        options.value = detail::is_float(n.type(2)) ? scalar(n.item<double>(2)) : scalar(n.item<index_t>(2));
+        options.value =
+            detail::is_float(n.type(2)) ? scalar(n.item<double>(2)) : scalar(n.item<index_t>(2));
     return padded(n[0], widths, options);
 }
 
 inline results lower_center_crop_pad(const call& n) {
     const int rank = n[0].ndim();
-    const std::vector<int> axes = n.has("axes") ? n.axes_among(n.list("axes"), rank) : axes_from(0, rank);
+    const std::vector<int> axes =
+        n.has("axes") ? n.axes_among(n.list("axes"), rank) : axes_from(0, rank);
     const any_dims sizes = shape_in(n, 1);
-    n.require(sizes.rank == std::ssize(axes), "the shape ", sizes, " needs ", axes.size(), " numbers");
+    n.require(sizes.rank == std::ssize(axes), "the shape ", sizes, " needs ", axes.size(),
+              " numbers");
     std::vector<pad_width> widths(rank);
     for (int i = 0; i < sizes.rank; ++i) {
         const index_t growth = sizes[i] - n[0].extent(axes[i]);
@@ -137,8 +147,10 @@ inline results lower_depth_to_space(const call& n) {
     const index_t channels = x[1] / (block * block);
     const ndarray blocks =
         n.text("mode") == "CRD"
-            ? permute_dims(reshape(n[0], {x[0], channels, block, block, x[2], x[3]}), {0, 4, 2, 5, 3, 1})
-            : permute_dims(reshape(n[0], {x[0], block, block, channels, x[2], x[3]}), {0, 4, 1, 5, 2, 3});
+            ? permute_dims(reshape(n[0], {x[0], channels, block, block, x[2], x[3]}),
+                           {0, 4, 2, 5, 3, 1})
+            : permute_dims(reshape(n[0], {x[0], block, block, channels, x[2], x[3]}),
+                           {0, 4, 1, 5, 2, 3});
     return moveaxis(reshape(blocks, {x[0], x[2] * block, x[3] * block, channels}), -1, 1);
 }
 
@@ -162,15 +174,18 @@ inline definitions tensor_definitions() {
         {"Identity", "x", "", TESSEL_LOWERS_TO(n.inputs_from(0))},
         {"Shape", "data", "start:i end:i", lower_shape},
         {"Size", "data", "", TESSEL_LOWERS_TO(host_tensor{dtype::i64, {}, {n.shape(0).count()}})},
-        {"Cast", "x", "to:type! saturate:i round_mode:up|down|nearest", TESSEL_LOWERS_TO(cast_to(n, n.type("to")))},
-        {"CastLike", "x target", "saturate:i round_mode:up|down|nearest", TESSEL_LOWERS_TO(cast_to(n, n.type(1)))},
+        {"Cast", "x", "to:type! saturate:i round_mode:up|down|nearest",
+         TESSEL_LOWERS_TO(cast_to(n, n.type("to")))},
+        {"CastLike", "x target", "saturate:i round_mode:up|down|nearest",
+         TESSEL_LOWERS_TO(cast_to(n, n.type(1)))},
         {"BitCast", "x", "to:type!", lower_bit_cast},
         {"ConstantOfShape", "shape", "value:tensor", lower_constant_of_shape},
         {"EyeLike", "x", "dtype:type k:i", lower_eye_like},
         {"Range", "start limit delta", "stash_type:type", lower_range},
 
         {"Reshape", "data shape", "allowzero:i", TESSEL_LOWERS_TO(reshape(n[0], reshaped(n)))},
-        {"Flatten", "x", "axis:i", TESSEL_LOWERS_TO(reshape(n[0], as_matrix(n, n.integer("axis", 1))))},
+        {"Flatten", "x", "axis:i",
+         TESSEL_LOWERS_TO(reshape(n[0], as_matrix(n, n.integer("axis", 1))))},
         {"Squeeze", "data axes?", "axes:is", TESSEL_LOWERS_TO(reshape(n[0], squeezed(n)))},
         {"Unsqueeze", "data axes?", "axes:is", TESSEL_LOWERS_TO(reshape(n[0], unsqueezed(n)))},
         {"Transpose", "data", "perm:is", TESSEL_LOWERS_TO(call_on(transposition(n), n[0]))},
@@ -180,7 +195,8 @@ inline definitions tensor_definitions() {
         {"Split", "x split?", "axis:i split:is num_outputs:i", lower_split},
         {"Concat", "x more*", "axis:i!", lower_concat},
         {"Tile", "x repeats", "", TESSEL_LOWERS_TO(tile(n[0], shape_in(n, 1)))},
-        {"Pad", "data pads? constant_value? axes?", "mode:constant|reflect|edge|wrap pads:is value:f", lower_pad},
+        {"Pad", "data pads? constant_value? axes?",
+         "mode:constant|reflect|edge|wrap pads:is value:f", lower_pad},
         {"CenterCropPad", "data shape", "axes:is", lower_center_crop_pad},
         {"DepthToSpace", "x", "blocksize:i! mode:DCR|CRD", lower_depth_to_space},
         {"SpaceToDepth", "x", "blocksize:i!", lower_space_to_depth},
@@ -190,9 +206,11 @@ inline definitions tensor_definitions() {
         {"GatherElements", "data indices", "axis:i", lower_gather_elements},
         {"GatherND", "data indices", "batch_dims:i", lower_gather_nd},
         {"Scatter", "data indices updates", "axis:i", lower_scatter_elements},
-        {"ScatterElements", "data indices updates", "axis:i reduction:none|add|mul|max|min", lower_scatter_elements},
+        {"ScatterElements", "data indices updates", "axis:i reduction:none|add|mul|max|min",
+         lower_scatter_elements},
         {"ScatterND", "data indices updates", "reduction:none|add|mul|max|min", lower_scatter_nd},
-        {"TensorScatter", "past_cache update write_indices?", "axis:i mode:linear|circular", lower_tensor_scatter},
+        {"TensorScatter", "past_cache update write_indices?", "axis:i mode:linear|circular",
+         lower_tensor_scatter},
         {"OneHot", "indices depth values", "axis:i", lower_one_hot},
         {"ReverseSequence", "x sequence_lens", "batch_axis:i time_axis:i", lower_reverse_sequence},
         {"TopK", "x k?", "axis:i k:i largest:i sorted:i", lower_top_k},
