@@ -17,6 +17,8 @@ TEST_CASE("a model replays as one graph, and new shapes never wait for the GPU",
         INFO(replayed.text());
         CHECK(replayed.count("graph") == 1);
         CHECK(replayed.waits() == 0);
+        // Only the input changes its layout.
+        CHECK(count_of(replayed.text(), "transpose_kernel") == (name == "resnet" ? 1 : 0));
 
         // A trace is of its second call, which is the first with these shapes.
         CHECK(trace(s, [&, calls = std::make_shared<int>(0)] {
