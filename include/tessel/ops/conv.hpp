@@ -128,8 +128,8 @@ void check_packed_filter(const char* op, const spec& storage, const conv_shape& 
 template <class Backend, class T>
 void run(const op::pack_conv& op, const basic_stream<Backend>& s, const typed_view<T>& storage,
          const typed_view<const T>& w) {
-    const conv_shape shape = filter_shape(op.name, w.shape(), op.groups);
-    check_packed_filter<T, Backend>(op.name, storage, shape);
+    const conv_shape shape = filter_shape(op::pack_conv::name, w.shape(), op.groups);
+    check_packed_filter<T, Backend>(op::pack_conv::name, storage, shape);
     const auto weights = as_filter(s, w);
     if constexpr (has_panels<T, Backend>) {
         if (is_packed_in_panels<T, Backend>(shape)) {
@@ -137,7 +137,7 @@ void run(const op::pack_conv& op, const basic_stream<Backend>& s, const typed_vi
                                      host::view_of(shape, filter_of(weights)));
         }
     }
-    copy_view<T>(s, op.name, reordered_filter<Backend>(storage, shape), weights);
+    copy_view<T>(s, op::pack_conv::name, reordered_filter<Backend>(storage, shape), weights);
 }
 
 template <bool Transposed, class Backend, class T>
@@ -146,7 +146,7 @@ void run(const op::basic_conv<Transposed>& op, const basic_stream<Backend>& s,
          const typed_view<const compute_t<T>>& bias, const typed_view<const T>& addend) {
     conv_problem<T> p;
     p.conv_shape::operator=(op.geometry(x, w));
-    if (op.packed_shape) check_packed_filter<T, Backend>(op.name, w, p);
+    if (op.packed_shape) check_packed_filter<T, Backend>(op::conv::name, w, p);
     const auto source = as_pixels(s, x);
     const auto result = as_pixels(s, y);
     const auto weights = as_filter(s, op.packed_shape ? reordered_filter<Backend>(w, p) : w);

@@ -52,7 +52,8 @@ void run(const op::conv_weight_gradient& op, const basic_stream<Backend>& s,
          const typed_view<compute_t<T>>& dw, const typed_view<const T>& dy,
          const typed_view<const T>& x) {
     filter_gradient_problem<T> p;
-    p.conv_shape::operator=(gradient_geometry(op.name, op.options, dy, x, dw));
+    p.conv_shape::operator=(
+        gradient_geometry(op::conv_weight_gradient::name, op.options, dy, x, dw));
     p.accumulates = op.mode == gradient::accumulate;
     if (p.batch == 0) return p.accumulates ? void() : zero_view<compute_t<T>>(s, dw);
     const auto inputs = as_pixels(s, x);

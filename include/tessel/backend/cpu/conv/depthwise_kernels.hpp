@@ -79,7 +79,7 @@ private:
             if (out.bias != nullptr) load<Isa>(bias, out.bias + c);
             vec<Isa, float> sums[tile_pixels];
             TESSEL_UNROLL
-            for (int i = 0; i < tile_pixels; ++i) sums[i] = bias;
+            for (auto& sum : sums) sum = bias;
             for (const tap_row& row : std::span(job.rows, job.rows + job.row_count)) {
                 add_row<Isa>(sums, row.pixels + c, first, channels, inside,
                              weights + row.first_weight + c, job.tap_stride);
@@ -149,7 +149,7 @@ struct any_line_kernel {
                 if (out.bias != nullptr) part.load(other, out.bias + c);
                 V sums[tile_pixels];
                 TESSEL_UNROLL
-                for (int i = 0; i < tile_pixels; ++i) sums[i] = other;
+                for (auto& sum : sums) sum = other;
                 for (const tap_row& row : std::span(job.rows, job.rows + job.row_count))
                     add_row(sums, part, job, row.pixels + c, x, weights + row.first_weight + c);
                 TESSEL_UNROLL
