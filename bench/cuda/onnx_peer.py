@@ -22,13 +22,21 @@ TOLERANCES = {"f32": 1e-4, "bf16": 5e-2}
 
 
 def conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
+    )
 
 
 class Bottleneck(nn.Module):  # type: ignore[misc]
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
-        self.branch = nn.Sequential(conv(inputs, width, 1), nn.ReLU(), conv(width, width, 3, stride), nn.ReLU(), conv(width, 4 * width, 1))
+        self.branch = nn.Sequential(
+            conv(inputs, width, 1),
+            nn.ReLU(),
+            conv(width, width, 3, stride),
+            nn.ReLU(),
+            conv(width, 4 * width, 1),
+        )
         self.shortcut = nn.Identity() if inputs == 4 * width else conv(inputs, 4 * width, 1, stride)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -50,7 +58,9 @@ class EncoderLayer(nn.Module):  # type: ignore[misc]
         super().__init__()
         self.qkv = nn.ModuleList(nn.Linear(width, width) for _ in range(3))
         self.out = nn.Linear(width, width)
-        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -88,14 +98,18 @@ def time_pytorch(model: nn.Module, x: Tensor, count: int) -> str:
 def compare(name: str, model: nn.Module, x: Tensor, args: argparse.Namespace, folder: Path) -> None:
     files = {key: str(folder / key) for key in ("model.onnx", "in.npz", "out.npz")}
     model = model.to("cpu", torch.float32).eval()
-    torch.onnx.export(model, (x,), files["model.onnx"], input_names=["x"], output_names=["y"], dynamo=False)
+    torch.onnx.export(
+        model, (x,), files["model.onnx"], input_names=["x"], output_names=["y"], dynamo=False
+    )
     np.savez(files["in.npz"], x=x.numpy())
     count = 3 if args.small else 50
     model, x = model.to(args.device), x.to(args.device)
     want = model(x).cpu().numpy()
     for precision, dtype in (("f32", torch.float32), ("bf16", torch.bfloat16)):
         flags = ["--inputs", files["in.npz"], "--outputs", files["out.npz"], f"--repeat={count}"]
-        text = subprocess.check_output([*args.program, files["model.onnx"], *flags, "--precision", precision], text=True)
+        text = subprocess.check_output(
+            [*args.program, files["model.onnx"], *flags, "--precision", precision], text=True
+        )
         error = abs(np.load(files["out.npz"])["y"] - want).max() / abs(want).max()
         if not error < TOLERANCES[precision]:
             raise SystemExit(f"{name} in {precision} differs from PyTorch by {error:.2g}")
@@ -103,7 +117,10 @@ def compare(name: str, model: nn.Module, x: Tensor, args: argparse.Namespace, fo
             x = x.to(dtype, memory_format=torch.channels_last)
             model = model.to(memory_format=torch.channels_last)
         ours = re.findall(r"median (.*)", text)[0]
-        print(f"{name}, batch {len(x)}, {precision}: tessel {ours},", time_pytorch(model.to(dtype), x, count))
+        print(
+            f"{name}, batch {len(x)}, {precision}: tessel {ours},",
+            time_pytorch(model.to(dtype), x, count),
+        )
 
 
 def main() -> None:

@@ -72,7 +72,9 @@ def median_ms(engine: Engine, inputs: Arrays, count: int) -> float:
 
 def peak_mb(command: list[str]) -> tuple[str, float]:
     """What a command prints, and the most memory that it has held."""
-    done = subprocess.run(["/usr/bin/time", "-f%M", *command], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        ["/usr/bin/time", "-f%M", *command], capture_output=True, text=True, check=True
+    )
     return done.stdout, int(done.stderr.split()[-1]) / 1024
 
 
@@ -88,7 +90,9 @@ class Comparison:
     def engine(self, name: str) -> Engine:
         if name not in self.engines:
             precision = self.arguments.precision
-            self.engines[name] = onnx_runtime(self.folder) if name == "ort" else open_vino(self.folder, precision)
+            self.engines[name] = (
+                onnx_runtime(self.folder) if name == "ort" else open_vino(self.folder, precision)
+            )
         return self.engines[name]
 
     def command(self, size: str, *flags: str) -> list[str]:
@@ -101,7 +105,9 @@ class Comparison:
     def error(self, size: str) -> dict[str, float]:
         want = self.engine("ort")(self.inputs(size))
         with tempfile.NamedTemporaryFile(suffix=".npz") as file:
-            subprocess.run(self.command(size, "--outputs", file.name), stdout=subprocess.DEVNULL, check=True)
+            subprocess.run(
+                self.command(size, "--outputs", file.name), stdout=subprocess.DEVNULL, check=True
+            )
             found = {"tessel": error_of(dict(np.load(file.name)), want)}
         if self.arguments.precision == "bf16":
             found["openvino"] = error_of(self.engine("openvino")(self.inputs(size)), want)
@@ -129,8 +135,14 @@ class Comparison:
         theirs, _ = peak_mb([*start, "--measure", "start_onnx_runtime"])
         our_ms = figure(ours, "load") + figure(ours, "first run")
         their_ms, their_rise = figure(theirs, "ms"), figure(theirs, "MB")
-        return {"tessel ms": our_ms, "ort ms": their_ms, "time ratio": our_ms / their_ms,
-                "tessel MB": our_rise, "ort MB": their_rise, "memory ratio": our_rise / their_rise}
+        return {
+            "tessel ms": our_ms,
+            "ort ms": their_ms,
+            "time ratio": our_ms / their_ms,
+            "tessel MB": our_rise,
+            "ort MB": their_rise,
+            "memory ratio": our_rise / their_rise,
+        }
 
     def start_onnx_runtime(self, size: str) -> dict[str, float]:
         import onnxruntime  # noqa: F401 (its own start does not count)

@@ -159,7 +159,9 @@ MODELS: dict[str, Callable[[], Model]] = {
     "whisper-decoder-dynamo": whisper_decoder,
     "gpt2": lambda: text_model("GPT2LMHeadModel", "openai-community/gpt2", 14, use_cache=False),
     "unet": lambda: Model(UNet(), images(128, 72), (0, 2)),
-    "lstm": lambda: Model(Tagger(), lambda n, odd: {"x": torch.randn(n, 100 - 63 * odd, 128)}, (0, 1)),
+    "lstm": lambda: Model(
+        Tagger(), lambda n, odd: {"x": torch.randn(n, 100 - 63 * odd, 128)}, (0, 1)
+    ),
     "piper": lambda: Model(("rhasspy/piper-voices", VOICE), phonemes),
 }
 # These check that nothing is fitted to the models above.
@@ -185,7 +187,9 @@ def export(model: Model, path: Path, dynamo: bool) -> None:
         options["dynamic_shapes"] = (axes,) if isinstance(model.source, Named) else axes
     else:
         options["opset_version"] = model.opset
-        options["dynamic_axes"] = {name: {i: f"{name}{i}" for i in model.dynamic} for name in sample}
+        options["dynamic_axes"] = {
+            name: {i: f"{name}{i}" for i in model.dynamic} for name in sample
+        }
     with torch.no_grad():
         torch.onnx.export(model.source.eval(), tuple(sample.values()), path, **options)
 

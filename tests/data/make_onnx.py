@@ -22,12 +22,16 @@ WIDTH = 16
 Inputs = dict[str, Tensor]
 
 
-def conv_and_norm(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Module:
+def conv_and_norm(
+    inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1
+) -> nn.Module:
     norm = nn.BatchNorm2d(outputs)
     for numbers in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
         nn.init.uniform_(numbers, 0.5, 1.5)
     nn.init.normal_(norm.running_mean, std=0.1)
-    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False), norm)
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False), norm
+    )
 
 
 class ResNet(nn.Module):  # type: ignore[misc]
@@ -46,8 +50,12 @@ class ResNet(nn.Module):  # type: ignore[misc]
 class MobileNet(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.expand = nn.Sequential(conv_and_norm(3, 16, 1), nn.Hardswish(), conv_and_norm(16, 16, 5, 2, 16), nn.ReLU6())
-        self.gate = nn.Sequential(nn.Conv2d(16, 4, 1), nn.SiLU(), nn.Conv2d(4, 16, 1), nn.Hardsigmoid())
+        self.expand = nn.Sequential(
+            conv_and_norm(3, 16, 1), nn.Hardswish(), conv_and_norm(16, 16, 5, 2, 16), nn.ReLU6()
+        )
+        self.gate = nn.Sequential(
+            nn.Conv2d(16, 4, 1), nn.SiLU(), nn.Conv2d(4, 16, 1), nn.Hardsigmoid()
+        )
         self.project = conv_and_norm(16, 4, 1)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -58,8 +66,12 @@ class MobileNet(nn.Module):  # type: ignore[misc]
 class UNet(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.top = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1, padding_mode="reflect"), nn.LeakyReLU())
-        self.down = nn.Sequential(nn.AvgPool2d(2), nn.Conv2d(4, 8, 3, padding=1), nn.GroupNorm(2, 8))
+        self.top = nn.Sequential(
+            nn.Conv2d(3, 4, 3, padding=1, padding_mode="reflect"), nn.LeakyReLU()
+        )
+        self.down = nn.Sequential(
+            nn.AvgPool2d(2), nn.Conv2d(4, 8, 3, padding=1), nn.GroupNorm(2, 8)
+        )
         self.up = nn.ConvTranspose2d(8, 4, 2, 2)
         self.head = nn.Conv2d(16, 2, 1)
 
@@ -145,7 +157,9 @@ def tokens(batch: int, length: int) -> Inputs:
 
 
 def masked(batch: int, length: int) -> Inputs:
-    return tokens(batch, length) | {"mask": torch.arange(length) < length - torch.arange(batch)[:, None]}
+    return tokens(batch, length) | {
+        "mask": torch.arange(length) < length - torch.arange(batch)[:, None]
+    }
 
 
 def prompted(batch: int, length: int) -> Inputs:
@@ -156,11 +170,25 @@ def export(name: str, model: nn.Module, sample: Inputs) -> Path:
     path = FOLDER / f"{name}.onnx"
     axes = {key: (0, 2) if x.ndim == 4 else (0, 1) for key, x in sample.items()}
     # Opset 14 has no LayerNormalization, and without folding the batch norms stay.
-    options = {"dynamo": False, "opset_version": 14, "do_constant_folding": name != "resnet",
-               "dynamic_axes": {key: {i: f"{key}{i}" for i in axes[key]} for key in sample}}
+    options = {
+        "dynamo": False,
+        "opset_version": 14,
+        "do_constant_folding": name != "resnet",
+        "dynamic_axes": {key: {i: f"{key}{i}" for i in axes[key]} for key in sample},
+    }
     if name.endswith("-dynamo"):
-        options = {"dynamic_shapes": [dict.fromkeys(axes[key], torch.export.Dim.DYNAMIC) for key in sample]}
-    torch.onnx.export(model, tuple(sample.values()), path, input_names=list(sample), output_names=["y"], external_data=False, **options)
+        options = {
+            "dynamic_shapes": [dict.fromkeys(axes[key], torch.export.Dim.DYNAMIC) for key in sample]
+        }
+    torch.onnx.export(
+        model,
+        tuple(sample.values()),
+        path,
+        input_names=list(sample),
+        output_names=["y"],
+        external_data=False,
+        **options,
+    )
     stored = onnx.load(path)
     for entry in (*stored.graph.node, *stored.graph.value_info, *stored.graph.input, stored.graph):
         del entry.metadata_props[:]  # which hold the exporter's stack traces

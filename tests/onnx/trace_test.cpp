@@ -21,8 +21,9 @@ TEST_CASE("a model replays as one graph, and new shapes never wait for the GPU",
         CHECK(count_of(replayed.text(), "transpose_kernel") == (name == "resnet" ? 1 : 0));
 
         // A trace is of its second call, which is the first with these shapes.
-        CHECK(trace(s, [&, calls = std::make_shared<int>(0)] {
-                  model(inputs[(*calls)++]);
-              }).waits() == 0);
+        int calls = 0;
+        const trace planned(s, [&] { model(inputs[calls++]); });
+        CHECK(count_of(planned.text(), "device to ") == 0);
+        CHECK(count_of(planned.text(), "cudaStreamSynchronize") == 1); // which is the trace's own
     }
 }

@@ -62,7 +62,7 @@ public:
     }
 
     template <class... Parts>
-    void require(bool condition, const Parts&... parts) const {
+    void expect(bool condition, const Parts&... parts) const {
         if (!condition) refuse(parts...);
     }
 
@@ -71,7 +71,7 @@ public:
     bool has(int i) const { return i < input_count() && inputs_[i]->is_present(); }
 
     const value& input(int i) const {
-        require(has(i), "input ", i, " is missing");
+        expect(has(i), "input ", i, " is missing");
         return *inputs_[i];
     }
 
@@ -146,13 +146,13 @@ public:
 
     template <class T>
     T item(int i) const {
-        require(shape(i).count() == 1, "input ", i, " must be one number, but is ", shape(i));
+        expect(shape(i).count() == 1, "input ", i, " must be one number, but is ", shape(i));
         return elements<T>(i)[0];
     }
 
     /// A list that is an attribute in older opsets, and input `i` in newer ones.
     std::optional<integers> list(const char* name, int i) const {
-        require(!has(name) || !has(i), name, " is both an attribute and an input");
+        expect(!has(name) || !has(i), name, " is both an attribute and an input");
         if (has(i)) return elements<index_t>(i);
         return has(name) ? std::optional(list(name)) : std::nullopt;
     }
@@ -172,7 +172,7 @@ public:
     /// An integer that counts something, and is small enough to be multiplied by another.
     index_t count(const char* name, index_t fallback = 1) const {
         const index_t found = integer(name, fallback);
-        require(found > 0 && found < index_t{1} << 31, name, " must be positive, but is ", found);
+        expect(found > 0 && found < index_t{1} << 31, name, " must be positive, but is ", found);
         return found;
     }
 
@@ -206,8 +206,8 @@ public:
     /// Runs the subgraph that an attribute holds.
     values run(const char* name, values arguments) const {
         const graph& g = body(name);
-        require(arguments.size() == g.inputs.size(), name, " takes ", g.inputs.size(),
-                " inputs, but gets ", arguments.size());
+        expect(arguments.size() == g.inputs.size(), name, " takes ", g.inputs.size(),
+               " inputs, but gets ", arguments.size());
         auto captured = inputs_.begin() + input_count();
         for (const node_attribute* a = node_.attributes.data(); a != find(name); ++a)
             captured += a->body ? std::ssize(a->body->captures) : 0;
@@ -219,7 +219,7 @@ public:
 
     /// An axis of `rank` axes, counted from the front.
     int axis_among(index_t axis, int rank) const {
-        require(axis >= -rank && axis < rank, "there is no axis ", axis, " among ", rank);
+        expect(axis >= -rank && axis < rank, "there is no axis ", axis, " among ", rank);
         return static_cast<int>(axis < 0 ? axis + rank : axis);
     }
 
@@ -227,7 +227,7 @@ public:
         std::vector<int> all;
         for (const index_t axis : axes) {
             const int found = axis_among(axis, rank);
-            require(!detail::is_listed(all, found), "axis ", found, " is named twice");
+            expect(!detail::is_listed(all, found), "axis ", found, " is named twice");
             all.push_back(found);
         }
         return all;
@@ -246,7 +246,7 @@ public:
 
 private:
     const value& tensor(int i) const {
-        require(input(i).is_tensor(), "input ", i, " is a sequence, and must be a tensor");
+        expect(input(i).is_tensor(), "input ", i, " is a sequence, and must be a tensor");
         return *inputs_[i];
     }
 

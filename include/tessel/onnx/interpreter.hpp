@@ -42,7 +42,7 @@ inline values evaluate_node(evaluator& runner, const node& n,
                      : n.row != nullptr ? n.row->lower(c)
                                         : results(run_custom(c, n));
     for (int k = static_cast<int>(outputs.size()); k < c.output_count(); ++k)
-        c.require(!c.wants(k), "it has no output ", k);
+        c.expect(!c.wants(k), "it has no output ", k);
     outputs.resize(n.outputs.size());
     return outputs;
 } catch (const invalid_argument& problem) {

@@ -39,7 +39,7 @@ public:
         program_.main.is_main = true;
         fill(top, *model.graph);
         for (const proto::tensor& stored : model.graph->initializers)
-            program_.initializers[stored.name] = program_.main.weights[top.slots.at(stored.name)];
+            program_.initializers[stored.name] = program_.main.weights[top.names.at(stored.name)];
         for (const proto::value_info& input : model.graph->inputs) {
             if (program_.initializers.contains(input.info.name)) continue;
             program_.inputs.push_back(input.info);
@@ -59,7 +59,7 @@ private:
         int opset;
         int depth;
         const std::vector<node_attribute>* arguments = nullptr; // the attributes of a call
-        std::unordered_map<std::string_view, int> slots = {};
+        std::unordered_map<std::string_view, int> names = {};
     };
 
     /// Nodes that have the same problem.
@@ -98,13 +98,13 @@ private:
     }
 
     int declare(scope& in, const std::string& name) {
-        const auto [entry, is_new] = in.slots.try_emplace(name, in.target.add_slot());
+        const auto [entry, is_new] = in.names.try_emplace(name, in.target.add_slot());
         if (!is_new) source_.refuse("the value ", detail::excerpt(name), " is defined twice");
         return entry->second;
     }
 
     int resolve(scope& in, const std::string& name) {
-        if (const auto found = in.slots.find(name); found != in.slots.end()) return found->second;
+        if (const auto found = in.names.find(name); found != in.names.end()) return found->second;
         if (in.outer == nullptr)
             source_.refuse("nothing defines the value ", detail::excerpt(name));
         const int outer = resolve(*in.outer, name);
@@ -135,8 +135,8 @@ private:
         const auto initializer_count = static_cast<int>(g.weights.size());
         for (const proto::value_info& input : stored.inputs) {
             // An input that has an initializer is a weight, which a caller may replace.
-            const auto known = in.slots.find(input.info.name);
-            if (known == in.slots.end() || known->second >= initializer_count)
+            const auto known = in.names.find(input.info.name);
+            if (known == in.names.end() || known->second >= initializer_count)
                 g.inputs.push_back(declare(in, input.info.name));
         }
         add_nodes(in, stored.nodes);
@@ -209,7 +209,7 @@ private:
             n.inputs.push_back(name.empty() ? no_slot : resolve(in, name));
         n.input_count = static_cast<int>(n.inputs.size());
         for (const std::string& name : stored.outputs)
-            n.outputs.push_back(name.empty() ? no_slot : in.slots.at(name));
+            n.outputs.push_back(name.empty() ? no_slot : in.names.at(name));
 
         const auto function = functions_.find({stored.domain, stored.type, stored.overload});
         if (const auto op = custom_.find({stored.domain, stored.type}); op != custom_.end()) {
@@ -285,7 +285,7 @@ private:
         scope inner{in.target, nullptr, checked_opset(f.opset.value_or(in.opset)), in.depth + 1,
                     &n.attributes};
         for (std::size_t i = 0; i < formal.inputs.size(); ++i)
-            inner.slots[formal.inputs[i]] = i < n.inputs.size() ? n.inputs[i] : no_slot;
+            inner.names[formal.inputs[i]] = i < n.inputs.size() ? n.inputs[i] : no_slot;
         add_nodes(inner, f.nodes);
 
         static constexpr definition passes_on{"Identity", "x", "",

@@ -71,8 +71,8 @@ inline ndarray array_filled_by(const stream& s, const spec& layout,
 /// pack them, and then releases them, so a model never holds both forms of more than one.
 class weight {
 public:
-    weight(const spec& elements, host_tensor small)
-        : layout(elements), host(std::make_shared<const host_tensor>(std::move(small))) {}
+    weight(const spec& elements, host_tensor known)
+        : layout(elements), host(std::make_shared<const host_tensor>(std::move(known))) {}
 
     explicit weight(const ndarray& elements) : layout(value_of(elements).view), held_(elements) {}
 

@@ -24,15 +24,15 @@ inline ndarray merge_heads(const ndarray& x) {
 inline ndarray heads_in(const call& n, int i, const char* heads) {
     const ndarray& x = n.of_rank(i, 3, 4);
     if (x.ndim() == 3) return split_heads(x, n.count(heads, 0));
-    n.require(n.integer(heads, x.extent(1)) == x.extent(1) || n.integer(heads) == 0, heads,
-              " does not fit ", x.shape());
+    n.expect(n.integer(heads, x.extent(1)) == x.extent(1) || n.integer(heads) == 0, heads,
+             " does not fit ", x.shape());
     return x;
 }
 
 /// Repeats each key head for the query heads that share it.
 inline ndarray for_each_query_head(const call& n, const ndarray& x, index_t heads) {
-    n.require(x.extent(1) > 0 && heads % x.extent(1) == 0, heads, " heads cannot share those of ",
-              x.shape());
+    n.expect(x.extent(1) > 0 && heads % x.extent(1) == 0, heads, " heads cannot share those of ",
+             x.shape());
     return heads == x.extent(1) ? x : repeat(x, heads / x.extent(1), 1);
 }
 
@@ -88,7 +88,7 @@ inline arrays attention_in_steps(const call& n, const ndarray& q, const ndarray&
     const ndarray weights =
         where(all(scores == -infinity, -1, {.keepdims = true}), 0, softmax(scores));
     const index_t shown = n.integer("qk_matmul_output_mode");
-    n.require(shown >= 0 && shown <= 3, "qk_matmul_output_mode cannot be ", shown);
+    n.expect(shown >= 0 && shown <= 3, "qk_matmul_output_mode cannot be ", shown);
     return {as_type(matmul(weights, shared(v)), q.type()),
             as_type(arrays{products, capped, scores, weights}[shown], q.type())};
 }
@@ -114,8 +114,8 @@ inline results lower_rotary_embedding(const call& n) {
     const ndarray x = heads_in(n, 0, "num_heads");
     const index_t size = x.extent(3);
     const index_t turned = n.flag("rotary_embedding_dim") ? n.count("rotary_embedding_dim") : size;
-    n.require(turned <= size && turned % 2 == 0, "it cannot turn ", turned, " of ", size,
-              " elements");
+    n.expect(turned <= size && turned % 2 == 0, "it cannot turn ", turned, " of ", size,
+             " elements");
     const index_t pairs = turned / 2;
     const auto table = [&](int i) { return expand_dims(n.has(3) ? take(n[i], n[3], 0) : n[i], 1); };
     const ndarray cosines = table(1), sines = table(2);
@@ -138,8 +138,8 @@ inline results lower_linear_attention(const call& n) {
     const ndarray q = heads_of(0, n.count("q_num_heads")), k = heads_of(1, heads),
                   v = heads_of(2, heads);
     const std::string_view rule = n.text("update_rule", "gated_delta");
-    n.require(rule.starts_with("gated") == n.has(4) && rule.ends_with("delta") == n.has(5),
-              "the decay and beta do not fit the rule ", rule);
+    n.expect(rule.starts_with("gated") == n.has(4) && rule.ends_with("delta") == n.has(5),
+             "the decay and beta do not fit the rule ", rule);
     const ndarray decay = n.has(4) ? exp(heads_of(4, heads)) : ndarray();
     const ndarray beta = n.has(5) ? heads_of(5, n[5].extent(-1) == 1 ? 1 : heads) : ndarray();
     const double given = n.number("scale");

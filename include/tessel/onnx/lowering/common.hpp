@@ -79,9 +79,9 @@ inline any_dims memory_order(const ndarray& x) {
 inline integers sizes_of(const call& n, const char* name, int count, index_t fallback,
                          index_t least = 1) {
     const integers sizes = n.has(name) ? n.list(name) : integers(count, fallback);
-    n.require(std::ssize(sizes) == count, name, " needs ", count, " numbers, not ", sizes.size());
+    n.expect(std::ssize(sizes) == count, name, " needs ", count, " numbers, not ", sizes.size());
     for (const index_t size : sizes)
-        n.require(size >= least && size < index_t{1} << 31, name, " cannot hold ", size);
+        n.expect(size >= least && size < index_t{1} << 31, name, " cannot hold ", size);
     return sizes;
 }
 
@@ -96,13 +96,13 @@ struct window {
     /// Reads the attributes that convolution and pooling share.
     window(const call& n, const any_dims& image, const integers& extents) : kernel(extents) {
         const int axes = image.rank - 2;
-        n.require(axes >= 1 && std::ssize(kernel) == axes, "a kernel of ", kernel.size(),
-                  " axes does not fit the input ", image);
-        n.require(!n.has("kernel_shape") || sizes_of(n, "kernel_shape", axes, 1) == kernel,
-                  "kernel_shape differs from that of the weights");
+        n.expect(axes >= 1 && std::ssize(kernel) == axes, "a kernel of ", kernel.size(),
+                 " axes does not fit the input ", image);
+        n.expect(!n.has("kernel_shape") || sizes_of(n, "kernel_shape", axes, 1) == kernel,
+                 "kernel_shape differs from that of the weights");
         for (const index_t extent : kernel)
-            n.require(extent > 0 && extent < index_t{1} << 31, "a kernel cannot be ", extent,
-                      " long");
+            n.expect(extent > 0 && extent < index_t{1} << 31, "a kernel cannot be ", extent,
+                     " long");
         stride = sizes_of(n, "strides", axes, 1);
         dilation = sizes_of(n, "dilations", axes, 1);
         const integers pads = sizes_of(n, "pads", 2 * axes, 0, 0);

@@ -19,7 +19,7 @@ public:
     iteration(const call& n, values initial, std::size_t skipped)
         : call_(n), carried_(std::move(initial)), skipped_(skipped) {
         const std::size_t outputs = n.body("body").outputs.size();
-        n.require(outputs >= skipped + carried_.size(), "the body gives too few outputs");
+        n.expect(outputs >= skipped + carried_.size(), "the body gives too few outputs");
         gathered_.resize(outputs - skipped - carried_.size());
     }
 
@@ -64,7 +64,7 @@ private:
 inline results lower_loop(const call& n) {
     n.leave_trace();
     const index_t trips = n.has(0) ? n.item<index_t>(0) : std::numeric_limits<index_t>::max();
-    n.require(n.has(0) || n.has(1), "a loop with no trip count and no condition never ends");
+    n.expect(n.has(0) || n.has(1), "a loop with no trip count and no condition never ends");
     iteration loop(n, n.inputs_from(2), 1);
     const value yes = host_tensor{dtype::boolean, {}, {true}};
     bool goes_on = !n.has(1) || n.item<bool>(1);
@@ -82,13 +82,13 @@ inline results lower_loop(const call& n) {
 /// Entry `i` of a list attribute that may be left out.
 inline index_t entry_of(const call& n, const char* name, std::size_t i) {
     const integers list = n.list(name);
-    n.require(!n.has(name) || i < list.size(), name, " is too short");
+    n.expect(!n.has(name) || i < list.size(), name, " is too short");
     return n.has(name) ? list[i] : 0;
 }
 
 inline values scan(const call& n, values inputs) {
     const index_t scanned = n.count("num_scan_inputs");
-    n.require(scanned <= std::ssize(inputs), "it has fewer than ", scanned, " inputs");
+    n.expect(scanned <= std::ssize(inputs), "it has fewer than ", scanned, " inputs");
     const std::size_t states = inputs.size() - static_cast<std::size_t>(scanned);
     arrays sequences;
     for (std::size_t k = 0; states + k < inputs.size(); ++k) {
@@ -97,7 +97,7 @@ inline values scan(const call& n, values inputs) {
         const bool backwards =
             entry_of(n, n.opset() < 9 ? "directions" : "scan_input_directions", k) != 0;
         sequences.push_back(backwards ? flip(x, 0) : x);
-        n.require(x.extent(0) == sequences[0].extent(0), "the scanned inputs differ in length");
+        n.expect(x.extent(0) == sequences[0].extent(0), "the scanned inputs differ in length");
     }
     inputs.resize(states);
     iteration loop(n, std::move(inputs), 0);
@@ -119,7 +119,7 @@ inline values scan(const call& n, values inputs) {
 inline results lower_scan(const call& n) {
     n.leave_trace();
     if (n.opset() >= 9) return scan(n, n.inputs_from(0));
-    n.require(!n.has(0), "sequence_lens is not supported; convert the model to opset 9");
+    n.expect(!n.has(0), "sequence_lens is not supported; convert the model to opset 9");
     std::vector<arrays> parts;
     for (index_t b = 0; b < n[1].extent(0); ++b) {
         values inputs;
@@ -134,7 +134,7 @@ inline results lower_scan(const call& n) {
 }
 
 inline const values& sequence_in(const call& n, int i = 0) {
-    n.require(n.input(i).sequence != nullptr, "input ", i, " must be a sequence");
+    n.expect(n.input(i).sequence != nullptr, "input ", i, " must be a sequence");
     return *n.input(i).sequence;
 }
 
@@ -142,7 +142,7 @@ inline const values& sequence_in(const call& n, int i = 0) {
 inline index_t place_in_sequence(const call& n, int i, index_t last) {
     const index_t length = std::ssize(sequence_in(n));
     const index_t given = n.has(i) ? n.item<index_t>(i) : last;
-    n.require(given >= -length && given <= last, "a sequence of ", length, " has no place ", given);
+    n.expect(given >= -length && given <= last, "a sequence of ", length, " has no place ", given);
     return given < 0 ? given + length : given;
 }
 
@@ -151,7 +151,7 @@ inline index_t item_of_sequence(const call& n) {
 }
 
 inline value sequence_of_tensors(const call& n, values items) {
-    for (const value& x : items) n.require(x.is_tensor(), "a sequence holds only tensors");
+    for (const value& x : items) n.expect(x.is_tensor(), "a sequence holds only tensors");
     return value::sequence_of(std::move(items));
 }
 
@@ -174,7 +174,7 @@ inline results lower_split_to_sequence(const call& n) {
     integers sizes = n.has(1) ? n.elements<index_t>(1) : integers{1};
     if (is_even) {
         const index_t size = sizes[0];
-        n.require(size > 0, "split must be positive");
+        n.expect(size > 0, "split must be positive");
         sizes.assign(length / size, size);
         if (length % size > 0) sizes.push_back(length % size);
     }
@@ -185,14 +185,14 @@ inline results lower_split_to_sequence(const call& n) {
         items.emplace_back(n.has(1) || n.flag("keepdims", true) ? part : squeeze(part, axis));
         start += size;
     }
-    n.require(start == length, "the sizes do not add up to ", length);
+    n.expect(start == length, "the sizes do not add up to ", length);
     return value::sequence_of(std::move(items));
 }
 
 inline results lower_concat_from_sequence(const call& n) {
     arrays parts;
     for (const value& x : sequence_in(n)) parts.push_back(n.array_of(x));
-    n.require(!parts.empty(), "the sequence is empty");
+    n.expect(!parts.empty(), "the sequence is empty");
     const int axis = n.axis_among(n.integer("axis"), parts[0].ndim() + n.flag("new_axis"));
     return n.flag("new_axis") ? stack(parts, axis) : concat(parts, axis);
 }
@@ -203,8 +203,7 @@ inline results lower_sequence_map(const call& n) {
     for (std::size_t i = 0; i < length; ++i) {
         values arguments = n.inputs_from(0);
         for (value& x : arguments) {
-            n.require(!x.sequence || x.sequence->size() == length,
-                      "the sequences differ in length");
+            n.expect(!x.sequence || x.sequence->size() == length, "the sequences differ in length");
             if (x.sequence) x = value((*x.sequence)[i]);
         }
         const values outputs = n.run("body", arguments);

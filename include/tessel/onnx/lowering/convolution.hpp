@@ -19,13 +19,13 @@ inline results lower_conv_transpose(const call& n) {
     integers extra = sizes_of(n, "output_padding", w.axes(), 0, 0);
     integers sizes = n.list("output_shape");
     if (std::ssize(sizes) == w.axes() + 2) sizes.erase(sizes.begin(), sizes.begin() + 2);
-    n.require(sizes.empty() || std::ssize(sizes) == w.axes(), "output_shape does not fit ",
-              n.shape(0));
+    n.expect(sizes.empty() || std::ssize(sizes) == w.axes(), "output_shape does not fit ",
+             n.shape(0));
     for (int i = 0; i < w.axes() && (!sizes.empty() || n.text("auto_pad").starts_with("SAME"));
          ++i) {
         const index_t length = n[0].extent(i + 2);
         const index_t size = sizes.empty() ? length * w.stride[i] : sizes[i];
-        n.require(size > 0, "output_shape cannot hold ", size);
+        n.expect(size > 0, "output_shape cannot hold ", size);
         const index_t excess = (length - 1) * w.stride[i] + w.reach(i) + extra[i] - size;
         w.share_padding(n, i, (std::max)(excess, index_t{0}));
         extra[i] -= (std::min)(excess, index_t{0});
@@ -121,7 +121,7 @@ inline results lower_max_unpool(const call& n) {
     const ndarray y = reshape(scatter(empty_image, flattened(n[1]), flattened(n[0])), shape);
     if (!n.has(2)) return y;
     const any_dims wanted = shape_in(n, 2);
-    n.require(wanted.rank == shape.rank, "the output shape ", wanted, " does not fit ", shape);
+    n.expect(wanted.rank == shape.rank, "the output shape ", wanted, " does not fit ", shape);
     std::vector<pad_width> widths(shape.rank);
     for (int axis = 0; axis < shape.rank; ++axis) widths[axis].after = wanted[axis] - shape[axis];
     return pad(y, widths);
@@ -158,10 +158,10 @@ inline std::vector<axis_resize> resized_axes(const call& n) {
     const std::vector<double> sizes = numbers_in(3);
     const bool crops = n.text("coordinate_transformation_mode") == "tf_crop_and_resize";
     const std::vector<double> roi = crops ? numbers_in(1) : std::vector<double>();
-    n.require((sizes.empty() ? scales : sizes).size() == axes.size() &&
-                  (sizes.empty() || scales.empty()),
-              "it needs either a scale or a size for each of ", axes.size(), " axes");
-    n.require(!crops || roi.size() == 2 * axes.size(), "roi needs ", 2 * axes.size(), " numbers");
+    n.expect((sizes.empty() ? scales : sizes).size() == axes.size() &&
+                 (sizes.empty() || scales.empty()),
+             "it needs either a scale or a size for each of ", axes.size(), " axes");
+    n.expect(!crops || roi.size() == 2 * axes.size(), "roi needs ", 2 * axes.size(), " numbers");
 
     for (std::size_t i = 0; i < sizes.size(); ++i)
         scales.push_back(sizes[i] / static_cast<double>(x[axes[i]]));
@@ -175,8 +175,8 @@ inline std::vector<axis_resize> resized_axes(const call& n) {
     for (const index_t extent : to_list(x)) all.push_back({extent});
     for (std::size_t i = 0; i < axes.size(); ++i) {
         const double length = scales[i] * static_cast<double>(x[axes[i]]);
-        n.require(length > 0 && length < 0x1p40, "axis ", axes[i], " of ", x,
-                  " cannot be scaled by ", scales[i]);
+        n.expect(length > 0 && length < 0x1p40, "axis ", axes[i], " of ", x,
+                 " cannot be scaled by ", scales[i]);
         // A float scale is multiplied in float, in which 0.7 times 10 is 7.
         const double size = sizes.empty() ? static_cast<float>(length) : length + 0.5;
         all[axes[i]] = {static_cast<index_t>(size), scales[i], crops ? roi[i] : 0,

@@ -10,7 +10,7 @@
 namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
 
 inline window window_of_weights(const call& n, const ndarray& x, const ndarray& w) {
-    n.require(w.ndim() >= 3, "the weights need at least 3 axes, but are ", w.shape());
+    n.expect(w.ndim() >= 3, "the weights need at least 3 axes, but are ", w.shape());
     return {n, x.shape(), to_list(part_of(w.shape(), 2, w.ndim()))};
 }
 

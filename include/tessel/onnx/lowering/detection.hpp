@@ -77,7 +77,7 @@ private:
 inline results lower_grid_sample(const call& n) {
     const any_dims x = n.of_rank(0, 3, 5).shape();
     const ndarray grid = widened(n.of_rank(1, x.rank));
-    n.require(grid.extent(-1) == x.rank - 2, "the grid ", grid.shape(), " does not fit ", x);
+    n.expect(grid.extent(-1) == x.rank - 2, "the grid ", grid.shape(), " does not fit ", x);
     const std::string_view mode = n.text("mode");
     const sampler sample{mode == "nearest"         ? 1
                          : mode.ends_with("cubic") ? 4
@@ -97,7 +97,7 @@ inline results lower_grid_sample(const call& n) {
 
 inline results lower_affine_grid(const call& n) {
     const any_dims size = shape_in(n, 1);
-    n.require(size.rank == 4 || size.rank == 5, "the size needs 4 or 5 numbers, but is ", size);
+    n.expect(size.rank == 4 || size.rank == 5, "the size needs 4 or 5 numbers, but is ", size);
     const any_dims places = part_of(size, 2, size.rank);
     const ndarray theta = widened(n.of_rank(0, 3));
     arrays coordinates;
@@ -148,8 +148,8 @@ inline results lower_roi_align(const call& n) {
     const any_dims x = n.of_rank(0, 4).shape();
     const std::vector<double> corners = n.elements<double>(1);
     const integers images = n.elements<index_t>(2);
-    n.require(corners.size() == 4 * images.size(), "the regions ", n.shape(1), " do not fit ",
-              n.shape(2));
+    n.expect(corners.size() == 4 * images.size(), "the regions ", n.shape(1), " do not fit ",
+             n.shape(2));
     const index_t bins[] = {n.count("output_height"), n.count("output_width")};
     const bool is_centred = n.text("coordinate_transformation_mode",
                                    n.opset() < 16 ? "" : "half_pixel") == "half_pixel";
@@ -215,8 +215,8 @@ struct box {
 inline results lower_non_max_suppression(const call& n) {
     n.leave_trace();
     const any_dims shape = n.of_rank(1, 3).shape();
-    n.require(n.shape(0) == any_dims{shape[0], shape[2], 4}, "the boxes ", n.shape(0),
-              " do not fit the scores ", shape);
+    n.expect(n.shape(0) == any_dims{shape[0], shape[2], 4}, "the boxes ", n.shape(0),
+             " do not fit the scores ", shape);
     const std::vector<float> corners = n.elements<float>(0), scores = n.elements<float>(1);
     const integers order = argsort(n[1], -1, {.descending = true}).values<index_t>();
     const index_t most = n.has(2) ? n.item<index_t>(2) : 0;

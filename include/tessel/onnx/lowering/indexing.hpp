@@ -48,9 +48,9 @@ struct indexed_rows {
         const any_dims shape = n.shape(0);
         const ndarray& given = n.of_rank(1, 1, max_rank);
         const index_t depth = given.extent(-1);
-        n.require(batch_axes >= 0 && batch_axes < given.ndim() && depth >= 1 &&
-                      depth <= shape.rank - batch_axes,
-                  "the indices ", given.shape(), " do not fit the data ", shape);
+        n.expect(batch_axes >= 0 && batch_axes < given.ndim() && depth >= 1 &&
+                     depth <= shape.rank - batch_axes,
+                 "the indices ", given.shape(), " do not fit the data ", shape);
         arrays coordinates;
         for (int axis = 0; axis < batch_axes; ++axis)
             coordinates.push_back(positions(n.queue(), shape[axis], axis, given.ndim() - 1));
@@ -143,7 +143,7 @@ inline results lower_reverse_sequence(const call& n) {
 
 inline results lower_top_k(const call& n) {
     const integers k = n.has(1) ? n.elements<index_t>(1) : n.list("k");
-    n.require(k.size() == 1 && n.has(1) != n.has("k"), "it needs one number for k");
+    n.expect(k.size() == 1 && n.has(1) != n.has("k"), "it needs one number for k");
     const topk_result best = topk(n[0], k[0], n.axis(-1), {n.flag("largest", true)});
     return {best.values, best.indices};
 }

@@ -83,7 +83,7 @@ inline results lower_group_norm(const call& n) {
 
 inline results lower_lp_norm(const call& n) {
     const index_t p = n.integer("p", 2);
-    n.require(p == 1 || p == 2, "p must be 1 or 2, not ", p);
+    n.expect(p == 1 || p == 2, "p must be 1 or 2, not ", p);
     const ndarray x = widened(n[0]);
     const ndarray total = sum(p == 1 ? abs(x) : square(x), n.axis(-1), {.keepdims = true});
     return as_type(where(total == 0, 0, x / (p == 1 ? total : sqrt(total))), n.type(0));
@@ -118,7 +118,7 @@ inline results lower_dropout(const call& n) {
     if (ratio == 0 && !n.wants(1)) return n.input(0);
     const dtype mask_type = n.opset() < 10 ? n.type(0) : dtype::boolean;
     if (ratio == 0) return {n.input(0), broadcast_to(ones(n.queue(), {}, mask_type), n.shape(0))};
-    n.require(ratio > 0 && ratio < 1, "the ratio must be in [0, 1), but is ", ratio);
+    n.expect(ratio > 0 && ratio < 1, "the ratio must be in [0, 1), but is ", ratio);
     const random_key key = n.key(static_cast<std::uint64_t>(n.integer("seed")));
     const ndarray kept = uniform(n.queue(), n.shape(0), key, {.type = dtype::f32}) >= ratio;
     return {where(kept, n[0] / (1 - ratio), 0), kept};

@@ -46,7 +46,7 @@ inline results lower_pow(const call& n) {
 
 inline results lower_clip(const call& n) {
     const auto limit = [&](const char* name, int i) -> std::optional<array_or_scalar> {
-        n.require(!n.has(name) || !n.has(i), name, " is both an attribute and an input");
+        n.expect(!n.has(name) || !n.has(i), name, " is both an attribute and an input");
         if (n.has(name)) return n.number(name);
         return n.has(i) ? std::optional(n.operand(i, 0)) : std::nullopt;
     };

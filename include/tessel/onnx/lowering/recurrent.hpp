@@ -35,8 +35,8 @@ activations_of(const call& n, const std::vector<std::string>& usual, index_t dir
     std::vector<std::string> names = n.texts("activations");
     for (index_t d = 0; d < directions && !n.has("activations"); ++d)
         names.insert(names.end(), usual.begin(), usual.end());
-    n.require(std::ssize(names) >= directions * std::ssize(usual), "it needs ", usual.size(),
-              " activations for each direction");
+    n.expect(std::ssize(names) >= directions * std::ssize(usual), "it needs ", usual.size(),
+             " activations for each direction");
     const std::vector<float> alphas = n.numbers("activation_alpha"),
                              betas = n.numbers("activation_beta");
     auto alpha = alphas.begin(), beta = betas.begin();
@@ -183,13 +183,13 @@ inline results lower_recurrence(const call& n, const recurrence& kind) {
     const index_t directions = n.text("direction") == "bidirectional" ? 2 : 1;
     const index_t hidden = n.count("hidden_size", n.of_rank(2, 3).extent(2));
     const index_t width = kind.gates * hidden;
-    n.require(n.shape(1) == any_dims{directions, width, x.extent(2)} &&
-                  n.shape(2) == any_dims{directions, width, hidden},
-              "the weights ", n.shape(1), " and ", n.shape(2), " do not fit the input ", x.shape());
-    n.require(x.extent(0) > 0, "the input ", x.shape(), " has no steps");
+    n.expect(n.shape(1) == any_dims{directions, width, x.extent(2)} &&
+                 n.shape(2) == any_dims{directions, width, hidden},
+             "the weights ", n.shape(1), " and ", n.shape(2), " do not fit the input ", x.shape());
+    n.expect(x.extent(0) > 0, "the input ", x.shape(), " has no steps");
     for (int i = 0; i < n.input_count(); ++i)
-        n.require(i == 4 || !n.has(i) || (n.type(i) == x.type() && detail::is_float(x.type())),
-                  "its inputs must be floats of one type");
+        n.expect(i == 4 || !n.has(i) || (n.type(i) == x.type() && detail::is_float(x.type())),
+                 "its inputs must be floats of one type");
     const std::vector<gate_activation> f = activations_of(n, kind.activations, directions);
 
     std::vector<arrays> parts(1 + kind.states);
@@ -213,7 +213,7 @@ inline results lower_recurrence(const call& n, const recurrence& kind) {
             state.push_back(n.has(5 + k) ? at(swapped(n[5 + k]), 0, d)
                                          : zeros(n.queue(), {x.extent(1), hidden}, x.type()));
         for (const ndarray& h : state)
-            n.require(h.shape() == any_dims{x.extent(1), hidden}, "a state cannot be ", h.shape());
+            n.expect(h.shape() == any_dims{x.extent(1), hidden}, "a state cannot be ", h.shape());
         const arrays made = run_direction(c, kind.step, projected, state,
                                           d == 1 || n.text("direction") == "reverse");
         for (std::size_t k = 0; k < parts.size(); ++k) parts[k].push_back(made[k]);

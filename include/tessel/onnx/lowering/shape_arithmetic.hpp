@@ -120,7 +120,7 @@ inline outcome gather(const call& n) {
     if (x.shape.rank != 1 || n.axis() != 0 || !detail::is_integer(n.type(1))) return std::nullopt;
     host_tensor y{x.type, n.shape(1)};
     for (const index_t i : n.elements<index_t>(1)) {
-        n.require(i >= -x.shape[0] && i < x.shape[0], "the index ", i, " is outside ", x.shape);
+        n.expect(i >= -x.shape[0] && i < x.shape[0], "the index ", i, " is outside ", x.shape);
         y.elements.push_back(x.elements[i < 0 ? i + x.shape[0] : i]);
     }
     return y;

@@ -8,8 +8,8 @@ namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
 
 /// An input that holds a shape.
 inline any_dims shape_in(const call& n, int i) {
-    n.require(n.shape(i).count() <= max_rank, "a tensor has at most 8 axes, not ",
-              n.shape(i).count());
+    n.expect(n.shape(i).count() <= max_rank, "a tensor has at most 8 axes, not ",
+             n.shape(i).count());
     const any_dims shape(n.elements<index_t>(i));
     detail::check_size("onnx", shape, dtype::c128);
     return shape;
@@ -26,7 +26,7 @@ inline any_dims reshaped(const call& n) {
     }
     const bool is_possible = detail::is_addressable(to_list(to), sizeof(complex128));
     if (is_possible && open >= 0 && to.count() > 0) to[open] = from.count() / to.count();
-    n.require(is_possible && to.count() == from.count(), from, " cannot become ", asked);
+    n.expect(is_possible && to.count() == from.count(), from, " cannot become ", asked);
     return to;
 }
 
@@ -37,8 +37,7 @@ inline any_dims squeezed(const call& n) {
     any_dims to;
     for (int axis = 0; axis < from.rank; ++axis) {
         const bool goes = listed ? detail::is_listed(axes, axis) : from[axis] == 1;
-        n.require(!goes || from[axis] == 1, "axis ", axis, " of ", from,
-                  " is not one element long");
+        n.expect(!goes || from[axis] == 1, "axis ", axis, " of ", from, " is not one element long");
         if (!goes) to = to.followed_by(from[axis]);
     }
     return to;
@@ -47,8 +46,8 @@ inline any_dims squeezed(const call& n) {
 inline any_dims unsqueezed(const call& n) {
     const any_dims from = n.shape(0);
     const auto listed = n.list("axes", 1);
-    n.require(listed && from.rank + listed->size() <= max_rank,
-              "it needs axes, and a tensor has at most 8");
+    n.expect(listed && from.rank + listed->size() <= max_rank,
+             "it needs axes, and a tensor has at most 8");
     const int rank = from.rank + static_cast<int>(listed->size());
     const std::vector<int> axes = n.axes_among(*listed, rank);
     any_dims to;
@@ -74,7 +73,7 @@ inline detail::permute_op transposition(const call& n) {
     const any_dims from = n.shape(0);
     std::vector<int> order = n.axes_among(n.list("perm"), from.rank);
     for (int axis = from.rank - 1; axis >= 0 && !n.has("perm"); --axis) order.push_back(axis);
-    n.require(std::ssize(order) == from.rank, "perm must name each axis of ", from);
+    n.expect(std::ssize(order) == from.rank, "perm must name each axis of ", from);
     detail::permute_op op;
     op.order = axis_list(order).resolve("Transpose", from);
     return op;
@@ -85,16 +84,16 @@ inline detail::slice_op slicing(const call& n) {
     const any_dims from = n.shape(0);
     const auto starts = n.list("starts", 1);
     const auto ends = n.list("ends", 2);
-    n.require(starts && ends, "it needs starts and ends");
+    n.expect(starts && ends, "it needs starts and ends");
     integers all(starts->size());
     std::iota(all.begin(), all.end(), 0);
     const std::vector<int> axes = n.axes_among(n.list("axes", 3).value_or(all), from.rank);
     const integers steps = n.has(4) ? n.elements<index_t>(4) : integers(all.size(), 1);
-    n.require(ends->size() == all.size() && axes.size() == all.size() && steps.size() == all.size(),
-              "starts, ends, axes and steps must be equally long");
+    n.expect(ends->size() == all.size() && axes.size() == all.size() && steps.size() == all.size(),
+             "starts, ends, axes and steps must be equally long");
     detail::slice_op op(from);
     for (std::size_t i = 0; i < axes.size(); ++i) {
-        n.require(steps[i] != 0, "a step is 0");
+        n.expect(steps[i] != 0, "a step is 0");
         const index_t length = from[axes[i]];
         if (length == 0) continue;
         const index_t step = std::clamp(steps[i], -length, length);
@@ -115,7 +114,7 @@ inline detail::slice_op slicing(const call& n) {
 inline host_tensor filling(const call& n) {
     if (!n.has("value")) return {dtype::f32, {}, {0.0}};
     const host_tensor* const given = n.constant("value").host();
-    n.require(given != nullptr && given->elements.size() == 1, "value must be one number");
+    n.expect(given != nullptr && given->elements.size() == 1, "value must be one number");
     return {given->type, {}, given->elements};
 }
 

@@ -19,7 +19,7 @@ inline results cosine_window(const call& n, double a, double b, double c) {
 /// Triangles whose corners are whole bins, evenly spaced on the mel scale.
 inline results lower_mel_weights(const call& n) {
     const auto filters = n.item<index_t>(0);
-    n.require(filters >= 0 && filters < 1 << 30, "there cannot be ", filters, " filters");
+    n.expect(filters >= 0 && filters < 1 << 30, "there cannot be ", filters, " filters");
     const auto length = n.item<double>(1);
     const auto mel_in = [&](int i) { return 2595 * std::log10(1 + n.item<double>(i) / 700); };
     const ndarray mels =
@@ -39,14 +39,14 @@ inline std::map<integers, index_t> ngram_columns(const call& n) {
     const integers pool = n.list("pool_int64s"), columns = n.list("ngram_indexes");
     integers starts = n.list("ngram_counts");
     starts.push_back(std::ssize(pool));
-    n.require(std::is_sorted(starts.begin(), starts.end()) && starts[0] >= 0,
-              "ngram_counts does not fit the pool");
+    n.expect(std::is_sorted(starts.begin(), starts.end()) && starts[0] >= 0,
+             "ngram_counts does not fit the pool");
     std::map<integers, index_t> found;
     std::size_t next = 0;
     for (index_t length = 1; length < std::ssize(starts); ++length) {
         for (index_t i = starts[length - 1]; i + length <= starts[length]; i += length) {
-            n.require(next < columns.size() && columns[next] >= 0 && columns[next] < 1 << 28,
-                      "ngram_indexes does not fit the pool");
+            n.expect(next < columns.size() && columns[next] >= 0 && columns[next] < 1 << 28,
+                     "ngram_indexes does not fit the pool");
             found[{pool.begin() + i, pool.begin() + i + length}] = columns[next++];
         }
     }

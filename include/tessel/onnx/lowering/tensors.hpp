@@ -26,7 +26,7 @@ inline results cast_to(const call& n, dtype type) {
 
 inline results lower_bit_cast(const call& n) {
     const dtype type = n.type("to");
-    n.require(size_of(type) == size_of(n.type(0)), n.type(0), " and ", type, " differ in size");
+    n.expect(size_of(type) == size_of(n.type(0)), n.type(0), " and ", type, " differ in size");
     const dtype stored = type == dtype::boolean ? dtype::u8 : type; // a bool cannot hold any byte
     const auto copy_bits = [](const stream& s, any_views outputs, any_views inputs) {
         any_view bits = inputs[0];
@@ -68,7 +68,7 @@ inline results lower_split(const call& n) {
     const int axis = n.axis();
     const index_t length = n[0].extent(axis);
     const index_t parts = n.output_count();
-    n.require(n.integer("num_outputs", parts) == parts, "num_outputs is not ", parts);
+    n.expect(n.integer("num_outputs", parts) == parts, "num_outputs is not ", parts);
     integers sizes = n.list("split", 1).value_or(integers());
     const index_t even = (length + parts - 1) / parts;
     for (index_t i = sizes.empty() ? 0 : parts; i < parts; ++i)
@@ -79,8 +79,8 @@ inline results lower_split(const call& n) {
         all.push_back(part_along(n[0], axis, start, size));
         start += size;
     }
-    n.require(start == length && std::ssize(all) == parts, "the sizes do not split ", n.shape(0),
-              " into ", parts, " parts");
+    n.expect(start == length && std::ssize(all) == parts, "the sizes do not split ", n.shape(0),
+             " into ", parts, " parts");
     return all;
 }
 
@@ -109,8 +109,8 @@ inline results lower_pad(const call& n) {
     const integers pads = n.list("pads", 1).value_or(integers());
     const std::vector<int> axes =
         n.has(3) ? n.axes_among(n.elements<index_t>(3), rank) : axes_from(0, rank);
-    n.require(pads.size() == 2 * axes.size(), "pads needs ", 2 * axes.size(), " numbers, not ",
-              pads.size());
+    n.expect(pads.size() == 2 * axes.size(), "pads needs ", 2 * axes.size(), " numbers, not ",
+             pads.size());
     std::vector<pad_width> widths(rank);
     for (std::size_t i = 0; i < axes.size(); ++i)
         widths[axes[i]] = {pads[i], pads[i + axes.size()]};
@@ -131,8 +131,8 @@ inline results lower_center_crop_pad(const call& n) {
     const std::vector<int> axes =
         n.has("axes") ? n.axes_among(n.list("axes"), rank) : axes_from(0, rank);
     const any_dims sizes = shape_in(n, 1);
-    n.require(sizes.rank == std::ssize(axes), "the shape ", sizes, " needs ", axes.size(),
-              " numbers");
+    n.expect(sizes.rank == std::ssize(axes), "the shape ", sizes, " needs ", axes.size(),
+             " numbers");
     std::vector<pad_width> widths(rank);
     for (int i = 0; i < sizes.rank; ++i) {
         const index_t growth = sizes[i] - n[0].extent(axes[i]);
