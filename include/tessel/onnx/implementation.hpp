@@ -1,6 +1,7 @@
 // The definitions behind <tessel/onnx/model.hpp>: loading, and checking a call's arguments.
 #pragma once
 
+#include <tessel/ndarray/io.hpp>
 #include <tessel/onnx/loader.hpp>
 #include <tessel/onnx/reader.hpp>
 #include <tessel/onnx/runner.hpp>
