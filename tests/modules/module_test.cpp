@@ -130,6 +130,14 @@ TEST_CASE("containers number their members, and the summary lists them") {
     CHECK(numbers_in(model.state()) == state);
 }
 
+TEST_CASE("without Winograd's algorithm, a convolution module spreads a NaN over one window") {
+    const ts::stream s;
+    const modules::conv2d conv(s, 16, 16, 3, {.padding = 1, .winograd = false});
+    const ndarray x = ts::zeros(s, {1, 16, 16, 16}, ts::dtype::f32);
+    x.assign({0, 0, 5, 5}, std::numeric_limits<double>::quiet_NaN());
+    CHECK(ts::count_nonzero(ts::isnan(conv(x))).item<int>() == 16 * 3 * 3);
+}
+
 TEST_CASE("a compiled module follows its weights, and refuses to repeat one mask") {
     const ts::stream s;
     stateful_block model(s);

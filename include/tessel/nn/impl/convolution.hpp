@@ -45,7 +45,8 @@ TESSEL_MODULES_ONCE convolution::convolution(const nn::scope& where, int axes, b
                .dilation = options.dilation,
                .groups = options.groups,
                .auto_pad = options.auto_pad,
-               .tf32 = options.tf32},
+               .tf32 = options.tf32,
+               .winograd = options.winograd},
       weight_(detail::add_filter(*this,
                                  detail::weight_shape(axes, is_transposed, in_channels,
                                                       out_channels, kernel_size, options.groups))) {

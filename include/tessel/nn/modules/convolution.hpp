@@ -17,6 +17,7 @@ struct conv_options {
     bool bias = true;
     tessel::auto_pad auto_pad = tessel::auto_pad::none;
     bool tf32 = false;
+    bool winograd = true;
 };
 
 /// Takes x [batch, in, spatial...] to [batch, out, spatial...]. Use the aliases below.
