@@ -102,6 +102,28 @@ TEST_CASE("a member can be replaced, and the weights that still fit be loaded") 
     CHECK(numbers_in(model.hidden.state_dict()) == numbers_in(trained.hidden.state_dict()));
 }
 
+TEST_CASE("a module that has been moved from refuses every use until it is assigned to") {
+    const ts::stream s;
+    const ndarray x = sample_floats(s, {1, 2, 32});
+    const auto check_moved = [](auto model, const auto& use) {
+        const auto heir = std::move(model);
+        // NOLINTBEGIN(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
+        check_refused([&] { use(model); }, {"moved from"});
+        check_refused([&] { model.parameters(); }, {"moved from"});
+        // NOLINTEND(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
+        model = heir;
+        use(model);
+    };
+    const auto call = [&](const auto& model) { model(x); };
+    check_moved(two_layers(s), call);
+    check_moved(modules::multihead_attention(s, 32, 2), call);
+    check_moved(modules::gru(s, 32, 2), call);
+    check_moved(modules::sequential(s), call);
+    check_moved(modules::linear(s, 1, 1), [](const auto& layer) { layer.weight(); });
+    check_moved(modules::noise(s), [](const auto& source) { source.key(); });
+    check_moved(modules::list<two_layers>(s, 1), [](const auto& all) { all[0]; });
+}
+
 TEST_CASE("containers number their members, and the summary lists them") {
     const ts::stream s;
     modules::sequential model(s);

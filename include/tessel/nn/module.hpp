@@ -144,9 +144,13 @@ public:
 
 protected:
     // A copy of the base alone would lose its members when the original dies.
-    // nvcc warns of a line that starts with "module", so neither of these does.
+    // nvcc warns of a line that starts with "module", so none of these does.
     inline module(const module&) = default; // NOLINT(readability-redundant-inline-specifier)
+    inline module(module&&) = default;      // NOLINT(readability-redundant-inline-specifier)
     auto operator=(const module&) -> module& = default;
+    auto operator=(module&&) -> module& = default;
+
+    void refuse_if_moved_from() const;
 
     /// What the summary calls this module, such as "linear(784, 10)".
     void set_description(std::string text);
@@ -166,6 +170,8 @@ private:
         for (const any_named_parameter& p : all) result.push_back({p.as<T>(), p.name, p.settings});
         return result;
     }
+
+    detail::module_node& node() const;
 
     std::shared_ptr<detail::module_node> node_;
 };

@@ -128,10 +128,12 @@ TESSEL_MODULES_ONCE ndarray linear::operator()(const ndarray& x, const epilogue&
 }
 
 TESSEL_MODULES_ONCE nn::any_parameter linear::weight() const {
+    refuse_if_moved_from();
     return std::visit([](const auto& layer) { return nn::any_parameter(layer->weight()); }, layer_);
 }
 
 TESSEL_MODULES_ONCE std::optional<nn::any_parameter> linear::bias() const {
+    refuse_if_moved_from();
     return std::visit([](const auto& layer) -> detail::optional_parameter { return layer->bias(); },
                       layer_);
 }

@@ -40,7 +40,8 @@ struct module_node {
             const std::shared_ptr<module_node> below = one.node.lock();
             if (!below) continue;
             if (!names.insert(one.name).second)
-                fail("module", "two modules are named ", prefix, one.name);
+                fail("module", "two modules are named ", prefix, one.name,
+                     "; give each its own child(name), and keep no copy of a replaced one");
             below->walk(visit, concat(prefix, one.name, "."));
         }
     }
@@ -148,9 +149,18 @@ TESSEL_MODULES_ONCE nn::module::module(const scope& where)
         detail::model_settings{where.stream_, computes_in, {seed ? *seed : next_seed++, 0}});
 }
 
-TESSEL_MODULES_ONCE const stream& module::stream() const { return node_->model->queue; }
-TESSEL_MODULES_ONCE dtype module::type() const { return node_->model->type; }
-TESSEL_MODULES_ONCE bool module::training() const { return node_->training; }
+TESSEL_MODULES_ONCE void module::refuse_if_moved_from() const {
+    if (!node_) detail::fail("module", "it has been moved from");
+}
+
+TESSEL_MODULES_ONCE detail::module_node& module::node() const {
+    refuse_if_moved_from();
+    return *node_;
+}
+
+TESSEL_MODULES_ONCE const stream& module::stream() const { return node().model->queue; }
+TESSEL_MODULES_ONCE dtype module::type() const { return node().model->type; }
+TESSEL_MODULES_ONCE bool module::training() const { return node().training; }
 
 TESSEL_MODULES_ONCE scope module::child(const std::string& name) {
     detail::check_member_name(name);
@@ -163,7 +173,7 @@ TESSEL_MODULES_ONCE scope module::child(const std::string& name) {
 TESSEL_MODULES_ONCE any_parameter module::add_parameter(const std::string& name,
                                                         const ndarray& initial,
                                                         state_settings settings) {
-    detail::check_new_name(*node_, name);
+    detail::check_new_name(node(), name);
     const any_dims shape = initial.shape();
     any_parameter made = detail::visit_real(type(), [&]<class T>(T) -> any_parameter {
         return parameter<T>(stream(), {shape.values, shape.values + shape.rank});
@@ -177,8 +187,8 @@ TESSEL_MODULES_ONCE any_parameter module::add_parameter(const std::string& name,
 
 TESSEL_MODULES_ONCE any_parameter module::add_parameter(const std::string& name,
                                                         const any_parameter& shared) {
-    detail::check_new_name(*node_, name);
-    detail::check_fits_model(*node_->model, name, shared.type(), shared.stream());
+    detail::check_new_name(node(), name);
+    detail::check_fits_model(*node().model, name, shared.type(), shared.stream());
     add_part([shared, name](auto& all, const std::string& prefix) {
         all.parameters.push_back({shared, prefix + name});
     });
@@ -186,7 +196,7 @@ TESSEL_MODULES_ONCE any_parameter module::add_parameter(const std::string& name,
 }
 
 TESSEL_MODULES_ONCE ndarray module::add_buffer(const std::string& name, const ndarray& initial) {
-    detail::check_new_name(*node_, name);
+    detail::check_new_name(node(), name);
     const dtype held = initial.type();
     if (!detail::is_compute_type(held) && held != dtype::i64 && held != dtype::boolean)
         detail::fail("add_buffer", "a buffer holds floats, int64 or bool, but ", name, " is ",
@@ -200,32 +210,32 @@ TESSEL_MODULES_ONCE ndarray module::add_buffer(const std::string& name, const nd
 
 TESSEL_MODULES_ONCE void module::add_module(const std::string& name, const module& other) {
     detail::check_member_name(name);
-    detail::check_fits_model(*node_->model, name, other.type(), other.stream());
-    other.node_->walk([&](const detail::module_node& one, const std::string&) {
+    detail::check_fits_model(*node().model, name, other.type(), other.stream());
+    other.node().walk([&](const detail::module_node& one, const std::string&) {
         if (&one == node_.get()) detail::fail("add_module", name, " holds the module itself");
     });
-    node_->children.push_back({name, other.node_});
+    node().children.push_back({name, other.node_});
 }
 
 TESSEL_MODULES_ONCE void module::add_part(part_lister list) {
-    node_->parts.push_back(std::move(list));
+    node().parts.push_back(std::move(list));
 }
 
 TESSEL_MODULES_ONCE void module::set_description(std::string text) {
-    node_->description = std::move(text);
+    node().description = std::move(text);
 }
 
 TESSEL_MODULES_ONCE random_key module::next_key() {
-    node_->model->key.sequence += std::uint64_t{1} << 40;
-    return node_->model->key;
+    node().model->key.sequence += std::uint64_t{1} << 40;
+    return node().model->key;
 }
 
 TESSEL_MODULES_ONCE void module::train(bool on) {
-    node_->walk([on](detail::module_node& one, const std::string&) { one.training = on; });
+    node().walk([on](detail::module_node& one, const std::string&) { one.training = on; });
 }
 
 TESSEL_MODULES_ONCE detail::module_contents module::contents() const {
-    detail::module_contents all = node_->contents();
+    detail::module_contents all = node().contents();
     std::set<decltype(all.linears)::value_type::second_type> seen;
     std::erase_if(all.linears,
                   [&](const auto& named) { return !seen.insert(named.second).second; });
@@ -277,7 +287,7 @@ TESSEL_MODULES_ONCE load_report module::load_partial(const std::filesystem::path
 TESSEL_MODULES_ONCE std::string module::summary() const {
     std::vector<std::pair<std::string, std::string>> lines;
     std::size_t width = 0;
-    node_->walk([&](detail::module_node& one, const std::string& prefix) {
+    node().walk([&](detail::module_node& one, const std::string& prefix) {
         std::string label = prefix.empty() ? "model" : detail::layer_name(prefix);
         label.replace(0, label.rfind('.') + 1, 2 * std::ranges::count(prefix, '.'), ' ');
         if (!one.description.empty()) label += ": " + one.description;

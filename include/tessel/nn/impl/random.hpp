@@ -32,6 +32,7 @@ TESSEL_MODULES_ONCE noise::noise(const nn::scope& where)
 }
 
 TESSEL_MODULES_ONCE detail::device_key noise::draw() const {
+    refuse_if_moved_from();
     if (detail::trace_scope::has_captured(value_of(key_array(stream(), *upcoming_)))) {
         detail::fail("compile", "a module draws random numbers, which every call would repeat; "
                                 "call eval() first, or use ts::capture");

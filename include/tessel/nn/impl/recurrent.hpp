@@ -68,6 +68,7 @@ TESSEL_MODULES_ONCE recurrent::recurrent(const nn::scope& where, bool is_lstm, i
 
 TESSEL_MODULES_ONCE void recurrent::check_inputs(const ndarray& x,
                                                  const recurrent_inputs& start) const {
+    refuse_if_moved_from();
     const index_t inputs = scans_[0].input.shape()[1];
     if (x.ndim() != 3 || x.extent(1) < 1 || x.extent(2) != inputs)
         detail::fail(kind(), "it takes [batch, steps > 0, ", inputs, "], not ", x.shape());

@@ -76,6 +76,7 @@ multihead_attention::options_for(const attention_rules& rules) const {
 TESSEL_MODULES_ONCE ndarray multihead_attention::operator()(const ndarray& x,
                                                             const attention_rules& rules,
                                                             const epilogue& then) const {
+    refuse_if_moved_from();
     if (weights_.size() > 1) return (*this)(x, x, x, rules, then);
     const ndarray qkv = dense(detail::as_tokens(x, width_, type()), weights_[0].value(),
                               {.bias = detail::master_of(bias_), .transposed = true});
@@ -87,6 +88,7 @@ TESSEL_MODULES_ONCE ndarray multihead_attention::operator()(const ndarray& query
                                                             const ndarray& value,
                                                             const attention_rules& rules,
                                                             const epilogue& then) const {
+    refuse_if_moved_from();
     const ndarray heads =
         attention(project(query, 0), project(key, 1), project(value, 2), options_for(rules));
     return out_proj(reshape(moveaxis(heads, 1, 2), query.shape()), then);

@@ -24,23 +24,28 @@ public:
     /// Appends a module that is made from its scope and `arguments`.
     template <class... Arguments>
     Module& add(Arguments&&... arguments) {
-        return items_->emplace_back(child(std::to_string(size())),
+        return items().emplace_back(child(std::to_string(size())),
                                     std::forward<Arguments>(arguments)...);
     }
 
-    index_t size() const { return std::ssize(*items_); }
+    index_t size() const { return std::ssize(items()); }
 
     /// A negative index counts from the back.
     Module& operator[](index_t index) const {
         if (index < -size() || index >= size())
             detail::fail("list", "there is no module ", index, " among ", size());
-        return (*items_)[static_cast<std::size_t>(index < 0 ? index + size() : index)];
+        return items()[static_cast<std::size_t>(index < 0 ? index + size() : index)];
     }
 
-    auto begin() const { return items_->begin(); }
-    auto end() const { return items_->end(); }
+    auto begin() const { return items().begin(); }
+    auto end() const { return items().end(); }
 
 private:
+    std::deque<Module>& items() const {
+        refuse_if_moved_from();
+        return *items_;
+    }
+
     std::shared_ptr<std::deque<Module>> items_ = std::make_shared<std::deque<Module>>();
 };
 
@@ -65,19 +70,24 @@ public:
     sequential& add(Function step) {
         static_assert(!std::derived_from<Function, nn::module>,
                       "a module needs its place in the model; use add<Module>(arguments...)");
-        steps_->emplace_back(std::move(step));
+        steps().emplace_back(std::move(step));
         return *this;
     }
 
-    index_t size() const { return std::ssize(*steps_); }
+    index_t size() const { return std::ssize(steps()); }
 
     /// With no steps, it gives `x`.
     ndarray operator()(ndarray x) const {
-        for (const function& step : *steps_) x = step(x);
+        for (const function& step : steps()) x = step(x);
         return x;
     }
 
 private:
+    std::vector<function>& steps() const {
+        refuse_if_moved_from();
+        return *steps_;
+    }
+
     std::shared_ptr<std::vector<function>> steps_ = std::make_shared<std::vector<function>>();
 };
 
