@@ -82,13 +82,30 @@ TEST_CASE("parts of a batch with ignored labels add up to the whole") {
     const modules::linear layer(s, 1, 2, {.bias = false});
     layer.weight().assign(0);
     nn::optimizer<float, nn::sgd> optimizer(layer, {.learning_rate = 1});
-    const ndarray labels = ts::asarray(s, {{0, -100, -100, -100}, {1, 1, 1, 1}});
+    const ndarray labels =
+        ts::asarray(s, {{0, -100, -100, -100}, {1, 1, 1, 1}, {-100, -100, -100, -100}});
+    ndarray total = ts::zeros(s, {});
     for (const ndarray& part : ts::unstack(labels)) {
         const auto loss = [&] { return ts::cross_entropy(layer(ts::ones(s, {4, 1})), part); };
-        nn::backward(optimizer, loss, ts::count_nonzero(part != -100) / 5.0);
+        total += nn::backward(optimizer, loss, ts::count_nonzero(part != -100) / 5.0);
     }
+    check_values(total, {std::log(2.0)}, {1e-6});
     optimizer.step();
     check_values(layer.weight().master(), {-0.3, 0.3}, {1e-6});
+}
+
+TEST_CASE("what lies past a sequence's length changes no gradient of a recurrent layer") {
+    const ts::stream s;
+    const modules::lstm layer(s, 3, 2, {.bidirectional = true});
+    const ndarray lengths = ts::asarray(s, {2, 1});
+    const auto gradients_with = [&](double padding) {
+        ndarray x = sample_floats(s, {2, 2, 3});
+        x[{1, 1}] = padding;
+        layer.zero_gradients();
+        nn::backward(layer, [&] { return ts::sum(layer(x, {.lengths = lengths}).output); });
+        return gradients_of(layer);
+    };
+    CHECK(gradients_with(std::nan("")) == gradients_with(1));
 }
 
 TEST_CASE("a pass reaches only its optimizer's parameters that train") {

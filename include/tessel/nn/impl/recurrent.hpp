@@ -18,6 +18,13 @@ inline ndarray gate_of(const ndarray& all, index_t number, index_t width) {
     return slice_along(all, 1, number * width, width);
 }
 
+/// Bools [batch, steps, 1]: whether a step lies within its sequence. No array without lengths.
+inline ndarray live_steps(const ndarray& lengths, index_t steps) {
+    if (!lengths.has_value()) return {};
+    return expand_dims(
+        arange(lengths.stream(), steps) < expand_dims(as_type(lengths, dtype::i64), 1), 2);
+}
+
 /// The gates are the input, forget, cell and output gates.
 inline recurrent_state lstm_step(const ndarray& gates, const ndarray& cell) {
     const index_t width = cell.extent(1);
@@ -95,14 +102,17 @@ TESSEL_MODULES_ONCE recurrent_result recurrent::scan(index_t number, const ndarr
     };
     detail::recurrent_state state{initial(start.hidden, type())};
     if (is_lstm_) state.cell = initial(start.cell, detail::compute_type(type()));
+    const index_t steps = x.extent(1);
+    const ndarray live = detail::live_steps(start.lengths, steps);
+    // A NaN in the padding would otherwise reach the gradient of the weights.
+    const ndarray inputs = live.has_value() ? where(live, x, 0) : x;
     const std::vector<ndarray> from_input =
-        unstack(dense(x, own.input.value(),
+        unstack(dense(inputs, own.input.value(),
                       {.bias = detail::master_of(own.input_bias), .transposed = true}),
                 1);
     const ndarray w = own.hidden.value();
     const ndarray bias = detail::master_of(own.hidden_bias);
 
-    const index_t steps = x.extent(1);
     std::vector<ndarray> outputs(steps);
     for (index_t i = 0; i < steps; ++i) {
         const index_t t = number % directions_ == 1 ? steps - 1 - i : i;
@@ -113,8 +123,8 @@ TESSEL_MODULES_ONCE recurrent_result recurrent::scan(index_t number, const ndarr
                                            ? detail::lstm_step(gates, state.cell)
                                            : detail::gru_step(from_input[t], gates, state.hidden);
         outputs[t] = next.hidden;
-        if (start.lengths.has_value()) {
-            const ndarray is_live = expand_dims(detail::as_type(start.lengths, dtype::i64), 1) > t;
+        if (live.has_value()) {
+            const ndarray is_live = live[{range(), t}];
             outputs[t] = where(is_live, next.hidden, 0);
             next.hidden = where(is_live, next.hidden, state.hidden);
             if (is_lstm_) next.cell = where(is_live, next.cell, state.cell);

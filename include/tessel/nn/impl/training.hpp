@@ -54,6 +54,8 @@ TESSEL_MODULES_ONCE ndarray run_training_pass(const std::vector<nn::any_paramete
         const pass_scope inside(std::move(context));
         const ndarray weighted = scaled_by(checked_loss(loss()), options.weight);
         value = stop_gradient(weighted);
+        // A part of a batch with no targets has the weight 0, and its mean is NaN.
+        if (options.weight.has_value()) value = where(options.weight == 0, 0, value);
         ndarray scaled = scaled_by(weighted, options.loss_scale);
         recorded.finish(scaled);
     }

@@ -16,7 +16,7 @@ struct recurrent_inputs {
     ndarray hidden = {}; ///< [layers * directions, batch, hidden_size]; by default zeros
     ndarray cell = {};   ///< the same, for an LSTM
     /// Integers [batch]. Past its length a sequence keeps its state and gives zeros, as a packed
-    /// sequence does in PyTorch.
+    /// sequence does in PyTorch. A length outside [0, steps] counts as the nearer end.
     ndarray lengths = {};
 };
 
