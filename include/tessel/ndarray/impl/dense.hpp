@@ -150,10 +150,6 @@ inline bool is_quick_to_recompute(const ndarray& x) {
            source.as<normalize_op<false>>() != nullptr;
 }
 
-inline bool is_traced(const ndarray& x) {
-    return value_of(x).is_traced || trace_scope::has_captured(value_of(x));
-}
-
 } // namespace tessel::detail::inline TESSEL_ARRAYS
 
 namespace tessel::inline TESSEL_ARRAYS {

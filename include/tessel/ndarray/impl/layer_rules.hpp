@@ -25,6 +25,11 @@ inline ndarray allocate_like(const ndarray& x) {
     return allocate_array(x.stream(), spec(x.type(), x.shape()));
 }
 
+/// Whether a call that computes with `x` becomes a part of a compiled function.
+inline bool is_traced(const ndarray& x) {
+    return value_of(x).is_traced || trace_scope::has_captured(value_of(x));
+}
+
 template <class... Arrays>
 bool are_plain(const Arrays&... all) {
     return (is_plain(all) && ...);

@@ -121,9 +121,6 @@ TESSEL_MODULES_ONCE ndarray gated(const ndarray& gate, const ndarray& x,
     check_same_shape("gated", "the gate and x", value_of(gate).view, value_of(x).view);
     const dtype type = tessel::result_type(gate, x);
     // The engine fuses the formula by itself, and with its neighbours.
-    const auto is_traced = [](const ndarray& a) {
-        return value_of(a).is_traced || trace_scope::has_captured(value_of(a));
-    };
     if (type == dtype::f64 || is_traced(gate) || is_traced(x))
         return activate(activation, as_type(gate, type)) * x;
     return call_on(gated_op(activation), as_type(gate, type), as_type(x, type));

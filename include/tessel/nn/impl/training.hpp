@@ -1,6 +1,7 @@
 // Training passes and activation checkpointing. <tessel/nn/impl/pass_context.hpp> has the idea.
 #pragma once
 
+#include <tessel/ndarray/impl/layer_rules.hpp>
 #include <tessel/nn/impl/pass_context.hpp>
 #include <tessel/nn/training.hpp>
 
@@ -113,9 +114,6 @@ TESSEL_MODULES_ONCE arrays call_recomputed(const segment_function& f, const arra
     arrays operands = inputs;
     if (context.anchor.has_value()) operands.push_back(std::exchange(context.anchor, {}));
     const auto has_node = [](const ndarray& x) { return is_tracked(value_of(x)); };
-    const auto is_traced = [](const ndarray& x) {
-        return value_of(x).is_traced || trace_scope::has_captured(value_of(x));
-    };
     if (std::ranges::none_of(operands, has_node) || std::ranges::any_of(operands, is_traced))
         return f(inputs);
 
