@@ -405,6 +405,9 @@ TEST_CASE("each replay of a captured dropout draws a new mask") {
 
 TEST_CASE("layers and losses on arrays refuse bad input") {
     const ts::stream s;
+    const ndarray classes_second = ts::zeros(s, {2, 5, 3});
+    check_refused([&] { ts::cross_entropy(classes_second, ts::zeros(s, {2, 3}, ts::dtype::i64)); },
+                  {"cross_entropy", "[2, 5]", "{.axis = 1}"});
     const ndarray x = ts::ones(s, {2, 3});
     const ndarray ids = ts::asarray(s, {0, 1});
     check_refused([&] { ts::dense(x, x); }, {"dense", "[in, out]", "[2, 3]"});

@@ -46,9 +46,12 @@ inline ndarray with_classes_last(const char* function, const ndarray& x, const n
                                                 : isdtype(target.type(), "integral") &&
                                                       target.shape() == x.shape().without(axis);
     if (!fits_x || x.extent(axis) == 0) {
+        const bool is_pytorch_layout =
+            axis != 1 && x.ndim() > 2 && target.shape() == x.shape().without(1);
         fail(function, "the prediction ", x.shape(), ", with at least one class along axis ", axis,
              ", needs integer labels ", x.shape().without(axis),
-             " or probabilities of its own shape, not ", target.type(), " ", target.shape());
+             " or probabilities of its own shape, not ", target.type(), " ", target.shape(),
+             is_pytorch_layout ? "; for PyTorch's layout, pass {.axis = 1}" : "");
     }
     if (const ndarray& weight = options.weight; weight.has_value()) {
         check_float(function, "the weight", weight);
