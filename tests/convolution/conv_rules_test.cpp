@@ -168,6 +168,7 @@ TEST_CASE("a convolution refuses what does not fit, and says why") {
     refuses({.padding = 1, .auto_pad = ts::auto_pad::same_upper}, "with auto_pad");
     check_refused([&] { ts::conv(x[0], w); }, {"same rank", "[4, 5, 5]"});
     check_refused([&] { ts::conv(ts::ones(s, {1, 4, 0, 5}), w); }, {"only the batch may be empty"});
+    check_refused([&] { ts::conv(ts::moveaxis(x, 1, -1), w); }, {"along axis 1", "[1, 5, 5, 4]"});
     check_refused([&] { ts::conv(x > 0, w); }, {"conv", "floats"});
     check_refused([&] { ts::conv(x, w, {}, {.bias = ts::ones(s, 4)}); }, {"a bias of [6]"});
     check_refused([&] { ts::conv(x, w, {}, {.addend = x}); }, {"the addend", "[1, 6, 3, 3]"});

@@ -34,7 +34,7 @@ TESSEL_MODULES_ONCE std::string conv_op::attributes() const {
 
 TESSEL_MODULES_ONCE void conv_op::infer(any_views inputs, std::span<spec> outputs) const {
     outputs[0] =
-        channels_last_spec(inputs[0].type, geometry_of(*this, inputs[0], inputs[1]).result_shape());
+        image_spec(inputs[0].type, geometry_of(*this, inputs[0], inputs[1]).result_shape());
 }
 
 TESSEL_MODULES_ONCE void conv_op::run(const stream& s, any_views outputs, any_views inputs) const {

@@ -4,17 +4,11 @@
 #include <tessel/backend/shared/conv.hpp>
 #include <tessel/core/conv_options.hpp>
 #include <tessel/core/layout.hpp>
+#include <tessel/ops/detail/image_shape.hpp>
 
 #include <algorithm>
 
 namespace tessel::detail {
-
-/// `shape` with the strides of [batch][spatial...][channel].
-inline spec channels_last_spec(dtype type, const any_dims& shape) {
-    spec layout(type, shape.without(1).followed_by(shape[1]));
-    std::rotate(layout.axes + 1, layout.axes + layout.rank - 1, layout.axes + layout.rank);
-    return layout;
-}
 
 /// A convolution whose operands have been checked. As a `conv_shape` it always describes the
 /// forward direction, so for a transposed one, its input is the result.
@@ -42,10 +36,13 @@ public:
         in_channels = w[1];
         out_channels = w[0] / groups;
         if (is_transposed) {
-            require(x[1] == w[0], "w must be [x's channels, out / groups, kernel...]");
+            require(x[1] == w[0],
+                    "x's channels, along axis 1, must match w [in, out / groups, kernel...]");
         } else {
             require(x[1] % groups == 0 && x[1] / groups == w[1],
-                    "w must be [out, x's channels / groups, kernel...] with groups = ", groups);
+                    "x's channels, along axis 1, must match w [out, in / groups, kernel...] with "
+                    "groups = ",
+                    groups);
         }
         for (int i = 0; i < rank_; ++i) {
             conv_axis& axis = axes[3 - rank_ + i];
@@ -81,8 +78,7 @@ public:
     }
 
 private:
-    /// With every number this small, no product of two overflows.
-    static constexpr index_t most = (index_t{1} << 31) - 1;
+    static constexpr index_t most = largest_image_extent;
 
     /// How much more than the input the windows cover.
     static index_t overhang(const conv_axis& axis) {
