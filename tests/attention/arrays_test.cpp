@@ -265,6 +265,7 @@ TEST_CASE("attention on arrays refuses what does not fit") {
     refused({.bias = ts::zeros(s, 3, dtype::i32)}, {"the bias", "floats"});
     refused({.lengths = ts::zeros(s, {1, 1}, dtype::i32)}, {"the lengths", "[1, 1]"});
     refused({.device_key = x}, {"uint64 [2]"});
+    refused({.dropout_p = 0.5}, {"dropout_p", "needs a key"});
     check_refused([&] { ts::attention(x[0], x, x); }, {"rank of q", "[2, 3, 4]"});
     check_refused([&] { ts::attention(x, ts::astype(x, dtype::i32), x); }, {"k must hold"});
     check_refused([&] { ts::self_attention(ts::zeros(s, {1, 2, 12}), 3); },

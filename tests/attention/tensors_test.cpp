@@ -165,6 +165,7 @@ TEST_CASE("attention on tensors refuses what does not fit") {
     refused({.lengths = ts::zeros<index_t>(s, {2})}, {"a length for each sequence", "[2]"});
     refused({.lengths = ts::upload(s, std::vector<index_t>{4})}, {"the length 4", "[0, 4)"});
     refused({.dropout_p = 1.5}, {"dropout_p", "1.5"});
+    refused({.dropout_p = 0.5}, {"dropout_p", "needs a key"});
     refused({.bottom_right = true}, {"needs is_causal"});
     refused({.scale = inf}, {"finite"});
 

@@ -6,6 +6,12 @@
 #include <cmath>
 #include <optional>
 
+namespace tessel::detail {
+
+inline constexpr random_key no_key{~std::uint64_t{0}, ~std::uint64_t{0}};
+
+} // namespace tessel::detail
+
 namespace tessel {
 
 /// `Operand` is `any_view` for tensors, and `ndarray` for arrays. Any of the rules may be combined.
@@ -28,8 +34,8 @@ struct basic_attention_options {
     std::optional<double> scale = std::nullopt;
     /// Lets a GPU reduce float operands to TF32 (10 bits of fraction), which is faster.
     bool tf32 = false;
-    /// Decides which weights are dropped.
-    random_key key = {};
+    /// Decides which weights are dropped. Dropout needs this or `device_key`.
+    random_key key = detail::no_key;
     /// Replaces `key` with one on the device, so that a graph's replays can drop other weights.
     Operand device_key = {};
 };

@@ -19,6 +19,13 @@ inline constexpr op::operand mask_operand = op::operand("the mask").of_ranks(0, 
 inline constexpr op::operand bias_operand = op::operand("the bias").of_ranks(0, 4).optional();
 inline constexpr op::operand lengths_operand = op::operand("the lengths").of_rank(1).optional();
 
+/// A default key would drop the same weights in every step, and nothing would show it.
+inline void check_dropout_has_key(const char* name, double dropout_p, const random_key& key,
+                                  bool has_device_key) {
+    if (dropout_p > 0 && dropout_p < 1 && key == no_key && !has_device_key)
+        fail(name, "dropout_p ", dropout_p, " needs a key or a device_key, a new one in each step");
+}
+
 /// The inputs of attention, which have their ranks.
 struct attention_specs {
     const spec &q, &k, &v, &mask, &bias, &lengths;
@@ -199,6 +206,7 @@ void call_attention(const basic_stream<Backend>& s, const tensor_attention_optio
             fail(Op::name, role, " on the stream's back end; move it with ts::copy");
         return typed_view<Element>(x);
     };
+    check_dropout_has_key(Op::name, options.dropout_p, options.key, options.device_key.present());
     call(Op{op::attention_attributes::of(options)}, s, operands...,
          checked("the mask must hold bools", options.mask, bool{}),
          checked("the bias must hold floats (doubles for doubles)", options.bias, compute_t<T>{}),
