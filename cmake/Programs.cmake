@@ -23,9 +23,9 @@ if(TESSEL_USE_COMPILED)
         endif()
         _tessel_add_compiled_library(${backend} ${objects})
         target_link_libraries(tessel_compiled_${backend} PRIVATE tessel_warnings)
-        if(TESSEL_QUICK_BUILD) # on CUDA, the host's code only launches the kernels
+        if(TESSEL_QUICK_BUILD AND backend STREQUAL "cuda") # the host only launches the kernels
             target_compile_options(tessel_compiled_${backend} PRIVATE
-                $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O0>)
+                $<IF:$<COMPILE_LANGUAGE:CUDA>,-Xcompiler=-O0,-O0>)
         endif()
         if(TESSEL_SANITIZE MATCHES address) # optimised, it would compile for longer than it runs
             target_compile_options(tessel_compiled_${backend} PRIVATE "SHELL:-O0 -g1")
