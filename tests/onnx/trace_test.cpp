@@ -23,7 +23,8 @@ TEST_CASE("a model replays as one graph, and new shapes never wait for the GPU",
         // A trace is of its second call, which is the first with these shapes.
         int calls = 0;
         const trace planned(s, [&] { model(inputs[calls++]); });
-        CHECK(count_of(planned.text(), "device to ") == 0);
+        CHECK(count_of(planned.text(), "device to ") ==
+              count_of(planned.text(), "device to device"));           // so nothing is downloaded
         CHECK(count_of(planned.text(), "cudaStreamSynchronize") == 1); // which is the trace's own
     }
 }
