@@ -74,7 +74,7 @@ public:
 
     attention_plan(const attention_problem<Q, K>& problem, const attention_unit& unit)
         : p_(problem), unit_(unit),
-          width_(round_up(p_.head_size, unit.kernel && !is_split() ? strip_width : lane_count)),
+          width_(round_up(p_.head_size, unit.kernel && !is_split() ? strip_lanes : lane_count)),
           slots_(thread_pool::threads()) {}
 
     index_t scratch_floats() const {

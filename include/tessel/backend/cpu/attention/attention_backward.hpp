@@ -18,7 +18,7 @@ public:
     /// `unit` is the matrix unit for bfloat16, or null.
     attention_backward_plan(const attention_backward_problem<T>& problem, const word_unit* unit)
         : p_(problem), unit_(unit), width_(head_gradients::width_of(p_)),
-          strips_(ceil_div(p_.rows(), strip_width)),
+          strips_(ceil_div(p_.rows(), strip_lanes)),
           shares_(
               std::clamp<index_t>(fewest_tasks / p_.pairs(), 1, ceil_div(strips_, fewest_strips))),
           slots_(static_cast<int>(std::min<index_t>(thread_pool::threads(), tasks()))) {}
@@ -63,10 +63,10 @@ private:
         widen({head.v, width_}, width_, keys_of(p_, p_.v, pair), keys, p_.head_size, {});
         head.prepare_keys(keys);
         for (index_t strip = share; strip < strips_; strip += shares_) {
-            const query_tile tile = query_tile::at(p_, pair, strip * strip_width, strip_width);
-            tile.load(head.q, strip_width, width_, p_.q);
-            tile.load(head.dy, strip_width, width_, p_.dy);
-            tile.load(head.y, strip_width, width_, p_.y);
+            const query_tile tile = query_tile::at(p_, pair, strip * strip_lanes, strip_lanes);
+            tile.load(head.q, strip_lanes, width_, p_.q);
+            tile.load(head.dy, strip_lanes, width_, p_.dy);
+            tile.load(head.y, strip_lanes, width_, p_.y);
             prefetch_list upcoming;
             list_upcoming(upcoming, tile);
             head.add_strip(tile, p_.log_sum_exp, upcoming);
@@ -78,11 +78,11 @@ private:
     /// What follows a strip. A thread most often takes the next head too.
     void list_upcoming(prefetch_list& list, const query_tile& tile) const {
         tile.prefetch(list, p_.dq);
-        const index_t next_row = tile.first_row + shares_ * strip_width;
+        const index_t next_row = tile.first_row + shares_ * strip_lanes;
         const bool is_last = next_row >= p_.rows();
         if (!is_last || tile.pair + 1 < p_.pairs()) {
-            const query_tile next = is_last ? query_tile::at(p_, tile.pair + 1, 0, strip_width)
-                                            : query_tile::at(p_, tile.pair, next_row, strip_width);
+            const query_tile next = is_last ? query_tile::at(p_, tile.pair + 1, 0, strip_lanes)
+                                            : query_tile::at(p_, tile.pair, next_row, strip_lanes);
             for (const auto* x : {&p_.q, &p_.dy, &p_.y}) next.prefetch(list, *x);
         }
         for (const auto* x : {&p_.k, &p_.v}) tile.prefetch_keys(list, *x, tile.pair + 1);

@@ -52,8 +52,8 @@ struct attention_block {
     /// Calls `visit(first, keys)` for each strip of rows that sees any of the keys.
     template <class Visit>
     TESSEL_HOST_INLINE void for_each_strip(const Visit& visit) const {
-        for (int first = 0; first < rows; first += strip_width) {
-            if (const int seen = visible[std::min(first + strip_width, rows) - 1]; seen > 0)
+        for (int first = 0; first < rows; first += strip_lanes) {
+            if (const int seen = visible[std::min(first + strip_lanes, rows) - 1]; seen > 0)
                 visit(first, seen);
         }
     }
@@ -69,7 +69,7 @@ struct rows_in_lanes {
             b.for_each_strip([&](int first, int keys) {
                 kernel_for<strip_product, Isa>()({b.scores + first, block_rows, nullptr, b.staged,
                                                   b.width, 1, b.queries + first, block_rows, keys,
-                                                  std::min(b.rows - first, strip_width), b.width,
+                                                  std::min(b.rows - first, strip_lanes), b.width,
                                                   &b.upcoming});
             });
         }
@@ -88,7 +88,7 @@ struct rows_in_lanes {
             b.for_each_strip([&](int first, int keys) {
                 kernel_for<strip_product, Isa>()(
                     {b.sums + first, block_rows, b.rescale + first, b.staged, 1, b.width,
-                     b.scores + first, block_rows, b.width, std::min(b.rows - first, strip_width),
+                     b.scores + first, block_rows, b.width, std::min(b.rows - first, strip_lanes),
                      keys, &b.upcoming});
             });
         }
@@ -106,9 +106,9 @@ private:
     /// Masks and scales the scores of a strip, and turns them into softmax weights.
     TESSEL_HOST_INLINE static void update_softmax(attention_block& b, int first, int keys) {
         const float scale = b.scale;
-        float row_max[strip_width];
-        float row_sum[strip_width];
-        int visible[strip_width];
+        float row_max[strip_lanes];
+        float row_sum[strip_lanes];
+        int visible[strip_lanes];
         across_strip([&](int i) {
             row_max[i] = b.row_max[first + i];
             visible[i] = b.visible[first + i];

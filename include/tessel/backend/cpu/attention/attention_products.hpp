@@ -22,7 +22,7 @@ struct rescale_sums_kernel {
         for (index_t i = 0; i < b.width; ++i) {
             float* const sums = b.sums + i * block_rows + first;
             TESSEL_INDEPENDENT
-            for (int lane = 0; lane < strip_width; ++lane) sums[lane] *= b.rescale[first + lane];
+            for (int lane = 0; lane < strip_lanes; ++lane) sums[lane] *= b.rescale[first + lane];
         }
     }
 };
@@ -31,9 +31,9 @@ struct rescale_sums_kernel {
 struct round_weights_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(bfloat16* to, const float* from, int keys) {
-        for (int key = 0; key < keys; ++key, to += strip_width, from += block_rows) {
+        for (int key = 0; key < keys; ++key, to += strip_lanes, from += block_rows) {
             TESSEL_INDEPENDENT
-            for (int lane = 0; lane < strip_width; ++lane) put(to[lane], from[lane]);
+            for (int lane = 0; lane < strip_lanes; ++lane) put(to[lane], from[lane]);
         }
     }
 };
@@ -42,11 +42,11 @@ struct round_weights_kernel {
 struct pair_weights_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(float* to, const float* from, int keys, index_t depth) {
-        static constexpr float zeros[strip_width] = {};
-        for (int key = 0; key < depth; key += 2, to += strip_width) {
+        static constexpr float zeros[strip_lanes] = {};
+        for (int key = 0; key < depth; key += 2, to += strip_lanes) {
             const float* const low = key < keys ? from + key * block_rows : zeros;
             const float* const high = key + 1 < keys ? low + block_rows : zeros;
-            for (int i = 0; i < strip_width; i += lanes<Isa, float>)
+            for (int i = 0; i < strip_lanes; i += lanes<Isa, float>)
                 pair_into_words<Isa>(to + i, low + i, high + i);
         }
     }
@@ -61,17 +61,17 @@ struct attention_unit {
 class attention_products {
 public:
     /// The weights of a strip, as rows of bfloat16 and then packed.
-    static constexpr index_t scratch_floats = index_t{block_keys} * strip_width;
+    static constexpr index_t scratch_floats = index_t{block_keys} * strip_lanes;
 
     /// `b.staged` holds the queries, as rows of bfloat16 that are `b.width` apart. They are padded
-    /// with zeros to whole strips, and `b.width` is a multiple of `strip_width`.
+    /// with zeros to whole strips, and `b.width` is a multiple of `strip_lanes`.
     attention_products(const attention_unit& unit, attention_block& b, index_t head_size,
                        float* scratch)
         : kernel_(*unit.kernel), words_(unit.words), scope_(kernel_.enter, kernel_.leave), b_(b),
           head_size_(head_size), scratch_(scratch) {
-        for (int first = 0; first < b.rows; first += strip_width) {
+        for (int first = 0; first < b.rows; first += strip_lanes) {
             pack(b.queries + first * b.width,
-                 {b.staged + first * b.width / 2, 1, b.width, head_size, strip_width});
+                 {b.staged + first * b.width / 2, 1, b.width, head_size, strip_lanes});
         }
     }
 
@@ -95,7 +95,7 @@ public:
                 best_kernel<pair_weights_kernel>()(panels, b_.scores + first, keys, in_tiles(keys));
             } else {
                 best_kernel<round_weights_kernel>()(weights, b_.scores + first, keys);
-                pack(panels, {weights, strip_width, 1, keys, strip_width});
+                pack(panels, {weights, strip_lanes, 1, keys, strip_lanes});
             }
             multiply(b_.sums + first, 1, words, panels, head_size_, keys);
         });
@@ -123,9 +123,9 @@ private:
             return words_->multiply({{c, block_rows},
                                      beta != 0,
                                      {b_.staged, words},
-                                     {panels, strip_width},
+                                     {panels, strip_lanes},
                                      in_tiles(rows),
-                                     strip_width,
+                                     strip_lanes,
                                      in_tiles(depth)},
                                     b_.upcoming);
         }
@@ -138,9 +138,9 @@ private:
         for (index_t row = 0; row < rows; row += t.rows) {
             t.rows = kernel_.tiles->height(rows - row);
             t.set_a(b_.staged + row * words, words, 1);
-            for (index_t j = 0; j < strip_width; j += format.width) {
+            for (index_t j = 0; j < strip_lanes; j += format.width) {
                 t.b = panels + j * format.stored_depth(depth);
-                t.b_step = format.stored_width(strip_width - j);
+                t.b_step = format.stored_width(strip_lanes - j);
                 t.set_c(c + row * block_rows + j, block_rows);
                 kernel_.tiles->sized(t.rows, format.vectors_in(t.b_step))(t);
             }

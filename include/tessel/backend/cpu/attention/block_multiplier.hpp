@@ -22,7 +22,7 @@ struct block_factor {
 };
 
 /// c = a b, or c += a b. Each extent is a multiple of `block_multiplier::unit`, and the columns of
-/// `strip_width`.
+/// `strip_lanes`.
 struct block_product {
     row_run<float> c;
     bool accumulates;
@@ -152,14 +152,14 @@ public:
     void multiply(const block_product& p, prefetch_list& upcoming) const {
         if (words_ != nullptr) return words_->multiply(p, upcoming);
         static constexpr auto ones = [] {
-            std::array<float, strip_width> all{};
+            std::array<float, strip_lanes> all{};
             all.fill(1);
             return all;
         }();
-        for (index_t j = 0; j < p.columns; j += strip_width) {
+        for (index_t j = 0; j < p.columns; j += strip_lanes) {
             multiply_strip_({p.c.first + j, p.c.stride, p.accumulates ? ones.data() : nullptr,
                              p.a.data, p.a.stride, p.a.step, p.b.data + j, p.b.stride, p.rows,
-                             strip_width, p.depth, &upcoming});
+                             strip_lanes, p.depth, &upcoming});
         }
     }
 

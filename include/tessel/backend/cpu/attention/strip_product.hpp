@@ -10,9 +10,9 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 
 /// Query rows go through the keys in strips of this many. A narrow strip wastes little above the
 /// causal mask's diagonal, and this one still reuses each element of A for two AVX-512 vectors.
-inline constexpr int strip_width = 32;
+inline constexpr int strip_lanes = 32;
 
-/// c[i][j] = keep[j] c[i][j] + sum over k of a(i, k) b[k][j], for at most `strip_width` columns.
+/// c[i][j] = keep[j] c[i][j] + sum over k of a(i, k) b[k][j], for at most `strip_lanes` columns.
 /// It rounds the rows up to a multiple of `row_unit`, and the columns to whole register tiles.
 struct strip_product {
     static constexpr int row_unit = 8;
@@ -30,7 +30,7 @@ struct strip_product {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const strip_product& given) {
         constexpr int n = lanes<Isa, float>;
-        constexpr int wide = std::min(Isa::registers / 8, strip_width / n);
+        constexpr int wide = std::min(Isa::registers / 8, strip_lanes / n);
         constexpr int tall = Isa::registers / 2 / wide;
         constexpr int products_per_line = 512;
         const strip_product p = given; // a local copy, so that stores to c cannot alias it

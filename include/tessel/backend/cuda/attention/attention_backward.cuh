@@ -88,10 +88,10 @@ public:
         // A step is a tile of the streamed rows from `begin` to `end`, for one head after another.
         const int begin =
             OwnsKeys ? visible.first_query_of(first_) / streamed_rows * streamed_rows : 0;
-        const int end = !OwnsKeys               ? visible.of(min(first_ + owned_rows, queries) - 1)
+        const int end = !OwnsKeys ? visible.of(::min(first_ + owned_rows, queries) - 1)
                         : first_ < visible.keys ? queries
                                                 : 0;
-        const int head_steps = (max(end - begin, 0) + streamed_rows - 1) / streamed_rows;
+        const int head_steps = (::max(end - begin, 0) + streamed_rows - 1) / streamed_rows;
         const int steps = OwnsKeys ? head_steps * group : head_steps;
         struct position {
             unsigned head;
@@ -199,9 +199,9 @@ private:
         }
         __syncwarp();
         const int width = p_.writes_chunks ? tile::chunk_elements : 1;
-        const int count = min(rows(p_) - first_ - warp_row(), 16);
+        const int count = ::min(rows(p_) - first_ - warp_row(), 16);
         const int columns =
-            min(static_cast<int>(p_.head_size) - first_column(), products::sum_columns);
+            ::min(static_cast<int>(p_.head_size) - first_column(), products::sum_columns);
 #pragma unroll 1
         for (int row = lane() / 8; row < count; row += 4) {
             T* const line = to.at(batch_, head_, first_ + warp_row() + row) + first_column();

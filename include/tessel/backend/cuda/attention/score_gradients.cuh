@@ -25,8 +25,8 @@ struct visible_keys {
                                                          : keys - static_cast<int>(p.queries) + 1) {
     }
 
-    __device__ int of(int query) const { return min(query + diagonal, keys); }
-    __device__ int first_query_of(int key) const { return max(key + 1 - diagonal, 0); }
+    __device__ int of(int query) const { return ::min(query + diagonal, keys); }
+    __device__ int first_query_of(int key) const { return ::max(key + 1 - diagonal, 0); }
 };
 
 /// One warp's tile of the scores of a head. Its 16 rows are keys if `OwnsKeys`, and else queries.
@@ -112,8 +112,8 @@ private:
                 rows.at(tile.batch, tile.head, tile.first_query) + tile.first_key * rows.key_stride;
 #pragma unroll
             for (int i = 0; i < lane_elements; ++i) {
-                const float term = f(corner[min(query_of(i), last_query) * rows.token_stride +
-                                            min(key_of(i), last_key) * rows.key_stride]);
+                const float term = f(corner[::min(query_of(i), last_query) * rows.token_stride +
+                                            ::min(key_of(i), last_key) * rows.key_stride]);
                 if (added.items[i] == 0) added.items[i] = term;
             }
         };

@@ -64,7 +64,7 @@ struct direct_convolution {
             }
         }
 #pragma unroll 1
-        for (unsigned row = first_row; row < min(first_row + pixels, map.rows); ++row)
+        for (unsigned row = first_row; row < ::min(first_row + pixels, map.rows); ++row)
             epilogue.finish(take_first(sums), map.result_pixel(row), channel);
     }
 };
@@ -93,7 +93,7 @@ struct direct_filter_gradient {
         pack<compute_t<T>, Width> sums[lines] = {};
         const unsigned begin = static_cast<unsigned>(split) * split_rows;
 #pragma unroll 1
-        for (unsigned row = begin; row < min(begin + split_rows, map.rows); ++row) {
+        for (unsigned row = begin; row < ::min(begin + split_rows, map.rows); ++row) {
             const source_place corner = map.corner(row);
             const raw_pack<T, Width> slopes(dy.at(row, channel));
             raw_pack<T, Width> values[lines] = {};

@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(product_threads, 2)
                 epilogue.finish(sums, pixel, channel);
             } else {
 #pragma unroll 1
-                for (unsigned i = 0; i < min(outputs - column, 8U); ++i)
+                for (unsigned i = 0; i < ::min(outputs - column, 8U); ++i)
                     epilogue.finish(pack<float, 1>{take_first(sums.items)}, pixel, channel + i);
             }
         });

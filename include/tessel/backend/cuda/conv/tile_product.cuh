@@ -130,7 +130,7 @@ struct product_grid {
         return blockIdx.x / column_tiles / groups * product_rows;
     }
     __device__ unsigned begin() const { return blockIdx.y * split_steps; }
-    __device__ unsigned end() const { return min(begin() + split_steps, steps); }
+    __device__ unsigned end() const { return ::min(begin() + split_steps, steps); }
 };
 
 /// Calls `body` with the width of tile that suits `columns`, as a type.
