@@ -19,7 +19,15 @@ WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
 # Most of the time goes to headers that many others include, so these are precompiled.
 COMMON = [
     f"tessel/{name}.hpp"
-    for name in ("nn/sequential", "io/state", "runtime/rows", "backend/cpu/system/queue")
+    for name in (
+        "nn/module",
+        "ndarray/impl/common",
+        "ndarray/array",
+        "nn/sequential",
+        "io/state",
+        "runtime/rows",
+        "backend/cpu/system/queue",
+    )
 ]
 
 
@@ -40,15 +48,21 @@ def compiler_of(header: str) -> str:
     return "nvcc" if header.endswith(".cuh") else "g++ with CUDA" if needs_cuda(header) else "g++"
 
 
+def macros_of(header: str) -> list[str]:
+    """Array functions would each instantiate their kernels again, so they get the library's."""
+    return ["-DTESSEL_COMPILED"] if "tessel/ndarray/array.hpp" in included_by(header) else []
+
+
+def can_follow(first: str, header: str) -> bool:
+    same_command = all(of(first) == of(header) for of in (compiler_of, macros_of))
+    return first != header and first in included_by(header) and same_command
+
+
 def chains(headers: list[str]) -> list[list[str]]:
     """Puts each header after the largest one that it includes and that nothing follows yet."""
     found: list[list[str]] = []
     for header in sorted(headers, key=lambda h: len(included_by(h))):
-        fitting = [
-            chain
-            for chain in found
-            if chain[-1] in included_by(header) and compiler_of(chain[-1]) == compiler_of(header)
-        ]
+        fitting = [chain for chain in found if can_follow(chain[-1], header)]
         if fitting:
             max(fitting, key=lambda chain: len(included_by(chain[-1]))).append(header)
         else:
@@ -59,13 +73,14 @@ def chains(headers: list[str]) -> list[list[str]]:
 def compile_chain(chain: list[str], flags: list[str]) -> bool:
     source = WORK / (chain[-1].replace("/", "_") + ".cpp")
     source.write_text("".join(f"#include <{header}>\n" for header in chain))
+    flags = [*flags, *macros_of(chain[0])]
     if needs_cuda(chain[0]):
         if NVCC is None:
             return True
         flags = [*flags, "-DTESSEL_BACKEND_CUDA", "-isystem", f"{Path(NVCC).parent}/../include"]
     elif chain[-1].startswith("tessel/onnx/"):  # each would otherwise instantiate most kernels
         flags = [*flags, "-DTESSEL_COMPILED"]
-    elif common := next((h for h in COMMON if h != chain[0] and h in included_by(chain[0])), None):
+    elif common := next((h for h in COMMON if can_follow(h, chain[0])), None):
         flags = [*flags, "-include", str(WORK / Path(common).name)]
 
     if compiler_of(chain[0]) == "nvcc":
@@ -80,7 +95,7 @@ def compile_chain(chain: list[str], flags: list[str]) -> bool:
 def precompile(header: str, flags: list[str]) -> None:
     source = WORK / Path(header).name
     source.write_text(f"#include <{header}>\n")
-    subprocess.run(["g++", *WARNINGS, *flags, source], check=True)
+    subprocess.run(["g++", *WARNINGS, *flags, *macros_of(header), source], check=True)
 
 
 def main() -> None:
