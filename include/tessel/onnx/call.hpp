@@ -14,7 +14,7 @@ struct cannot_trace {};
 /// Runs graphs, either at once or as a trace.
 class evaluator {
 public:
-    evaluator(stream s, std::atomic<std::uint64_t>& draws) : queue(std::move(s)), draws_(draws) {}
+    evaluator(const stream& s, std::atomic<std::uint64_t>& draws) : queue(s), draws_(draws) {}
     evaluator(const evaluator&) = delete;
     evaluator& operator=(const evaluator&) = delete;
     virtual ~evaluator() = default;

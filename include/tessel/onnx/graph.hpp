@@ -182,14 +182,15 @@ private:
     void note_last_uses() {
         std::vector<bool> is_read(graph_.weights.size());
         for (const int slot : graph_.outputs) is_read[slot] = true;
-        for (auto n = graph_.nodes.rbegin(); n != graph_.nodes.rend(); ++n) {
-            for (int& slot : n->outputs) {
+        for (std::size_t i = graph_.nodes.size(); i-- > 0;) {
+            auto& n = graph_.nodes[i];
+            for (int& slot : n.outputs) {
                 if (slot != no_slot && !is_read[slot]) slot = no_slot;
             }
-            for (const int slot : n->inputs) {
+            for (const int slot : n.inputs) {
                 if (slot == no_slot || is_read[slot]) continue;
                 is_read[slot] = true;
-                if (graph_.weights[slot] == nullptr) n->last_uses.push_back(slot);
+                if (graph_.weights[slot] == nullptr) n.last_uses.push_back(slot);
             }
         }
     }

@@ -194,7 +194,8 @@ private:
         while (const auto field = next(m)) {
             if (field == 1) declared.info.name = m.text();
             if (field != 2) continue;
-            for (message type = m.message(); const auto kind = next(type);) {
+            message type = m.message();
+            while (const auto kind = next(type)) {
                 if (kind == 1) read_tensor_type(type.message(), declared);
                 if (kind == 4) declared.unsupported = "a sequence";
                 if (kind == 5) declared.unsupported = "a map";
@@ -213,7 +214,8 @@ private:
                     declared.unsupported = "of the type " + unsupported_type_name(m.integer());
             } else if (field == 2) {
                 auto& shape = declared.info.shape.emplace();
-                for (message axes = m.message(); const auto entry = next(axes);) {
+                message axes = m.message();
+                while (const auto entry = next(axes)) {
                     if (entry == 1) shape.push_back(read_dimension(axes.message()));
                 }
                 if (shape.size() > max_rank) declared.unsupported = "of more than 8 axes";

@@ -47,8 +47,8 @@ public:
                 seconds);
             by_kernel.add(m.kernel, seconds);
         }
-        std::stable_sort(by_kernel.rows.begin(), by_kernel.rows.end(),
-                         [](const auto& a, const auto& b) { return a.second > b.second; });
+        std::sort(by_kernel.rows.begin(), by_kernel.rows.end(),
+                  [](const auto& a, const auto& b) { return a.second > b.second; });
         if (!marks_.empty()) by_kernel.add("in all", marks_.back().end->seconds_since(*start_));
         return by_node.text() + "\n" + by_kernel.text();
     }

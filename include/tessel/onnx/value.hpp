@@ -133,7 +133,7 @@ struct value {
 
     value() = default;
     value(ndarray x) : array(std::move(x)) {}
-    value(const indexed_array& x) : array(x) {}
+    value(const indexed_array& x) : array(x) {} // NOLINT(modernize-pass-by-value)
     value(host_tensor x) : computed(std::make_shared<const host_tensor>(std::move(x))) {}
     explicit value(const impl::weight* w) : weight(w) {}
 

@@ -23,9 +23,9 @@ inline std::optional<dtype> type_in_memory(const proto::tensor& stored) {
 class weight_store {
 public:
     /// Without a folder there can be no external data.
-    weight_store(stream s, detail::protobuf_source& source,
+    weight_store(const stream& s, detail::protobuf_source& source,
                  std::optional<std::filesystem::path> folder)
-        : stream_(std::move(s)), source_(source), folder_(std::move(folder)) {}
+        : stream_(s), source_(source), folder_(std::move(folder)) {}
 
     /// `stored` must have a `type_in_memory`.
     std::unique_ptr<weight> read(const proto::tensor& stored) {

@@ -115,10 +115,9 @@ private:
         bool is_result = false;
     };
 
-    graph_editor(stream s, array_graph graph, const std::vector<step>& steps,
+    graph_editor(const stream& s, array_graph graph, const std::vector<step>& steps,
                  const product_policy& policy)
-        : stream_(std::move(s)), policy_(policy), graph_(std::move(graph)),
-          facts_(graph_.values.size()) {
+        : stream_(s), policy_(policy), graph_(std::move(graph)), facts_(graph_.values.size()) {
         graph_.steps.reserve(steps.size());
         for (int i = 0; i < std::ssize(facts_); ++i) facts_[i].alias = i;
         for (const auto& constant : graph_.constants) facts_[constant.first].is_constant = true;

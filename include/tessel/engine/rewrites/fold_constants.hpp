@@ -48,9 +48,9 @@ struct lazy_constant {
 class constant_folder {
 public:
     /// `lazy` has those of the graph's constants that have no elements yet, by their numbers.
-    constant_folder(stream s, array_graph graph, const std::unordered_map<int, lazy_constant>& lazy,
-                    constant_cache& cache)
-        : stream_(std::move(s)), graph_(std::move(graph)), lazy_(lazy), cache_(cache),
+    constant_folder(const stream& s, array_graph graph,
+                    const std::unordered_map<int, lazy_constant>& lazy, constant_cache& cache)
+        : stream_(s), graph_(std::move(graph)), lazy_(lazy), cache_(cache),
           facts_(graph_.values.size()) {}
 
     array_graph folded() && {
@@ -64,8 +64,8 @@ public:
             return !facts_[x].is_constant || std::exchange(facts_[x].is_kept, true);
         });
         // The largest go first, while there is most room for both of their forms.
-        std::stable_sort(kept.begin(), kept.end(), [&](int a, int b) {
-            return graph_.values[a].bytes() > graph_.values[b].bytes();
+        std::sort(kept.begin(), kept.end(), [&](int a, int b) {
+            return std::pair(graph_.values[a].bytes(), b) > std::pair(graph_.values[b].bytes(), a);
         });
         for (const int step : steps_for(kept)) run(graph_.steps[step]);
 
@@ -174,6 +174,7 @@ private:
         std::vector<array_value> inputs;
         std::vector<const array_value*> addresses;
         inputs.reserve(step.inputs.size());
+        addresses.reserve(step.inputs.size());
         for (const int input : step.inputs)
             addresses.push_back(&inputs.emplace_back(
                 array_value{elements(input).view, elements(input).memory, stream_}));

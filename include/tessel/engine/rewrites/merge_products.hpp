@@ -19,9 +19,11 @@ public:
     /// The joined layer runs where the first of its parts did. All the steps on constants move to
     /// the front, so that its weights are there by then.
     array_graph rewritten() && {
-        std::vector<step> steps = std::exchange(graph_.steps, {});
-        std::stable_partition(steps.begin(), steps.end(),
-                              [&](const step& s) { return is_constant_[s.outputs[0]]; });
+        std::vector<step> steps;
+        std::vector<step> others;
+        for (step& s : std::exchange(graph_.steps, {}))
+            (is_constant_[s.outputs[0]] ? steps : others).push_back(std::move(s));
+        std::move(others.begin(), others.end(), std::back_inserter(steps));
         std::map<std::pair<int, bool>, std::vector<step*>> groups;
         for (step& s : steps) {
             if (can_merge(s)) groups[key_of(s)].push_back(&s);

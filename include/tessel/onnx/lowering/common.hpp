@@ -68,8 +68,9 @@ inline any_dims memory_order(const ndarray& x) {
     const any_view& view = value_of(x).view;
     std::vector<int> order = axes_from(0, view.rank);
     if (!view.is_contiguous() && !detail::overlaps_itself(view)) {
-        std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
-            return std::abs(view.stride(a)) > std::abs(view.stride(b));
+        std::sort(order.begin(), order.end(), [&](int a, int b) {
+            return std::pair(-std::abs(view.stride(a)), a) <
+                   std::pair(-std::abs(view.stride(b)), b);
         });
     }
     return axis_list(order).resolve("onnx", x.shape());
@@ -94,7 +95,7 @@ struct window {
     integers after;
 
     /// Reads the attributes that convolution and pooling share.
-    window(const call& n, const any_dims& image, const integers& extents) : kernel(extents) {
+    window(const call& n, const any_dims& image, integers extents) : kernel(std::move(extents)) {
         const int axes = image.rank - 2;
         n.expect(axes >= 1 && std::ssize(kernel) == axes, "a kernel of ", kernel.size(),
                  " axes does not fit the input ", image);

@@ -126,8 +126,8 @@ inline results lower_dropout(const call& n) {
 
 inline ndarray negative_log_likelihood(const call& n, const ndarray& log_probabilities) {
     const ndarray& given = n.of_rank(1, log_probabilities.ndim() - 1);
-    const ndarray counts =
-        n.has("ignore_index") ? given != n.integer("ignore_index") : given == given;
+    const ndarray counts = n.has("ignore_index") ? given != n.integer("ignore_index")
+                                                 : ones_like(given, dtype::boolean);
     const ndarray labels = where(counts, given, 0);
     const ndarray picked =
         squeeze(take_along_axis(log_probabilities, expand_dims(labels, 1), 1), 1);

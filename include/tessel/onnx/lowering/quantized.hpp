@@ -56,7 +56,7 @@ inline ndarray per_row(const ndarray& x) {
 /// result is only converted to float, the engine finds this form, and multiplies 8-bit integers.
 inline ndarray integer_product(const call& n, int a, int a_zero, int b, int b_zero) {
     const auto factor = [&](int i, int zero) {
-        const ndarray x = as_type(n[i], dtype::f64);
+        ndarray x = as_type(n[i], dtype::f64);
         if (!n.has(zero) || (n.input(zero).weight != nullptr && n.input(zero).weight->is_zero))
             return x;
         return x - as_type(i == a || n[zero].size() == 1 ? per_row(n[zero]) : n[zero], dtype::f64);

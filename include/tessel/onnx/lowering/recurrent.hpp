@@ -87,7 +87,7 @@ struct cell {
 
     void pack() {
         for (ndarray& w : weights) {
-            packed_shapes.push_back({w.extent(0), w.extent(1)});
+            packed_shapes.emplace_back(w.extent(0), w.extent(1));
             w = detail::packed_weights(w);
         }
     }

@@ -1,6 +1,7 @@
 """Compares run_onnx with ONNX Runtime and OpenVINO, on the folders that models.py writes.
 
-usage: compare.py RUN_ONNX FOLDER... [--measure error|speed|load] [--sizes 1,8] [--precision bf16]
+usage: compare_runtimes.py RUN_ONNX FOLDER... [--measure error|speed|load]
+                           [--sizes 1,8] [--precision bf16]
 
 An error is the largest difference from ONNX Runtime in float, over its largest output. For speed,
 the three take turns, and each one's best median counts. For loading, each starts in a new process.
