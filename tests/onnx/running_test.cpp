@@ -217,6 +217,7 @@ TEST_CASE("threads share one model") {
     const ndarray want = layer_formula(model.weights(), rows);
     std::vector<ndarray> got(4);
     std::vector<std::thread> threads;
+    threads.reserve(4);
     for (index_t t = 0; t < 4; ++t) {
         threads.emplace_back([&, t] {
             for (index_t i = 0; i < 16; ++i)
