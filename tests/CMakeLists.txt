@@ -96,8 +96,10 @@ function(add_cpu_runs group)
     if(group IN_LIST groups_with_products)
         list(APPEND instruction_sets ${product_instruction_sets})
     endif()
-    # The arrays' kernels are the same plain loops for each instruction set.
-    if(TESSEL_SANITIZE AND (group IN_LIST groups_without_kernels OR group STREQUAL "ndarray"))
+    # The arrays' kernels are the same plain loops for each instruction set, and those of modules
+    # and ONNX have groups of their own.
+    if(TESSEL_SANITIZE
+        AND (group IN_LIST groups_without_kernels OR group MATCHES "^(modules|ndarray|onnx)$"))
         list(GET instruction_sets 0 instruction_sets)
     endif()
     foreach(isa IN LISTS instruction_sets)
