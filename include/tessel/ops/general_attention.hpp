@@ -33,7 +33,7 @@ struct attention_specs {
     any_dims score_shape() const { return q.shape().with(3, k.extent(2)); }
 
     /// The rules of attention itself.
-    void check(const char* name, const op::attention_attributes& options) const {
+    void check_shapes(const char* name, const op::attention_attributes& options) const {
         const auto refuse = [&](const char* rule) {
             fail(name, rule, ", but q is ", q.shape(), ", k is ", k.shape(), " and v is ",
                  v.shape());
@@ -59,7 +59,7 @@ struct attention_specs {
     /// Those rules, and the limits of the kernels.
     void check_for_kernel(const char* name, const op::attention_attributes& options, const spec& y,
                           const spec& log_sum_exp) const {
-        check(name, options);
+        check_shapes(name, options);
         check_same_shape(name, "k and v", k, v);
         check_same_shape(name, "y and q", y, q);
         if (q.extent(3) > max_head_size)

@@ -183,7 +183,8 @@ public:
             q, k, v, spec_of(options.mask), spec_of(options.bias), spec_of(options.lengths)};
         const operand_table operands{function, {}, op::attention::inputs, {}};
         operands.check_ranks({}, without_memory(given));
-        attention_specs{q, k, v, given[3], given[4], given[5]}.check(function, form_.options);
+        attention_specs{q, k, v, given[3], given[4], given[5]}.check_shapes(function,
+                                                                            form_.options);
         check_dropout_has_key(function, options.dropout_p, options.key, form_.has_device_key);
 
         if (form_.has_mask) {

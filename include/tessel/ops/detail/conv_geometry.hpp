@@ -17,40 +17,40 @@ public:
     TESSEL_OUTLINE conv_geometry(const char* op, const conv_options& options, const any_dims& x,
                                  const any_dims& w, bool is_transposed)
         : rank_(x.rank - 2), is_transposed_(is_transposed) {
-        const auto require = [&](bool holds, const auto&... rule) {
+        const auto expect = [&](bool holds, const auto&... rule) {
             if (!holds) fail(op, rule..., ", but x is ", x, " and w is ", w);
         };
-        require(rank_ >= 1 && rank_ <= 3 && w.rank == x.rank,
-                "x must be [batch, channels, 1 to 3 spatial axes], and w of the same rank");
+        expect(rank_ >= 1 && rank_ <= 3 && w.rank == x.rank,
+               "x must be [batch, channels, 1 to 3 spatial axes], and w of the same rank");
         for (int axis = 0; axis < x.rank; ++axis) {
-            require(w[axis] > 0 && (axis == 0 || x[axis] > 0), "only the batch may be empty");
-            require(axis < 2 || (x[axis] <= most && w[axis] <= most),
-                    "a spatial extent must be below 2^31");
+            expect(w[axis] > 0 && (axis == 0 || x[axis] > 0), "only the batch may be empty");
+            expect(axis < 2 || (x[axis] <= most && w[axis] <= most),
+                   "a spatial extent must be below 2^31");
         }
         check_options(op, options);
 
         batch = x[0];
         groups = options.groups;
-        require(groups > 0 && w[0] % groups == 0, "groups, which is ", groups,
-                ", must divide w's first extent");
+        expect(groups > 0 && w[0] % groups == 0, "groups, which is ", groups,
+               ", must divide w's first extent");
         in_channels = w[1];
         out_channels = w[0] / groups;
         if (is_transposed) {
-            require(x[1] == w[0],
-                    "x's channels, along axis 1, must match w [in, out / groups, kernel...]");
+            expect(x[1] == w[0],
+                   "x's channels, along axis 1, must match w [in, out / groups, kernel...]");
         } else {
-            require(x[1] % groups == 0 && x[1] / groups == w[1],
-                    "x's channels, along axis 1, must match w [out, in / groups, kernel...] with "
-                    "groups = ",
-                    groups);
+            expect(x[1] % groups == 0 && x[1] / groups == w[1],
+                   "x's channels, along axis 1, must match w [out, in / groups, kernel...] with "
+                   "groups = ",
+                   groups);
         }
         for (int i = 0; i < rank_; ++i) {
             conv_axis& axis = axes[3 - rank_ + i];
             axis = resolve(options, i, x[2 + i], w[2 + i]);
-            require(axis.input > 0 && axis.output > 0,
-                    is_transposed ? "the padding must leave some of the result"
-                                  : "the dilated kernel must fit in the padded input",
-                    " along axis ", 2 + i);
+            expect(axis.input > 0 && axis.output > 0,
+                   is_transposed ? "the padding must leave some of the result"
+                                 : "the dilated kernel must fit in the padded input",
+                   " along axis ", 2 + i);
         }
     }
 
@@ -86,8 +86,8 @@ private:
     }
 
     void check_options(const char* op, const conv_options& options) const {
-        const auto check = [&](const char* name, const per_axis& given, index_t least,
-                               index_t top) {
+        const auto check_range = [&](const char* name, const per_axis& given, index_t least,
+                                     index_t top) {
             const any_dims& numbers = given.numbers();
             if (!given.fits(rank_))
                 fail(op, name, " needs 1 number or ", rank_, ", one for each spatial axis, not ",
@@ -98,16 +98,16 @@ private:
             }
         };
         const index_t most_padding = options.auto_pad == auto_pad::none ? most : 0;
-        check("stride", options.stride, 1, most);
-        check("dilation", options.dilation, 1, most);
-        check(most_padding > 0 ? "padding" : "with auto_pad, padding", options.padding, 0,
-              most_padding);
+        check_range("stride", options.stride, 1, most);
+        check_range("dilation", options.dilation, 1, most);
+        check_range(most_padding > 0 ? "padding" : "with auto_pad, padding", options.padding, 0,
+                    most_padding);
         if (options.padding_end) {
-            check(most_padding > 0 ? "padding_end" : "with auto_pad, padding_end",
-                  *options.padding_end, -most_padding, most_padding);
+            check_range(most_padding > 0 ? "padding_end" : "with auto_pad, padding_end",
+                        *options.padding_end, -most_padding, most_padding);
         }
-        check(is_transposed_ ? "output_padding" : "unless it is transposed, output_padding",
-              options.output_padding, 0, is_transposed_ ? most : 0);
+        check_range(is_transposed_ ? "output_padding" : "unless it is transposed, output_padding",
+                    options.output_padding, 0, is_transposed_ ? most : 0);
     }
 
     conv_axis resolve(const conv_options& options, int i, index_t extent, index_t taps) const {
