@@ -46,7 +46,8 @@ nn::sequential<> released_layers(const ts::stream& s) {
 
 /// Gives `model` the weights of `released_layers`.
 void copy_released_weights(const nn::module& model) {
-    const ts::state_list from = released_layers(model.stream()).state_dict();
+    nn::sequential<> layers = released_layers(model.stream());
+    const ts::state_list from = layers.state_dict();
     const ts::state_list to = model.state_dict();
     for (std::size_t i = 0; i < from.size(); ++i) to[i].set(from[i].get());
 }

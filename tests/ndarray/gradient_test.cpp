@@ -274,8 +274,8 @@ TEST_CASE("the function under grad may use other threads") {
 TEST_CASE("a graph of 100,000 nodes is swept and destroyed") {
     // Most nodes are views, which are quick even in a simulator. The others read one node twice.
     const auto deep = [](ndarray x) {
-        constexpr int period = on_gpu ? 5000 : 100;
-        for (int i = 0; i < 50'000; ++i) x = i % period != 0 ? ts::flip(ts::flip(x)) : (x + x) / 2;
+        for (int i = 0; i < 50'000; ++i)
+            x = i % 500 != 0 ? ts::squeeze(ts::expand_dims(x, 0), 0) : (x + x) / 2;
         return x;
     };
     CHECK(slope_at(deep, 1) == 1);

@@ -112,6 +112,7 @@ public:
     void zero_gradients() const;
 
     /// The parameters in full precision and the buffers, under PyTorch's names and in its layouts.
+    /// The entries refer to the model's memory, so the model must outlive them.
     state_list state_dict() const;
 
     /// Writes a safetensors file for PyTorch's `load_state_dict`, atomically.

@@ -41,8 +41,8 @@ struct attention_form {
         std::copy_n(q.axes + 1, --q.rank, q.axes);
         q.count /= 3;
         std::array all{q, q, q};
-        for (int i = 0; i < 3 && q.count > 0; ++i)
-            all[i].data += i * given[0].stride(0) * q.element_size;
+        if (q.count == 0 || q.data == nullptr) return all; // a trace has no elements
+        for (int i = 0; i < 3; ++i) all[i].data += i * given[0].stride(0) * q.element_size;
         return all;
     }
 
