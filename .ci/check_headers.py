@@ -78,8 +78,6 @@ def compile_chain(chain: list[str], flags: list[str]) -> bool:
         if NVCC is None:
             return True
         flags = [*flags, "-DTESSEL_BACKEND_CUDA", "-isystem", f"{Path(NVCC).parent}/../include"]
-    elif chain[-1].startswith("tessel/onnx/"):  # each would otherwise instantiate most kernels
-        flags = [*flags, "-DTESSEL_COMPILED"]
     elif common := next((h for h in COMMON if can_follow(h, chain[0])), None):
         flags = [*flags, "-include", str(WORK / Path(common).name)]
 
