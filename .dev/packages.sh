@@ -3,7 +3,8 @@
 # downloads from upstream (cmake/Downloads.cmake).
 
 : "${root:?set root to the folder of the repository}"
-libraries=(catch2 zlib1g-dev libstb-dev nlohmann-json3-dev libpcre2-dev dataset-fashion-mnist)
+libraries=(catch2 zlib1g-dev libstb-dev nlohmann-json3-dev libpcre2-dev libutf8proc-dev
+    dataset-fashion-mnist)
 # shellcheck disable=SC2034 # for the scripts that source this one
 mpi_packages=(libopenmpi-dev openmpi-bin)
 

@@ -18,8 +18,8 @@ if(TESSEL_USE_COMPILED)
         set(objects "")
         if(TESSEL_QUICK_BUILD AND backend STREQUAL "cuda") # nvcc takes long to parse each file
             set(objects algorithms+language+quantized+programs
-                runtime+elementwise+dense+softmax+training+nn convolution+images arrays modules
-                onnx files)
+                runtime+elementwise+dense+softmax+training+nn convolution+images fft+linalg+sparse
+                arrays modules onnx lm files)
         endif()
         _tessel_add_compiled_library(${backend} ${objects})
         target_link_libraries(tessel_compiled_${backend} PRIVATE tessel_warnings)

@@ -5,11 +5,15 @@
 #   tessel::cuda     CUDA as the default back end; exists where the CUDA toolkit is found
 #   tessel::tessel   one of the two, as TESSEL_BACKEND says
 #   tessel::zlib     what <tessel/io/zlib.hpp> needs; exists where zlib is found
+#   tessel::cufft    what <tessel/fft.hpp> needs on CUDA
+#   tessel::cusolver what <tessel/linalg.hpp> needs on CUDA
+#   tessel::cusparse what <tessel/sparse.hpp> needs on CUDA
 #
 # These are looked for only on request, as components of the package or in TESSEL_COMPONENTS:
 #
 #   tessel::mpi      what <tessel/dist/mpi.hpp> needs; for CUDA it also needs tessel::nccl
 #   tessel::nccl     what <tessel/dist/nccl.hpp> needs
+#   tessel::text     what <tessel/text.hpp> and <tessel/lm.hpp> need: PCRE2 and utf8proc
 #   tessel::cudnn    makes the GPU's convolutions use cuDNN 9
 
 # Further arguments (GLOBAL) go to add_library.
@@ -43,6 +47,12 @@ function(_tessel_add_targets include_dir)
             $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:--extended-lambda>)
         target_link_libraries(tessel::cuda INTERFACE
             tessel::cpu CUDA::cublasLt CUDA::cublas CUDA::cudart)
+        foreach(library cufft cusolver cusparse)
+            if(TARGET CUDA::${library})
+                add_library(tessel::${library} INTERFACE IMPORTED ${ARGN})
+                target_link_libraries(tessel::${library} INTERFACE tessel::cpu CUDA::${library})
+            endif()
+        endforeach()
     elseif(TESSEL_BACKEND STREQUAL "cuda")
         message(FATAL_ERROR "TESSEL_BACKEND is cuda, but no CUDA toolkit (12 or later, with "
             "cuBLAS) was found. Put nvcc on PATH or set CUDAToolkit_ROOT.")

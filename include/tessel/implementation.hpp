@@ -20,8 +20,8 @@
 #include <tessel/core/config.hpp>
 
 #if defined(TESSEL_BACKEND_CUDA) && !defined(__CUDACC__) &&                                        \
-    (TESSEL_IMPLEMENTED &                                                                          \
-     ~(TESSEL_FAMILY_FILES | TESSEL_FAMILY_ARRAYS | TESSEL_FAMILY_MODULES | TESSEL_FAMILY_ONNX))
+    (TESSEL_IMPLEMENTED & ~(TESSEL_FAMILY_FILES | TESSEL_FAMILY_ARRAYS | TESSEL_FAMILY_MODULES |   \
+                            TESSEL_FAMILY_ONNX | TESSEL_FAMILY_LM))
 #error "the compiled library holds GPU kernels: compile this file with nvcc"
 #endif
 
@@ -98,6 +98,14 @@
 #include <tessel/ndarray/convolution.hpp>
 #include <tessel/ndarray/layers.hpp>
 #include <tessel/ndarray/losses.hpp>
+#endif
+#if TESSEL_IMPLEMENTS(FFT)
+#endif
+#if TESSEL_IMPLEMENTS(LINALG)
+#endif
+#if TESSEL_IMPLEMENTS(SPARSE)
+#endif
+#if TESSEL_IMPLEMENTS(LM)
 #endif
 #if TESSEL_IMPLEMENTS(ONNX)
 #include <tessel/onnx.hpp>

@@ -24,21 +24,28 @@
 #define TESSEL_FAMILY_CONVOLUTION 8192
 #define TESSEL_FAMILY_IMAGES 16384  // pooling, resizing, and the norms over channels
 #define TESSEL_FAMILY_MODULES 32768 // modules, and the array functions that they call
-#define TESSEL_FAMILY_ONNX 65536
+#define TESSEL_FAMILY_FFT 65536     // transforms, and the signal functions
+#define TESSEL_FAMILY_LINALG 131072
+#define TESSEL_FAMILY_SPARSE 262144
+#define TESSEL_FAMILY_ONNX 524288
+#define TESSEL_FAMILY_LM 1048576 // language models, on token ids
 // NOLINTEND(modernize-macro-to-enum)
 
+// The families that a program asks for bring in those whose code they call.
 #ifndef TESSEL_COMPILED
 #define TESSEL_COMPILED_FAMILIES 0
 #elif (TESSEL_COMPILED + 0) <= 1
 #define TESSEL_COMPILED_FAMILIES (~0)
-#elif (TESSEL_COMPILED) & TESSEL_FAMILY_ONNX // its operators call the array functions of modules
-#define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | (TESSEL_FAMILY_ONNX - 1))
-#elif (TESSEL_COMPILED) & TESSEL_FAMILY_MODULES // modules call the ops of all the other families
-#define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | (TESSEL_FAMILY_MODULES - 1))
-#elif (TESSEL_COMPILED) & TESSEL_FAMILY_ARRAYS // array functions call the ops of these families
+#elif (TESSEL_COMPILED) & TESSEL_FAMILY_ONNX
+#define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | (TESSEL_FAMILY_SPARSE - 1))
+#elif (TESSEL_COMPILED) & (TESSEL_FAMILY_MODULES | TESSEL_FAMILY_LM)
+#define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | (TESSEL_FAMILY_FFT - 1))
+#elif (TESSEL_COMPILED) &                                                                          \
+    (TESSEL_FAMILY_ARRAYS | TESSEL_FAMILY_FFT | TESSEL_FAMILY_LINALG | TESSEL_FAMILY_SPARSE)
 #define TESSEL_COMPILED_FAMILIES                                                                   \
-    ((TESSEL_COMPILED) | (TESSEL_FAMILY_NN - 1) | TESSEL_FAMILY_ALGORITHMS | TESSEL_FAMILY_PROGRAMS)
-#elif (TESSEL_COMPILED) & TESSEL_FAMILY_NN // models are made of the families listed before theirs
+    ((TESSEL_COMPILED) | (TESSEL_FAMILY_NN - 1) | TESSEL_FAMILY_ALGORITHMS |                       \
+     TESSEL_FAMILY_PROGRAMS | TESSEL_FAMILY_ARRAYS)
+#elif (TESSEL_COMPILED) & TESSEL_FAMILY_NN
 #define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | (TESSEL_FAMILY_NN - 1))
 #else
 #define TESSEL_COMPILED_FAMILIES ((TESSEL_COMPILED) | TESSEL_FAMILY_RUNTIME | TESSEL_FAMILY_FILES)
@@ -65,8 +72,8 @@
 #define TESSEL_DEFINES(family) 1
 #endif
 
-// The same for the functions of arrays, modules and ONNX, which stay inline in a library that
-// leaves their family out.
+// The same for the functions on arrays, which stay inline in a library that leaves their family
+// out.
 #if TESSEL_COMPILES(ARRAYS)
 #define TESSEL_ARRAYS_ONCE
 #define TESSEL_DEFINES_ARRAYS TESSEL_IMPLEMENTS(ARRAYS)
@@ -87,6 +94,34 @@
 #else
 #define TESSEL_ONNX_ONCE __attribute__((noinline)) inline
 #define TESSEL_DEFINES_ONNX 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
+#endif
+#if TESSEL_COMPILES(FFT)
+#define TESSEL_FFT_ONCE
+#define TESSEL_DEFINES_FFT TESSEL_IMPLEMENTS(FFT)
+#else
+#define TESSEL_FFT_ONCE __attribute__((noinline)) inline
+#define TESSEL_DEFINES_FFT 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
+#endif
+#if TESSEL_COMPILES(LINALG)
+#define TESSEL_LINALG_ONCE
+#define TESSEL_DEFINES_LINALG TESSEL_IMPLEMENTS(LINALG)
+#else
+#define TESSEL_LINALG_ONCE __attribute__((noinline)) inline
+#define TESSEL_DEFINES_LINALG 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
+#endif
+#if TESSEL_COMPILES(SPARSE)
+#define TESSEL_SPARSE_ONCE
+#define TESSEL_DEFINES_SPARSE TESSEL_IMPLEMENTS(SPARSE)
+#else
+#define TESSEL_SPARSE_ONCE __attribute__((noinline)) inline
+#define TESSEL_DEFINES_SPARSE 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
+#endif
+#if TESSEL_COMPILES(LM)
+#define TESSEL_LM_ONCE
+#define TESSEL_DEFINES_LM TESSEL_IMPLEMENTS(LM)
+#else
+#define TESSEL_LM_ONCE __attribute__((noinline)) inline
+#define TESSEL_DEFINES_LM 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
 #endif
 
 // A template is instantiated explicitly, behind its family's macro. That is `extern` in every file
@@ -150,6 +185,21 @@
 #define TESSEL_EXTERN_IMAGES
 #else
 #define TESSEL_EXTERN_IMAGES extern
+#endif
+#if TESSEL_IMPLEMENTS(FFT)
+#define TESSEL_EXTERN_FFT
+#else
+#define TESSEL_EXTERN_FFT extern
+#endif
+#if TESSEL_IMPLEMENTS(LINALG)
+#define TESSEL_EXTERN_LINALG
+#else
+#define TESSEL_EXTERN_LINALG extern
+#endif
+#if TESSEL_IMPLEMENTS(SPARSE)
+#define TESSEL_EXTERN_SPARSE
+#else
+#define TESSEL_EXTERN_SPARSE extern
 #endif
 
 #if defined(TESSEL_COMPILED_FOR_CPU) && defined(TESSEL_BACKEND_CUDA)
