@@ -39,6 +39,16 @@ function(tessel_link_compiled target backend)
     endif()
 endfunction()
 
+# Links the optional libraries that were found. The linker drops those that a program does not use.
+function(tessel_link_optional target backend)
+    set(libraries text)
+    if(backend STREQUAL "cuda")
+        list(APPEND libraries cufft cusolver cusparse)
+    endif()
+    list(TRANSFORM libraries REPLACE ".+" "$<TARGET_NAME_IF_EXISTS:tessel::\\0>")
+    target_link_libraries(${target} PRIVATE ${libraries})
+endfunction()
+
 # tessel_add_program(<name> <backend> [HEADER_ONLY | WITHOUT_KERNELS] <source>...)
 #
 # Adds the target <name>_<backend>, which builds <backend>/<name> in the current binary folder. A
@@ -53,6 +63,7 @@ function(tessel_add_program name backend)
     if(NOT (arg_WITHOUT_KERNELS AND TESSEL_USE_COMPILED))
         tessel_target_backend(${target} ${backend})
     endif()
+    tessel_link_optional(${target} ${backend})
     if(NOT name MATCHES "^bench")
         add_dependencies(${backend}_tests ${target})
     endif()

@@ -1,9 +1,9 @@
 # A folder of *_test.cpp files is a group: one translation unit and one program for each back end.
 
-set(cpu_only_groups cpu io)
+set(cpu_only_groups cpu io text)
 set(cuda_only_groups cuda)
 # These groups test no kernel, so they need little optimisation and only one instruction set.
-set(groups_without_kernels io nn plan)
+set(groups_without_kernels io lm nn plan text)
 # These also run with each extension for products of int8 and bfloat16.
 # A sanitizer is slow, so it takes only the groups that test those kernels directly.
 set(groups_with_products cpu quantized)
@@ -11,7 +11,8 @@ if(NOT TESSEL_SANITIZE)
     list(APPEND groups_with_products attention convolution language network ops)
 endif()
 # These use only the compiled library's kernels, so even for CUDA the C++ compiler builds them.
-set(library_only_groups attention convolution images language modules ndarray onnx plan threads)
+set(library_only_groups attention convolution fft images language linalg lm modules ndarray onnx plan
+    sparse text threads)
 # The fused networks are compiled for one more architecture than the library is, and the tests of
 # plain C++ files are about what they can do without it.
 set(header_only_groups cuda/network cuda/cuda)

@@ -5,6 +5,8 @@
 #   tessel::cuda     CUDA as the default back end; exists where the CUDA toolkit is found
 #   tessel::tessel   one of the two, as TESSEL_BACKEND says
 #   tessel::zlib     what <tessel/io/zlib.hpp> needs; exists where zlib is found
+#   tessel::text     what <tessel/text.hpp> and <tessel/lm.hpp> need; exists where PCRE2 and
+#                    utf8proc are found
 #   tessel::cufft    what <tessel/fft.hpp> needs on CUDA
 #   tessel::cusolver what <tessel/linalg.hpp> needs on CUDA
 #   tessel::cusparse what <tessel/sparse.hpp> needs on CUDA
@@ -13,7 +15,6 @@
 #
 #   tessel::mpi      what <tessel/dist/mpi.hpp> needs; for CUDA it also needs tessel::nccl
 #   tessel::nccl     what <tessel/dist/nccl.hpp> needs
-#   tessel::text     what <tessel/text.hpp> and <tessel/lm.hpp> need: PCRE2 and utf8proc
 #   tessel::cudnn    makes the GPU's convolutions use cuDNN 9
 
 # Further arguments (GLOBAL) go to add_library.
