@@ -1,4 +1,4 @@
-// As much JSON as file headers need. The caller knows the structure, so no tree is built.
+// The project's JSON parser. Its caller knows the structure, so it builds no tree; json.hpp does.
 #pragma once
 
 #include <tessel/core/config.hpp>
@@ -76,6 +76,20 @@ public:
         return value;
     }
 
+    /// A number of any size as it is written, which may also be Python's NaN or Infinity.
+    std::string_view number_text() {
+        peek();
+        const std::size_t start = position_;
+        double value = 0;
+        const char* const end = std::from_chars(here(), text_.data() + text_.size(), value).ptr;
+        if (end == here()) refuse("expected a value");
+        position_ += static_cast<std::size_t>(end - here());
+        return text_.substr(start, position_ - start);
+    }
+
+    bool at_object() { return peek() == '{'; }
+    bool at_list() { return peek() == '['; }
+    bool at_boolean() { return peek() == 't' || peek() == 'f'; }
     bool at_string() { return peek() == '"'; }
     bool null() { return word("null"); }
 
@@ -104,10 +118,14 @@ public:
             if (const auto* index = std::get_if<index_t>(&path_[i])) {
                 text += concat("[", *index, "]");
             } else if (const auto* key = std::get_if<std::string>(&path_[i])) {
-                text += concat(text.empty() ? "" : ".", is_plain(*key) ? *key : excerpt(*key));
+                text += concat(text.empty() ? "" : ".", key_in_message(*key));
             }
         }
         return text;
+    }
+
+    static std::string key_in_message(std::string_view key) {
+        return is_plain(key) ? std::string(key) : excerpt(key);
     }
 
 private:
