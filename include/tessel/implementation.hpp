@@ -71,6 +71,7 @@
 #endif
 #if TESSEL_IMPLEMENTS(LANGUAGE)
 #include <tessel/ops/language.hpp>
+#include <tessel/ops/sample_sequences.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(QUANTIZED)
 #include <tessel/io/quantized.hpp>
@@ -106,6 +107,7 @@
 #if TESSEL_IMPLEMENTS(SPARSE)
 #endif
 #if TESSEL_IMPLEMENTS(LM)
+#include <tessel/lm/sampling.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(ONNX)
 #include <tessel/onnx.hpp>
