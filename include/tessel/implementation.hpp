@@ -31,6 +31,7 @@
 #include <tessel/runtime/transfer.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(FILES)
+#include <tessel/io/gguf.hpp>
 #include <tessel/io/state.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(ELEMENTWISE)
