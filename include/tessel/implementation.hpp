@@ -108,6 +108,7 @@
 #if TESSEL_IMPLEMENTS(SPARSE)
 #endif
 #if TESSEL_IMPLEMENTS(LM)
+#include <tessel/lm/decoder.hpp>
 #include <tessel/lm/sampling.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(ONNX)

@@ -111,6 +111,12 @@ public:
         shape_ = {extents[0], extents[1]};
     }
 
+    /// Over a weight [out, in] that is compressed already, with no bias.
+    template <std::derived_from<compressed_weight<T, Backend>> Compressed>
+    linear(std::shared_ptr<Compressed> compressed, const dims<2>& out_in)
+        : shape_(out_in),
+          parts_{std::nullopt, std::move(compressed), std::nullopt, std::nullopt, {}} {}
+
     /// The weight's: [out, in].
     const dims<2>& shape() const { return shape_; }
 

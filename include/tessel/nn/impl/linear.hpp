@@ -109,6 +109,15 @@ TESSEL_MODULES_ONCE linear::linear(const nn::scope& where, const nn::any_paramet
     enlist();
 }
 
+TESSEL_MODULES_ONCE linear::linear(const nn::scope& where, std::shared_ptr<nn::linear<float>> ready)
+    : module(where) {
+    if (!ready) detail::fail("linear", "the ready layer is null");
+    if (type() != dtype::f32)
+        detail::fail("linear", "the ready layer computes in float32, but the model in ", type());
+    layer_ = std::move(ready);
+    enlist();
+}
+
 TESSEL_MODULES_ONCE void linear::enlist() {
     const auto add = [this]<class T>(const detail::shared_linear<T>& layer) {
         set_description(detail::concat("linear(", layer->shape()[1], ", ", layer->shape()[0], ")"));

@@ -32,6 +32,9 @@ public:
     linear(const nn::scope& where, const nn::any_parameter& shared_weight,
            const std::optional<nn::any_parameter>& shared_bias = std::nullopt);
 
+    /// Over a layer that is ready, such as one with a compressed weight, in a model of floats.
+    linear(const nn::scope& where, std::shared_ptr<nn::linear<float>> ready);
+
     ndarray operator()(const ndarray& x, const epilogue& then = {}) const;
 
     /// It throws if the weight is quantised.
