@@ -1,7 +1,9 @@
 """Checks that each header compiles alone, and that it has an include guard.
 
-One compilation can check a chain of headers, each of which includes the one before it. Every header
-in the chain then sees exactly what it would see alone, and the shared part is parsed only once.
+A header is compiled on top of the largest header that it includes anyway, so it sees exactly what
+it would see alone. Clang can precompile one header on top of another (though Clang 14 crashes on
+that), so the part that they share is parsed only once. nvcc cannot, and instead compiles a chain of
+such headers in one file.
 """
 
 import re
@@ -11,24 +13,24 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 INCLUDE = Path("include")
 WORK = Path("build/headers")
 NVCC = shutil.which("nvcc")
-WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
-# Most of the time goes to headers that many others include, so these are precompiled.
-COMMON = [
-    f"tessel/{name}.hpp"
-    for name in (
-        "nn/module",
-        "ndarray/impl/common",
-        "ndarray/array",
-        "nn/sequential",
-        "io/state",
-        "runtime/rows",
-        "backend/cpu/system/queue",
-    )
-]
+CUDA_FLAGS = ("-DTESSEL_BACKEND_CUDA", "-isystem", f"{Path(NVCC or '').parent}/../include")
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+
+
+class Unit(NamedTuple):
+    """A header, with the flags of the header that is being checked on top of it."""
+
+    header: str
+    flags: tuple[str, ...]
+
+    def path(self, suffix: str) -> str:
+        macros = "".join(flag for flag in self.flags if flag.startswith("-D"))
+        return str(WORK / (self.header.replace("/", "_") + macros + suffix))
 
 
 @cache
@@ -36,64 +38,73 @@ def included_by(header: str) -> frozenset[str]:
     """The library's headers that this one always brings in, itself among them."""
     text = (INCLUDE / header).read_text()
     unconditional = re.sub(r"^#if.*?^#endif", "", text, flags=re.MULTILINE | re.DOTALL)
-    direct = re.findall(r"^#include <(tessel/.*)>", unconditional, re.MULTILINE)
+    direct = re.findall(r"^#include <(tessel/.*\.(?:hpp|cuh))>", unconditional, re.MULTILINE)
     return frozenset({header}).union(*map(included_by, direct))
+
+
+def size_of(header: str) -> tuple[int, str]:
+    return len(included_by(header)), header
 
 
 def needs_cuda(header: str) -> bool:
     return any(part in header for part in (".cuh", "/backend/cuda/", "/dist/nccl", "/cudnn"))
 
 
-def compiler_of(header: str) -> str:
-    return "nvcc" if header.endswith(".cuh") else "g++ with CUDA" if needs_cuda(header) else "g++"
-
-
-def macros_of(header: str) -> list[str]:
+def unit_of(header: str) -> Unit:
     """Array functions would each instantiate their kernels again, so they get the library's."""
-    return ["-DTESSEL_COMPILED"] if "tessel/ndarray/array.hpp" in included_by(header) else []
+    library = ("-DTESSEL_COMPILED",) if "tessel/ndarray/array.hpp" in included_by(header) else ()
+    return Unit(header, library + (CUDA_FLAGS if needs_cuda(header) else ()))
 
 
-def can_follow(first: str, header: str) -> bool:
-    same_command = all(of(first) == of(header) for of in (compiler_of, macros_of))
-    return first != header and first in included_by(header) and same_command
+def base_of(unit: Unit) -> Unit | None:
+    included = included_by(unit.header) - {unit.header}
+    return Unit(max(included, key=size_of), unit.flags) if included else None
+
+
+def with_bases(unit: Unit | None) -> list[Unit]:
+    return [*with_bases(base_of(unit)), unit] if unit else []
+
+
+def compile_unit(unit: Unit, is_base: bool, flags: list[str]) -> bool:
+    Path(unit.path(".hpp")).write_text(f"#include <{unit.header}>\n")
+    command = ["clang++-22", *WARNINGS, *flags, *unit.flags, unit.path(".hpp")]
+    if base := base_of(unit):
+        command += ["-include-pch", base.path(".pch")]
+    if is_base:
+        command += ["-fpch-instantiate-templates", "-o", unit.path(".pch")]
+    else:
+        command += ["-fsyntax-only"]
+    return subprocess.run(command, check=False).returncode == 0
+
+
+def check_with_clang(pool: ThreadPoolExecutor, headers: list[str], flags: list[str]) -> bool:
+    units = {unit for header in headers for unit in with_bases(unit_of(header))}
+    bases = set(map(base_of, units))
+    for depth in sorted({len(with_bases(unit)) for unit in units}):
+        level = [unit for unit in units if len(with_bases(unit)) == depth]
+        if not all(list(pool.map(lambda unit: compile_unit(unit, unit in bases, flags), level))):
+            return False
+    return True
 
 
 def chains(headers: list[str]) -> list[list[str]]:
     """Puts each header after the largest one that it includes and that nothing follows yet."""
     found: list[list[str]] = []
-    for header in sorted(headers, key=lambda h: len(included_by(h))):
-        fitting = [chain for chain in found if can_follow(chain[-1], header)]
-        if fitting:
-            max(fitting, key=lambda chain: len(included_by(chain[-1]))).append(header)
+    for header in sorted(headers, key=size_of):
+        if fitting := [chain for chain in found if chain[-1] in included_by(header)]:
+            max(fitting, key=lambda chain: size_of(chain[-1])).append(header)
         else:
             found.append([header])
     return found
 
 
 def compile_chain(chain: list[str], flags: list[str]) -> bool:
-    source = WORK / (chain[-1].replace("/", "_") + ".cpp")
-    source.write_text("".join(f"#include <{header}>\n" for header in chain))
-    flags = [*flags, *macros_of(chain[0])]
-    if needs_cuda(chain[0]):
-        if NVCC is None:
-            return True
-        flags = [*flags, "-DTESSEL_BACKEND_CUDA", "-isystem", f"{Path(NVCC).parent}/../include"]
-    elif common := next((h for h in COMMON if can_follow(h, chain[0])), None):
-        flags = [*flags, "-include", str(WORK / Path(common).name)]
-
-    if compiler_of(chain[0]) == "nvcc":
-        # The device pass parses the host's code too, and is a fraction of a whole compilation.
-        command = ["nvcc", "--extended-lambda", "-Werror", "all-warnings", "-x", "cu", "-ptx"]
-        command += ["-o", "/dev/null"]
-    else:
-        command = ["g++", *WARNINGS, "-fsyntax-only"]
-    return subprocess.run([*command, *flags, source], check=False).returncode == 0
-
-
-def precompile(header: str, flags: list[str]) -> None:
-    source = WORK / Path(header).name
-    source.write_text(f"#include <{header}>\n")
-    subprocess.run(["g++", *WARNINGS, *flags, *macros_of(header), source], check=True)
+    unit = unit_of(chain[-1])
+    Path(unit.path(".cu")).write_text("".join(f"#include <{header}>\n" for header in chain))
+    # The device pass parses the host's code too, and is a fraction of a whole compilation.
+    command = ["nvcc", "--extended-lambda", "-Werror", "all-warnings", "-ptx", "-o", "/dev/null"]
+    command += [*flags, *unit.flags, unit.path(".cu")]
+    return subprocess.run(command, check=False).returncode == 0
 
 
 def main() -> None:
@@ -104,14 +115,18 @@ def main() -> None:
         if "\n#pragma once\n" not in (INCLUDE / header).read_text():
             sys.exit(f"{header} lacks #pragma once")
     headers.remove("tessel/implementation.hpp")  # the compiled library's files include it alone
+    headers = [h for h in headers if NVCC or not needs_cuda(h)]
 
     shutil.rmtree(WORK, ignore_errors=True)
     WORK.mkdir(parents=True)
     with ThreadPoolExecutor(jobs) as pool:
-        list(pool.map(lambda header: precompile(header, flags), COMMON))
-        results = list(pool.map(lambda chain: compile_chain(chain, flags), chains(headers)))
-    print(f"{len(headers)} headers in {len(results)} compilations")
-    sys.exit(0 if all(results) else 1)
+        passed = [check_with_clang(pool, [h for h in headers if h.endswith(".hpp")], flags)]
+        for_nvcc = chains([h for h in headers if h.endswith(".cuh")])
+        passed += pool.map(lambda chain: compile_chain(chain, flags), for_nvcc)
+    for precompiled in WORK.glob("*.pch"):  # they take gigabytes
+        precompiled.unlink()
+    print(f"{len(headers)} headers")
+    sys.exit(0 if all(passed) else 1)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,16 @@ configure_package_config_file(cmake/package/tesselConfig.cmake.in tesselConfig.c
 write_basic_package_version_file(tesselConfigVersion.cmake
     COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
 
+# Paths that are relative to the file itself let the package be moved.
+file(RELATIVE_PATH include_from_pkgconfig
+    "${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+configure_file(cmake/package/tessel.pc.in tessel.pc @ONLY)
+
 install(DIRECTORY include/tessel TYPE INCLUDE)
-install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/tessel")
+install(FILES LICENSE README.md DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/tessel")
+install(DIRECTORY docs DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/tessel"
+    FILES_MATCHING PATTERN *.md PATTERN *.svg)
+install(FILES "${PROJECT_BINARY_DIR}/tessel.pc" DESTINATION "${CMAKE_INSTALL_DATADIR}/pkgconfig")
 install(FILES
     cmake/package/TesselBackend.cmake
     cmake/package/TesselCompiled.cmake

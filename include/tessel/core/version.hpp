@@ -3,6 +3,6 @@
 
 // NOLINTBEGIN(modernize-macro-to-enum): for #if
 #define TESSEL_VERSION_MAJOR 1
-#define TESSEL_VERSION_MINOR 0
+#define TESSEL_VERSION_MINOR 1
 #define TESSEL_VERSION_PATCH 0
 // NOLINTEND(modernize-macro-to-enum)
