@@ -4,6 +4,7 @@
 #include <tessel/core/config.hpp>
 #include <tessel/core/error.hpp>
 #include <tessel/io/excerpt.hpp>
+#include <tessel/io/parse_number.hpp>
 #include <tessel/io/utf8.hpp>
 
 #include <algorithm>
@@ -81,7 +82,7 @@ public:
         peek();
         const std::size_t start = position_;
         double value = 0;
-        const char* const end = std::from_chars(here(), text_.data() + text_.size(), value).ptr;
+        const char* const end = parse_number(here(), text_.data() + text_.size(), value).ptr;
         if (end == here()) refuse("expected a value");
         position_ += static_cast<std::size_t>(end - here());
         return text_.substr(start, position_ - start);
@@ -175,7 +176,7 @@ private:
         peek();
         T value = 0;
         const char* const last = text_.data() + text_.size();
-        const auto [end, problem] = std::from_chars(here(), last, value);
+        const auto [end, problem] = parse_number(here(), last, value);
         const bool is_all_read = end == last || delimiters.find(*end) != std::string_view::npos;
         if (problem != std::errc{} || !is_all_read) refuse_type(expected);
         position_ += end - here();

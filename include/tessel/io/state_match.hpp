@@ -2,10 +2,10 @@
 #pragma once
 
 #include <tessel/io/array_file.hpp>
+#include <tessel/io/parse_number.hpp>
 #include <tessel/io/state_entry.hpp>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <set>
 #include <string>
@@ -138,7 +138,7 @@ TESSEL_ONCE void check_settings(const array_file& file, const state_entry& entry
         if (recorded == file.metadata().end()) continue;
         const std::string& text = recorded->second;
         double saved = 0;
-        const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), saved);
+        const auto [end, problem] = parse_number(text.data(), text.data() + text.size(), saved);
         const bool is_number = problem == std::errc{} && end == text.data() + text.size();
         // The same setting may have been given as a float to one side, and as a double to the
         // other.
