@@ -104,6 +104,7 @@
 #if TESSEL_IMPLEMENTS(FFT)
 #endif
 #if TESSEL_IMPLEMENTS(LINALG)
+#include <tessel/ops/small_matrices.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(SPARSE)
 #endif
