@@ -34,6 +34,9 @@ private:
 
 #ifdef __x86_64__
 
+// The stores are volatile because GCC 12 can otherwise take them for functions with no effect, and
+// delete their calls.
+
 /// AVX2 masks whole 32-bit lanes, so `count` must be a multiple of 4.
 template <>
 class first_bytes<avx2> {
@@ -54,9 +57,9 @@ public:
 
     template <class V>
     __attribute__((target("avx2"))) void store(void* to, const V& from) const {
-        asm("vmaskmovps {%1, %2, %0|%0, %2, %1}"
-            : "+m"(*static_cast<memory*>(to))
-            : "x"(from), "x"(mask_));
+        asm volatile("vmaskmovps {%1, %2, %0|%0, %2, %1}"
+                     : "+m"(*static_cast<memory*>(to))
+                     : "x"(from), "x"(mask_));
     }
 
 private:
@@ -80,9 +83,9 @@ public:
 
     template <class V>
     __attribute__((target("avx512f,avx512bw"))) void store(void* to, const V& from) const {
-        asm("vmovdqu8 {%1, %0|%0}%{%2%}{|, %1}"
-            : "+m"(*static_cast<memory*>(to))
-            : "v"(from), "Yk"(mask_));
+        asm volatile("vmovdqu8 {%1, %0|%0}%{%2%}{|, %1}"
+                     : "+m"(*static_cast<memory*>(to))
+                     : "v"(from), "Yk"(mask_));
     }
 
 private:
