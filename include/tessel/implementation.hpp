@@ -40,7 +40,7 @@
 #include <tessel/runtime/map.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(DENSE)
-#include <tessel/backend/cpu/gemm/shared_kernels.hpp>
+#include <tessel/backend/cpu/gemm/shared_double_kernels.hpp>
 #include <tessel/ops/dense.hpp>
 #include <tessel/ops/matmul.hpp>
 #include <tessel/ops/network.hpp>
