@@ -71,6 +71,7 @@
 #include <tessel/ops/take_along.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(LANGUAGE)
+#include <tessel/ops/batched_cache.hpp>
 #include <tessel/ops/language.hpp>
 #include <tessel/ops/sample_sequences.hpp>
 #endif
@@ -109,7 +110,7 @@
 #if TESSEL_IMPLEMENTS(SPARSE)
 #endif
 #if TESSEL_IMPLEMENTS(LM)
-#include <tessel/lm/decoder.hpp>
+#include <tessel/lm/generator.hpp>
 #include <tessel/lm/sampling.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(ONNX)
