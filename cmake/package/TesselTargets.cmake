@@ -17,6 +17,21 @@
 #   tessel::nccl     what <tessel/dist/nccl.hpp> needs
 #   tessel::cudnn    makes the GPU's convolutions use cuDNN 9
 
+# Few systems ship CMake packages for PCRE2 and utf8proc. Further arguments go to add_library.
+function(_tessel_find_library target variable header library)
+    if(TARGET ${target})
+        return()
+    endif()
+    find_path(TESSEL_${variable}_INCLUDE ${header})
+    find_library(TESSEL_${variable}_LIBRARY ${library})
+    if(TESSEL_${variable}_INCLUDE AND TESSEL_${variable}_LIBRARY)
+        add_library(${target} UNKNOWN IMPORTED ${ARGN})
+        set_target_properties(${target} PROPERTIES
+            IMPORTED_LOCATION "${TESSEL_${variable}_LIBRARY}"
+            INTERFACE_INCLUDE_DIRECTORIES "${TESSEL_${variable}_INCLUDE}")
+    endif()
+endfunction()
+
 # Further arguments (GLOBAL) go to add_library.
 function(_tessel_add_targets include_dir)
     if(TARGET tessel::tessel)
@@ -69,6 +84,13 @@ function(_tessel_add_targets include_dir)
     if(TARGET ZLIB::ZLIB)
         add_library(tessel::zlib INTERFACE IMPORTED ${ARGN})
         target_link_libraries(tessel::zlib INTERFACE tessel::cpu ZLIB::ZLIB)
+    endif()
+
+    _tessel_find_library(PCRE2::8BIT PCRE2 pcre2.h pcre2-8 ${ARGN})
+    _tessel_find_library(utf8proc::utf8proc UTF8PROC utf8proc.h utf8proc ${ARGN})
+    if(TARGET PCRE2::8BIT AND TARGET utf8proc::utf8proc)
+        add_library(tessel::text INTERFACE IMPORTED ${ARGN})
+        target_link_libraries(tessel::text INTERFACE tessel::cpu PCRE2::8BIT utf8proc::utf8proc)
     endif()
 endfunction()
 

@@ -223,7 +223,7 @@ private:
     bool convert(T& value) const {
         const std::string_view digits = text();
         const char* const first = digits.data();
-        return std::from_chars(first, first + digits.size(), value).ec == std::errc{};
+        return parse_number(first, first + digits.size(), value).ec == std::errc{};
     }
 
     TESSEL_OUTLINE std::vector<json> items(kind type, const char* expected) const {
