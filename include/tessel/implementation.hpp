@@ -77,6 +77,7 @@
 #endif
 #if TESSEL_IMPLEMENTS(QUANTIZED)
 #include <tessel/io/quantized.hpp>
+#include <tessel/ops/block_weights.hpp>
 #include <tessel/ops/quantize.hpp>
 #include <tessel/ops/quantize_linear.hpp>
 #include <tessel/ops/scaled_dense.hpp>

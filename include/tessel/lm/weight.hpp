@@ -10,7 +10,8 @@
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
-struct weight_piece;
+class weight_piece;
+using shared_piece = std::shared_ptr<const weight_piece>;
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS
 
@@ -37,7 +38,7 @@ public:
            weight_use use = weight_use::product);
 
     /// For the library's own use: matrices of one width, one above the other.
-    explicit weight(std::vector<detail::weight_piece> pieces);
+    explicit weight(std::vector<detail::shared_piece> pieces);
 
     const dims<2>& shape() const { return shape_; }
     std::size_t bytes() const;
@@ -56,11 +57,15 @@ public:
     void expand(const stream& s, const any_view& values) const;
 
     /// For the library's own use.
-    const std::vector<detail::weight_piece>& pieces() const;
+    const std::vector<detail::shared_piece>& pieces() const;
 
 private:
-    std::shared_ptr<const std::vector<detail::weight_piece>> pieces_;
+    std::vector<detail::shared_piece> pieces_;
     dims<2> shape_ = {};
 };
 
 } // namespace tessel::lm::inline TESSEL_ARRAYS
+
+#if TESSEL_DEFINES_LM
+#include <tessel/lm/impl/weight.hpp>
+#endif

@@ -24,8 +24,10 @@ inline array checked_contents(const std::filesystem::path& path, const state_ent
     return contents;
 }
 
+/// The first array starts at a multiple of `alignment`, itself a multiple of 8.
 TESSEL_RARE inline void write_safetensors(const std::filesystem::path& path,
-                                          const entry_list& entries, const metadata_map& metadata) {
+                                          const entry_list& entries, const metadata_map& metadata,
+                                          std::size_t alignment = 8) {
     for (const state_entry* e : entries) {
         if (e->info.type == dtype::c128)
             fail(path_text(path), "safetensors has no complex128; save ", excerpt(e->name),
@@ -47,7 +49,7 @@ TESSEL_RARE inline void write_safetensors(const std::filesystem::path& path,
         offset += e->info.size_in_bytes();
     }
     header += '}';
-    header.resize((header.size() + 7) / 8 * 8, ' ');
+    header.resize((8 + header.size() + alignment - 1) / alignment * alignment - 8, ' ');
     check_limit(path_text(path), header.size(), "bytes of header", file_limits::header_bytes);
 
     atomic_file file(path);
