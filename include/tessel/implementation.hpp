@@ -113,6 +113,7 @@
 #if TESSEL_IMPLEMENTS(LM)
 #include <tessel/lm/generator.hpp>
 #include <tessel/lm/sampling.hpp>
+#include <tessel/lm/save_quantized.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(ONNX)
 #include <tessel/onnx.hpp>
