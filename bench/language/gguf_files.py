@@ -33,6 +33,9 @@ def add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
     merges = tokenizer["model"]["merges"]
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_add_bos_token(tokenizer["post_processor"] is not None)
+    settings = folder / "tokenizer_config.json"
+    if settings.exists() and (template := json.loads(settings.read_text()).get("chat_template")):
+        writer.add_chat_template(template)
 
 
 def write_f32(folder: Path, path: Path) -> None:
@@ -51,6 +54,8 @@ def write_f32(folder: Path, path: Path) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_bos_token_id(config["bos_token_id"])
+    if isinstance(config["eos_token_id"], int):
+        writer.add_eos_token_id(config["eos_token_id"])
     add_tokenizer(writer, folder)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
@@ -66,7 +71,7 @@ def write_f32(folder: Path, path: Path) -> None:
 
 
 def converted(folder: Path, kind: str, store: Path) -> Path:
-    """The model as F32, Q8_0 or Q4_0, made at first use and kept in `store`."""
+    """The model as F32 or a type of llama-quantize, made at first use and kept in `store`."""
     path = store / f"{folder.resolve().name}-{kind}.gguf"
     if not path.exists():
         store.mkdir(parents=True, exist_ok=True)
