@@ -106,6 +106,8 @@
 #if TESSEL_IMPLEMENTS(FFT)
 #endif
 #if TESSEL_IMPLEMENTS(LINALG)
+#include <tessel/numeric/factorizations.hpp>
+#include <tessel/numeric/solve.hpp>
 #include <tessel/ops/small_matrices.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(SPARSE)

@@ -54,3 +54,7 @@ struct qr_result {
 qr_result qr(const ndarray& x, const qr_options& options = {});
 
 } // namespace tessel::linalg::inline TESSEL_ARRAYS
+
+#if TESSEL_DEFINES_LINALG
+#include <tessel/numeric/impl/factorizations.hpp>
+#endif

@@ -45,3 +45,7 @@ struct slogdet_result {
 slogdet_result slogdet(const ndarray& x);
 
 } // namespace tessel::linalg::inline TESSEL_ARRAYS
+
+#if TESSEL_DEFINES_LINALG
+#include <tessel/numeric/impl/solve.hpp>
+#endif
