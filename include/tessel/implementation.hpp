@@ -116,6 +116,7 @@
 #include <tessel/lm/generator.hpp>
 #include <tessel/lm/sampling.hpp>
 #include <tessel/lm/save_quantized.hpp>
+#include <tessel/text/chat_template.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(ONNX)
 #include <tessel/onnx.hpp>

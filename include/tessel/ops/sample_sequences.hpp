@@ -1,6 +1,6 @@
 // Choosing the next token of several sequences that each have their own settings and history. Both
-// lie on the device, so one graph serves whichever sequences are in the batch. lm/sampling.hpp keeps
-// them.
+// lie on the device, so one graph serves whichever sequences are in the batch. lm/sampling.hpp
+// keeps them.
 #pragma once
 
 #include <tessel/ops/detail/sample_sequences_kernels.hpp>
@@ -16,8 +16,7 @@ struct sample_sequences {
     static constexpr std::array inputs{operand("the logits").of_rank(2)};
     using types = type_list<float>;
     template <class T>
-    using signatures =
-        signature<any_integer, float, detail::sequence_sampling, std::uint8_t, T>;
+    using signatures = signature<any_integer, float, detail::sequence_sampling, std::uint8_t, T>;
 
     /// Takes the likeliest tokens whatever the temperatures, in two launches instead of ten.
     bool is_greedy = false;
@@ -62,8 +61,14 @@ void run(const op::sample_sequences& op, const basic_stream<Backend>& s,
         return row_pointers<float>{std::exchange(unused, unused + rows * columns), columns};
     };
     const auto in_pieces = [&](row_pointers<const float> x) {
-        return logit_pieces<float>{x, vocabulary, length, pieces, 1 / logit_shrink, take(pieces),
-                                   take(pieces), states.data()};
+        return logit_pieces<float>{x,
+                                   vocabulary,
+                                   length,
+                                   pieces,
+                                   1 / logit_shrink,
+                                   take(pieces),
+                                   take(pieces),
+                                   states.data()};
     };
     const row_pointers<float> copy = take(vocabulary);
     const sequence_batch batch{.raw = in_pieces(from.rows()),
