@@ -34,14 +34,13 @@ private:
 
 #ifdef __x86_64__
 
-// The stores are volatile because GCC 12 can otherwise take them for functions with no effect, and
-// delete their calls.
-
 /// AVX2 masks whole 32-bit lanes, so `count` must be a multiple of 4.
 template <>
 class first_bytes<avx2> {
     using words = vec<avx2, std::int32_t>;
     using memory = stored_vec<avx2, std::int32_t>;
+    // If the type were still incomplete in the asm, GCC 12 would think that it touches no memory.
+    static_assert(sizeof(memory) == avx2::vector_bytes);
 
 public:
     __attribute__((target("avx2"))) explicit first_bytes(index_t count)
@@ -57,9 +56,9 @@ public:
 
     template <class V>
     __attribute__((target("avx2"))) void store(void* to, const V& from) const {
-        asm volatile("vmaskmovps {%1, %2, %0|%0, %2, %1}"
-                     : "+m"(*static_cast<memory*>(to))
-                     : "x"(from), "x"(mask_));
+        asm("vmaskmovps {%1, %2, %0|%0, %2, %1}"
+            : "+m"(*static_cast<memory*>(to))
+            : "x"(from), "x"(mask_));
     }
 
 private:
@@ -69,6 +68,7 @@ private:
 template <std::derived_from<avx512> Isa>
 class first_bytes<Isa> {
     using memory = stored_vec<avx512, std::int32_t>;
+    static_assert(sizeof(memory) == avx512::vector_bytes); // completes the type, as above
 
 public:
     explicit first_bytes(index_t count)
@@ -83,9 +83,9 @@ public:
 
     template <class V>
     __attribute__((target("avx512f,avx512bw"))) void store(void* to, const V& from) const {
-        asm volatile("vmovdqu8 {%1, %0|%0}%{%2%}{|, %1}"
-                     : "+m"(*static_cast<memory*>(to))
-                     : "v"(from), "Yk"(mask_));
+        asm("vmovdqu8 {%1, %0|%0}%{%2%}{|, %1}"
+            : "+m"(*static_cast<memory*>(to))
+            : "v"(from), "Yk"(mask_));
     }
 
 private:
