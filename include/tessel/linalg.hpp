@@ -1,4 +1,5 @@
-// Linear algebra on arrays. docs/linalg.md is its manual.
+// Linear algebra on arrays. docs/linalg.md is its manual. On CUDA this header installs cuSOLVER,
+// which CMake's tessel::cusolver links.
 #pragma once
 
 #include <tessel/ndarray.hpp>
@@ -8,5 +9,8 @@
 #include <tessel/core/fixed_matrix.hpp>
 #include <tessel/numeric/factorizations.hpp>
 #include <tessel/numeric/solve.hpp>
+#ifdef TESSEL_BACKEND_CUDA
+#include <tessel/backend/cuda/linalg/cusolver_library.hpp>
+#endif
 
 #include <tessel/core/pop_macros.inc>
