@@ -104,6 +104,7 @@
 #include <tessel/ndarray/losses.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(FFT)
+#include <tessel/numeric/signal.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(LINALG)
 #include <tessel/numeric/factorizations.hpp>

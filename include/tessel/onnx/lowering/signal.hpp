@@ -1,7 +1,7 @@
-// Windows, mel filters, n-grams and random numbers.
+// Fourier transforms, windows, mel filters, n-grams and random numbers.
 #pragma once
 
-#include <tessel/onnx/lowering/common.hpp>
+#include <tessel/onnx/lowering/fourier.hpp>
 
 #include <map>
 #include <numbers>
@@ -127,6 +127,8 @@ inline definitions signal_definitions() {
         {"HannWindow", "size", of_windows, TESSEL_LOWERS_TO(cosine_window(n, 0.5, 0.5, 0))},
         {"MelWeightMatrix", "num_mel_bins dft_length sample_rate lower_edge upper_edge",
          "output_datatype:type", lower_mel_weights},
+        {"DFT", "input dft_length? axis?", "axis:i inverse:i onesided:i", lower_dft},
+        {"STFT", "signal frame_step window? frame_length?", "onesided:i", lower_stft},
         {"TfIdfVectorizer", "x",
          "max_gram_length:i! max_skip_count:i! min_gram_length:i! mode:TF|IDF|TFIDF! "
          "ngram_counts:is! ngram_indexes:is! pool_int64s:is! weights:fs",
