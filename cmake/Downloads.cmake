@@ -7,6 +7,7 @@ set(upstream_zlib https://github.com/madler/zlib v1.3.1)
 set(upstream_stb https://github.com/nothings/stb master) # has no releases
 set(upstream_nlohmann_json https://github.com/nlohmann/json v3.11.3)
 set(upstream_pcre2 https://github.com/PCRE2Project/pcre2 pcre2-10.44)
+set(upstream_utf8proc https://github.com/JuliaStrings/utf8proc v2.9.0)
 
 set(fashion_mnist_url https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion)
 set(fashion_mnist_files # with the checksums that their authors publish
@@ -46,7 +47,7 @@ function(tessel_download_data)
 endfunction()
 
 if(CMAKE_SCRIPT_MODE_FILE)
-    foreach(name Catch2 benchmark zlib stb nlohmann_json pcre2)
+    foreach(name Catch2 benchmark zlib stb nlohmann_json pcre2 utf8proc)
         tessel_download_source(${name})
     endforeach()
     tessel_download_data()

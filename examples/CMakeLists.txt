@@ -39,10 +39,15 @@ else()
     list(REMOVE_ITEM examples plan)
 endif()
 
+if(NOT TARGET tessel::text)
+    message(STATUS "tessel: examples without those of text: PCRE2 or utf8proc was not found")
+    list(REMOVE_ITEM examples embed tokenize)
+endif()
+
 foreach(backend IN LISTS TESSEL_BACKENDS)
     set(chosen ${examples})
-    if(backend STREQUAL "cuda") # it has no work for a GPU
-        list(REMOVE_ITEM chosen inspect)
+    if(backend STREQUAL "cuda") # these have no work for a GPU
+        list(REMOVE_ITEM chosen inspect tokenize)
     endif()
     tessel_job_libraries(train_distributed_libraries ${backend})
     if(NOT train_distributed_libraries)

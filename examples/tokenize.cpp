@@ -14,7 +14,7 @@ constexpr const char* usage =
     "tokenize --model FOLDER|FILE --texts FILE [--no-special-tokens] [--literal] [--time]\n"
     "  --no-special-tokens  adds none around the texts\n"
     "  --literal            treats the spelling of a special token as ordinary text\n"
-    "  --time               prints the time of encoding in place of the ids";
+    "  --time               prints the best of three times of encoding, in place of the ids";
 
 std::vector<std::string> read_texts(const std::string& path) {
     std::vector<std::string> texts;
@@ -25,6 +25,19 @@ std::vector<std::string> read_texts(const std::string& path) {
 void print_ids(const std::vector<int>& ids) {
     for (std::size_t i = 0; i < ids.size(); ++i) std::printf(i == 0 ? "%d" : " %d", ids[i]);
     std::printf("\n");
+}
+
+void print_time(const ts::text::tokenizer& tokenizer, const std::vector<std::string>& texts,
+                const ts::text::encode_options& options) {
+    auto best = std::chrono::duration<double>::max();
+    std::size_t count = 0;
+    for (int run = 0; run < 3; ++run) {
+        const auto start = std::chrono::steady_clock::now();
+        count = 0;
+        for (const std::string& text : texts) count += tokenizer.encode(text, options).size();
+        best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - start);
+    }
+    std::printf("%zu tokens in %.6f seconds\n", count, best.count());
 }
 
 } // namespace
@@ -42,15 +55,11 @@ int main(int argc, char** argv) {
 
         const ts::text::tokenizer tokenizer(*model);
         const std::vector<std::string> texts = read_texts(*texts_path);
-        const auto start = std::chrono::steady_clock::now();
-        std::size_t count = 0;
-        for (const std::string& text : texts) {
-            const std::vector<int> ids = tokenizer.encode(text, options);
-            count += ids.size();
-            if (!is_timed) print_ids(ids);
+        if (is_timed) {
+            print_time(tokenizer, texts, options);
+        } else {
+            for (const std::string& text : texts) print_ids(tokenizer.encode(text, options));
         }
-        const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-        if (is_timed) std::printf("%zu tokens in %.6f seconds\n", count, taken.count());
         return 0;
     });
 }

@@ -1,5 +1,6 @@
 // A libFuzzer target for each parser, chosen by --parser=NAME. Any failure but a refusal is a find.
 #include <tessel/io/array_file.hpp>
+#include <tessel/io/json.hpp>
 #include <tessel/io/zlib.hpp>
 
 #include <cstdlib>
@@ -37,15 +38,25 @@ void read_arrays(const catalog& found) {
     }
 }
 
+void walk(const json& value) {
+    if (value.shown().empty()) std::abort();
+    if (!value.is_list() && !value.is_object()) return;
+    for (const json& part : value.is_list() ? value.list() : value.members()) {
+        if (part.path().empty()) std::abort();
+        walk(part);
+    }
+}
+
 void parse_json(std::string_view text) {
-    json_reader json(text, "input");
-    if (json.at_string()) { // what is read must survive being written and read again
-        const std::string value = json.string();
+    json_reader reader(text, "input");
+    if (reader.at_string()) { // what is read must survive being written and read again
+        const std::string value = reader.string();
         if (json_reader(json_quoted(value), "output").string() != value) std::abort();
     } else {
-        json.skip_value();
+        reader.skip_value();
     }
-    json.finish();
+    reader.finish();
+    walk(json::parse(text, "input"));
 }
 
 void parse_lone(std::string_view bytes, file_format format) {

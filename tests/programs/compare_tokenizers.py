@@ -18,7 +18,7 @@ from random import Random
 from typing import Any
 
 try:
-    from random_tokenizers import Fields, random_text, random_tokenizer
+    from random_tokenizers import Fields, established, random_text, random_tokenizer
     from tokenizers import Tokenizer
 except ImportError:
     print("skipped: python3 lacks tokenizers")
@@ -63,6 +63,8 @@ def cases(path: Path, r: Random, count: int) -> Iterator[Case]:
     # A stream does not take back the good start of a run of bytes that turns out to be broken.
     streams = "ByteFallback" not in str(peer.decoder)
     texts = [random_text(r, spellings) for _ in range(count)]
+    if path.name != "tokenizer.json":  # a generated one, whose patterns use many classes
+        texts = [established(text) for text in texts]
     for i, text in enumerate(texts):
         call = {"text": text, "add": i % 3 != 0}
         try:

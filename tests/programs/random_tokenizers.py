@@ -3,6 +3,7 @@
 import base64
 import json
 import struct
+import unicodedata
 from random import Random
 from typing import Any
 
@@ -47,6 +48,11 @@ def random_text(r: Random, added: list[str]) -> str:
             parts.append(r.choice(added)[: r.choice([3, 99, 99, 99])])
         parts.append(r.choice(["", " "]))
     return "".join(parts)
+
+
+def established(text: str) -> str:
+    """Without the characters that PCRE2's tables may be too old for."""
+    return "".join(c for c in text if unicodedata.category(c) != "Cn")
 
 
 def flags(r: Random, *names: str) -> Fields:
@@ -230,7 +236,7 @@ def random_tokenizer(r: Random) -> Fields:
         {"id": i, "content": content}
         | flags(r, "single_word", "lstrip", "rstrip", "special", "normalized")
         | ({"normalized": False, "lstrip": False} if content.isspace() else {})
-        | ({"special": False} if content in ("京", "we") else {})  # the model needs these
+        | ({"special": False} if content in ("京", "we", "\t") else {})  # the model needs these
         for i, content in enumerate(contents)
     ]
     if r.random() < 0.3:
