@@ -23,7 +23,7 @@ def cells(line: str) -> list[str]:
 
 def draw(table: str, columns: list[str], path: Path) -> None:
     header, _, *rows = map(cells, table.splitlines())
-    figure = Figure(figsize=(7.5, 0.9 + len(rows) * (0.1 + 0.11 * len(columns))), layout="tight")
+    figure = Figure(figsize=(7.5, 1.1 + len(rows) * (0.1 + 0.11 * len(columns))), layout="tight")
     axes = figure.subplots()
     thickness = 0.8 / len(columns)
     for index, column in enumerate(columns):
@@ -42,7 +42,7 @@ def draw(table: str, columns: list[str], path: Path) -> None:
     axes.set_yticks(range(len(rows)), [row[0] for row in rows])
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.grid(axis="x", alpha=0.3)
-    axes.legend()
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(columns), frameon=False)
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
