@@ -2,14 +2,16 @@
 
 # tessel_add_test(<name> BACKEND <cpu|cuda> COMMAND <target or program> [<argument>...]
 #                 [OUTPUT <regex>] [STATUS <n>] [ENVIRONMENT <name=value>...] [LABELS <label>...]
-#                 [SIMULATOR_ONLY] [NO_LAUNCHER])
+#                 [SIMULATOR_ONLY] [NO_LAUNCHER] [LAUNCH_LAST])
 #
 # Adds the test <backend>/<name>. It passes if the command exits with STATUS (0) and a line of its
 # output matches OUTPUT. A CUDA test runs behind TESSEL_GPU_LAUNCHER, and is skipped where there is
-# no nvcc or no GPU; with NO_LAUNCHER it runs bare, GPU or not.
+# no nvcc or no GPU; with NO_LAUNCHER it runs bare, GPU or not. With LAUNCH_LAST, the launcher goes
+# before the last argument, for a script that starts the program but cannot run behind a simulator.
 function(tessel_add_test name)
     cmake_parse_arguments(PARSE_ARGV 1 arg
-        "SIMULATOR_ONLY;NO_LAUNCHER" "BACKEND;OUTPUT;STATUS" "COMMAND;ENVIRONMENT;LABELS")
+        "SIMULATOR_ONLY;NO_LAUNCHER;LAUNCH_LAST" "BACKEND;OUTPUT;STATUS"
+        "COMMAND;ENVIRONMENT;LABELS")
     if(arg_UNPARSED_ARGUMENTS OR NOT arg_BACKEND OR NOT DEFINED arg_COMMAND)
         message(FATAL_ERROR "tessel_add_test(${name}): expected BACKEND and COMMAND")
     endif()
@@ -35,6 +37,9 @@ function(tessel_add_test name)
         if(arg_SIMULATOR_ONLY)
             list(APPEND launcher --simulator-only)
             list(APPEND arg_LABELS simulator)
+        endif()
+        if(arg_LAUNCH_LAST)
+            list(APPEND launcher --last)
         endif()
     endif()
 
