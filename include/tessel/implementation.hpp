@@ -109,6 +109,7 @@
 #if TESSEL_IMPLEMENTS(LINALG)
 #include <tessel/numeric/factorizations.hpp>
 #include <tessel/numeric/solve.hpp>
+#include <tessel/numeric/spectral.hpp>
 #include <tessel/ops/small_matrices.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(SPARSE)
