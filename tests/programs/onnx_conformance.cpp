@@ -20,11 +20,10 @@ constexpr const char* aligns_whole_pixels = "the last pixel lies on the corner, 
 /// The starts of the names of the cases that may fail, each with its reason.
 constexpr std::pair<std::string_view, const char*> excuses[] = {
     {"test_det_", "Det is not supported"},
-    {"test_dft", "DFT is not supported"},
+
     {"test_not_", "it uses opset 1"},
     {"test_resize_downsample_scales_cubic_align_corners", aligns_whole_pixels},
-    {"test_resize_downsample_scales_linear_align_corners", aligns_whole_pixels},
-    {"test_stft", "STFT is not supported"}};
+    {"test_resize_downsample_scales_linear_align_corners", aligns_whole_pixels}};
 
 ts::ndarray read_tensor(const ts::stream& s, const fs::path& path) {
     ts::detail::protobuf_source source(std::make_shared<const ts::detail::input_file>(path));

@@ -47,7 +47,8 @@ struct mel_options {
     dtype type = dtype::f64;
 };
 
-/// Triangular filters, as [count, n_fft / 2 + 1]. Multiply a power spectrogram by them from the left.
+/// Triangular filters, as [count, n_fft / 2 + 1]. Multiply a power spectrogram by them from the
+/// left.
 ndarray mel_filters(const stream& s, index_t count, index_t n_fft, double sample_rate,
                     const mel_options& options = {});
 

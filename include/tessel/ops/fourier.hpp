@@ -37,12 +37,14 @@ struct fourier {
         for (int i = 0; i < axes.rank; ++i) {
             axis = detail::checked_axis(name, static_cast<int>(axes[i]), whole.rank);
             if (seen >> axis & 1) fail(name, "the axes ", axes, " name one axis twice");
-            if (whole.extent(axis) == 0) fail(name, "axis ", axis, " of ", whole.shape(), " is empty");
+            if (whole.extent(axis) == 0)
+                fail(name, "axis ", axis, " of ", whole.shape(), " is empty");
             seen |= 1U << axis;
         }
         bool fits = other.rank == whole.rank;
         for (int i = 0; i < whole.rank && fits; ++i)
-            fits = other.extent(i) == (is_real && i == axis ? whole.extent(i) / 2 + 1 : whole.extent(i));
+            fits = other.extent(i) ==
+                   (is_real && i == axis ? whole.extent(i) / 2 + 1 : whole.extent(i));
         if (fits) return;
         fail(name, "y is ", y.shape(), " but x is ", x.shape(),
              is_real ? "; n real points have n / 2 + 1 bins" : "");

@@ -40,7 +40,8 @@ struct overlap_add {
     void validate(const spec& y, const spec& frames) const {
         if (hop < 1) fail(name, "the hop must be positive, but is ", hop);
         if (y.shape().without(-1) != frames.shape().without(-1).without(-1))
-            fail(name, "y ", y.shape(), " and the frames ", frames.shape(), " differ in their batch");
+            fail(name, "y ", y.shape(), " and the frames ", frames.shape(),
+                 " differ in their batch");
     }
 
     bool operator==(const overlap_add&) const = default;
@@ -105,7 +106,8 @@ struct sum_frames {
         const index_t position = latest * hop + i;
         if (position >= results) return;
         T sum = 0;
-        for (index_t f = latest < count ? latest : count - 1; f >= 0 && position - f * hop < length; --f)
+        for (index_t f = latest < count ? latest : count - 1; f >= 0 && position - f * hop < length;
+             --f)
             sum += frames[(row * count + f) * length + position - f * hop];
         y[row][position] = sum;
     }
@@ -118,9 +120,9 @@ void run(const op::overlap_add& op, const basic_stream<Backend>& s, const typed_
     const auto to = as_rows(s, y);
     const index_t results = y.extent(-1), length = frames.extent(-1);
     const index_t hop = std::min(op.hop, results);
-    for_each_index(queue_of(s), dims<3>{to.extent(0), ceil_div(results, hop), hop},
-                   2 + length / hop,
-                   sum_frames<T>{to.rows(), from.elements(), frames.extent(-2), length, hop, results});
+    for_each_index(
+        queue_of(s), dims<3>{to.extent(0), ceil_div(results, hop), hop}, 2 + length / hop,
+        sum_frames<T>{to.rows(), from.elements(), frames.extent(-2), length, hop, results});
     to.commit();
 }
 

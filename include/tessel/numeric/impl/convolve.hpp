@@ -23,7 +23,8 @@ struct sliding_dot_op final : operation_of<sliding_dot_op> {
     void backward(backward_pass& pass) const override {
         if (pass.needs(0)) pass.add(0, fft::convolve(pass.gradient(), pass.input(1)));
         if (pass.needs(1))
-            pass.add(1, fft::correlate(pass.input(0), pass.gradient(), {fft::convolve_mode::valid}));
+            pass.add(1,
+                     fft::correlate(pass.input(0), pass.gradient(), {fft::convolve_mode::valid}));
     }
 };
 
@@ -49,7 +50,8 @@ struct convolution_part {
         const ndarray x = reach_of(count), taps = flip(filter, -1);
         if (!is_complex(x.type())) return sliding_dot(x, taps);
         const ndarray a = x.real(), b = x.imag(), c = taps.real(), d = taps.imag();
-        return make_complex(sliding_dot(a, c) - sliding_dot(b, d), sliding_dot(a, d) + sliding_dot(b, c));
+        return make_complex(sliding_dot(a, c) - sliding_dot(b, d),
+                            sliding_dot(a, d) + sliding_dot(b, c));
     }
 
     ndarray by_transforms() const {
@@ -57,15 +59,17 @@ struct convolution_part {
         const int axis = batch.rank;
         // The ends of a circular convolution overlap, which does no harm outside the wanted part.
         const index_t whole = std::max(first + count, signal.extent(-1) + taps - 1 - first);
-        const auto block =
-            static_cast<index_t>(std::bit_ceil(static_cast<std::uint64_t>(std::max<index_t>(6 * taps, 1024))));
+        const auto block = static_cast<index_t>(
+            std::bit_ceil(static_cast<std::uint64_t>(std::max<index_t>(6 * taps, 1024))));
         if (2 * block > whole || axis + 1 == max_rank)
-            return slice_along(circular(signal, filter, fft::next_fast_len(whole)), axis, first, count);
+            return slice_along(circular(signal, filter, fft::next_fast_len(whole)), axis, first,
+                               count);
 
         const index_t hop = block - taps + 1, results = round_up(count, hop);
-        const ndarray blocks =
-            circular(frames_of(function, reach_of(results), block, hop), expand_dims(filter, -2), block);
-        const ndarray y = reshape(slice_along(blocks, axis + 1, taps - 1, hop), batch.followed_by(results));
+        const ndarray blocks = circular(frames_of(function, reach_of(results), block, hop),
+                                        expand_dims(filter, -2), block);
+        const ndarray y =
+            reshape(slice_along(blocks, axis + 1, taps - 1, hop), batch.followed_by(results));
         return slice_along(y, axis, 0, count);
     }
 
@@ -88,8 +92,9 @@ private:
     }
 };
 
-TESSEL_OUTLINE inline ndarray convolve_signals(const char* function, const ndarray& a, const ndarray& b,
-                                               bool correlates, const fft::convolve_options& options) {
+TESSEL_OUTLINE inline ndarray convolve_signals(const char* function, const ndarray& a,
+                                               const ndarray& b, bool correlates,
+                                               const fft::convolve_options& options) {
     if (a.ndim() == 0 || b.ndim() == 0 || a.extent(-1) == 0 || b.extent(-1) == 0) {
         fail(function, "both signals need at least one sample along their last axis, but are ",
              a.shape(), " and ", b.shape());
@@ -119,11 +124,13 @@ TESSEL_OUTLINE inline ndarray convolve_signals(const char* function, const ndarr
 
 namespace tessel::fft::inline TESSEL_ARRAYS {
 
-TESSEL_FFT_ONCE ndarray convolve(const ndarray& a, const ndarray& b, const convolve_options& options) {
+TESSEL_FFT_ONCE ndarray convolve(const ndarray& a, const ndarray& b,
+                                 const convolve_options& options) {
     return detail::convolve_signals("convolve", a, b, /*correlates=*/false, options);
 }
 
-TESSEL_FFT_ONCE ndarray correlate(const ndarray& a, const ndarray& b, const convolve_options& options) {
+TESSEL_FFT_ONCE ndarray correlate(const ndarray& a, const ndarray& b,
+                                  const convolve_options& options) {
     return detail::convolve_signals("correlate", a, b, /*correlates=*/true, options);
 }
 

@@ -1,5 +1,5 @@
-// Cutting a signal into overlapping frames, and adding frames up to a signal. Each is the gradient of
-// the other.
+// Cutting a signal into overlapping frames, and adding frames up to a signal. Each is the gradient
+// of the other.
 #pragma once
 
 #include <tessel/numeric/impl/fft.hpp>
@@ -8,7 +8,7 @@
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
 /// The sum of [..., count, length] frames that start `hop` apart, over `samples` samples.
-TESSEL_OUTLINE inline ndarray overlap_add(const ndarray& frames, index_t hop, index_t samples);
+inline ndarray overlap_add(const ndarray& frames, index_t hop, index_t samples);
 
 /// A view of the last axis as [count, length].
 struct frames_op final : view_op<frames_op> {
@@ -63,7 +63,7 @@ struct overlap_add_op final : operation_of<overlap_add_op> {
     }
 };
 
-TESSEL_OUTLINE inline ndarray overlap_add(const ndarray& frames, index_t hop, index_t samples) {
+inline ndarray overlap_add(const ndarray& frames, index_t hop, index_t samples) {
     overlap_add_op op;
     op.hop = hop;
     op.samples = samples;

@@ -10,8 +10,8 @@
 namespace tessel::detail::inline TESSEL_ARRAYS {
 
 /// Each sample's place in a window, from -1 at the start to 0 in the middle and 1 at the end.
-TESSEL_OUTLINE inline ndarray window_positions(const char* function, const stream& s, index_t length,
-                                               const fft::window_options& options) {
+TESSEL_OUTLINE inline ndarray window_positions(const char* function, const stream& s,
+                                               index_t length, const fft::window_options& options) {
     if (length < 0) fail(function, "the length must not be negative, but is ", length);
     ndarray k = sample_positions(function, s, length, options.type);
     const auto middle = static_cast<double>(options.periodic ? length : length - 1) / 2;
@@ -22,7 +22,8 @@ TESSEL_OUTLINE inline ndarray window_positions(const char* function, const strea
 TESSEL_OUTLINE inline ndarray cosine_window(const char* function, const stream& s, index_t length,
                                             const fft::window_options& options, double a, double b,
                                             double c) {
-    const ndarray wave = tessel::cos(window_positions(function, s, length, options) * std::numbers::pi);
+    const ndarray wave =
+        tessel::cos(window_positions(function, s, length, options) * std::numbers::pi);
     return as_type((wave * (2 * c) + b) * wave + (a - c), options.type);
 }
 
@@ -71,21 +72,26 @@ struct mel_converter {
 
 namespace tessel::fft::inline TESSEL_ARRAYS {
 
-TESSEL_FFT_ONCE ndarray hann_window(const stream& s, index_t length, const window_options& options) {
+TESSEL_FFT_ONCE ndarray hann_window(const stream& s, index_t length,
+                                    const window_options& options) {
     return detail::cosine_window("hann_window", s, length, options, 0.5, 0.5, 0);
 }
 
-TESSEL_FFT_ONCE ndarray hamming_window(const stream& s, index_t length, const window_options& options) {
+TESSEL_FFT_ONCE ndarray hamming_window(const stream& s, index_t length,
+                                       const window_options& options) {
     return detail::cosine_window("hamming_window", s, length, options, 0.54, 0.46, 0);
 }
 
-TESSEL_FFT_ONCE ndarray blackman_window(const stream& s, index_t length, const window_options& options) {
+TESSEL_FFT_ONCE ndarray blackman_window(const stream& s, index_t length,
+                                        const window_options& options) {
     return detail::cosine_window("blackman_window", s, length, options, 0.42, 0.5, 0.08);
 }
 
-TESSEL_FFT_ONCE ndarray bartlett_window(const stream& s, index_t length, const window_options& options) {
+TESSEL_FFT_ONCE ndarray bartlett_window(const stream& s, index_t length,
+                                        const window_options& options) {
     return detail::as_type(
-        1 - tessel::abs(detail::window_positions("bartlett_window", s, length, options)), options.type);
+        1 - tessel::abs(detail::window_positions("bartlett_window", s, length, options)),
+        options.type);
 }
 
 TESSEL_FFT_ONCE ndarray stft(const ndarray& x, index_t n_fft, const stft_options& options) {
@@ -124,19 +130,22 @@ TESSEL_FFT_ONCE ndarray istft(const ndarray& spectra, index_t n_fft, const stft_
 
     const ndarray frames =
         (options.onesided ? irfft : ifft)(matrix_transpose(spectra), n_fft, -1, {options.norm});
-    const ndarray weights = overlap_add(tessel::broadcast_to(square(f.window), {count, n_fft}), f.hop, samples);
+    const ndarray weights =
+        overlap_add(tessel::broadcast_to(square(f.window), {count, n_fft}), f.hop, samples);
     // A window that is 0 but for its rounding errors must not be divided by.
     const ndarray is_reached = weights > square(amax(abs(f.window)) * finfo(f.window).eps);
-    const ndarray y = overlap_add(frames * f.window, f.hop, samples) * where(is_reached, 1 / weights, 0);
+    const ndarray y =
+        overlap_add(frames * f.window, f.hop, samples) * where(is_reached, 1 / weights, 0);
     return zero_extended(y, y.ndim() - 1, margin, length.value_or(samples - 2 * margin));
 }
 
-TESSEL_FFT_ONCE ndarray mel_filters(const stream& s, index_t count, index_t n_fft, double sample_rate,
-                                    const mel_options& options) {
+TESSEL_FFT_ONCE ndarray mel_filters(const stream& s, index_t count, index_t n_fft,
+                                    double sample_rate, const mel_options& options) {
     using namespace detail;
     const double low = options.low, high = options.high.value_or(sample_rate / 2);
     if (count < 1 || n_fft < 1)
-        fail("mel_filters", "the count and n_fft must be positive, but are ", count, " and ", n_fft);
+        fail("mel_filters", "the count and n_fft must be positive, but are ", count, " and ",
+             n_fft);
     if (!(sample_rate > 0 && low >= 0 && low < high && std::isfinite(high + sample_rate))) {
         fail("mel_filters", "it needs a positive sample rate and 0 <= low < high, but has ",
              sample_rate, ", ", low, " and ", high);
@@ -145,11 +154,12 @@ TESSEL_FFT_ONCE ndarray mel_filters(const stream& s, index_t count, index_t n_ff
     const ndarray hertz = sample_positions("mel_filters", s, n_fft / 2 + 1, options.type) *
                           (sample_rate / static_cast<double>(n_fft));
     const mel_converter scale{options.scale == mel_scale::htk};
-    const ndarray corners =
-        expand_dims(scale.to_hertz(linspace(s, scale.to_mels(low), scale.to_mels(high), count + 2)), 1);
+    const ndarray corners = expand_dims(
+        scale.to_hertz(linspace(s, scale.to_mels(low), scale.to_mels(high), count + 2)), 1);
     const ndarray left = slice_along(corners, 0, 0, count), top = slice_along(corners, 0, 1, count),
                   right = slice_along(corners, 0, 2, count);
-    ndarray filters = maximum(minimum((hertz - left) / (top - left), (right - hertz) / (right - top)), 0);
+    ndarray filters =
+        maximum(minimum((hertz - left) / (top - left), (right - hertz) / (right - top)), 0);
     if (options.normalize) filters = filters * (2 / (right - left));
     return as_type(filters, options.type);
 }

@@ -12,18 +12,21 @@ inline ndarray from_parts(const call& n, int least_rank, int most_rank) {
     const ndarray x = widened(n.of_rank(0, least_rank, most_rank));
     const int last = x.ndim() - 1;
     n.expect(x.extent(last) == 1 || x.extent(last) == 2,
-             "the last axis must hold one or two parts of each number, but the shape is ", x.shape());
+             "the last axis must hold one or two parts of each number, but the shape is ",
+             x.shape());
     return x.extent(last) == 1 ? at(x, last, 0) : make_complex(at(x, last, 0), at(x, last, 1));
 }
 
 inline ndarray to_parts(const call& n, const ndarray& y) {
-    return as_type(detail::is_complex(y.type()) ? stack({y.real(), y.imag()}, -1) : expand_dims(y, -1),
+    return as_type(detail::is_complex(y.type()) ? stack({y.real(), y.imag()}, -1)
+                                                : expand_dims(y, -1),
                    n.type(0));
 }
 
 inline results lower_dft(const call& n) {
     const ndarray x = from_parts(n, 2, max_rank);
-    const index_t named = n.has(2) ? n.item<index_t>(2) : n.integer("axis", n.opset() < 20 ? 1 : -2);
+    const index_t named =
+        n.has(2) ? n.item<index_t>(2) : n.integer("axis", n.opset() < 20 ? 1 : -2);
     const int axis = n.axis_among(named, x.ndim() + 1);
     n.expect(axis < x.ndim(), "the last axis holds the parts, and cannot be transformed");
     const auto length = n.has(1) ? std::optional(n.item<index_t>(1)) : std::nullopt;
@@ -34,10 +37,13 @@ inline results lower_dft(const call& n) {
 
 inline results lower_stft(const call& n) {
     const ndarray x = from_parts(n, 3, 3);
-    const index_t length = n.has(3) ? n.item<index_t>(3) : n.has(2) ? n.shape(2).count() : x.extent(1);
-    n.expect(length > 0 && length <= x.extent(1), "a frame of ", length, " does not fit the signal ",
-             n.shape(0));
-    n.expect(!n.has(2) || n.shape(2) == any_dims{length}, "the window must be a vector of ", length);
+    const index_t length = n.has(3)   ? n.item<index_t>(3)
+                           : n.has(2) ? n.shape(2).count()
+                                      : x.extent(1);
+    n.expect(length > 0 && length <= x.extent(1), "a frame of ", length,
+             " does not fit the signal ", n.shape(0));
+    n.expect(!n.has(2) || n.shape(2) == any_dims{length}, "the window must be a vector of ",
+             length);
     const fft::stft_options options{
         .hop = n.item<index_t>(1),
         .window = n.has(2) ? n[2] : ones(n.queue(), length, detail::part_type(x.type())),

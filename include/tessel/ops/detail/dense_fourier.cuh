@@ -33,7 +33,8 @@ public:
     }
 
 private:
-    /// `x` with the axes from `first` up to `end` of the problem's list behind, or before, the others.
+    /// `x` with the axes from `first` up to `end` of the problem's list behind, or before, the
+    /// others.
     any_view arranged(const any_view& x, int first, int end, bool behind) const {
         any_view result = x;
         unsigned moved = 0;
@@ -75,8 +76,8 @@ private:
         for (int i = first; i < end; ++i)
             shape.batch /= shape.lengths[i - first] = whole.axes[problem_.axes[i]].extent;
 
-        shape.batch_is_innermost = kind == complex && !is_dense(to) &&
-                                   is_dense(arranged(y, first, end, false));
+        shape.batch_is_innermost =
+            kind == complex && !is_dense(to) && is_dense(arranged(y, first, end, false));
         if (shape.batch_is_innermost) {
             to = arranged(y, first, end, false);
             from = arranged(x, first, end, false);

@@ -1,6 +1,7 @@
-// Complex transforms of any length n. As j k = (j^2 + k^2 - (k - j)^2) / 2, a transform is a product
-// with the chirp exp(-i pi j^2 / n), a convolution with the chirp's conjugate, and another product.
-// The convolution takes two transforms of any length from 2 n - 1 up, so that can be a fast one.
+// Complex transforms of any length n. As j k = (j^2 + k^2 - (k - j)^2) / 2, a transform is a
+// product with the chirp exp(-i pi j^2 / n), a convolution with the chirp's conjugate, and another
+// product. The convolution takes two transforms of any length from 2 n - 1 up, so that can be a
+// fast one.
 #pragma once
 
 #include <tessel/backend/cpu/fft/plan.hpp>
@@ -18,7 +19,8 @@ public:
         const table filter(padded, kernels.size);
         std::memset(filter.at(0), 0, static_cast<std::size_t>(filter.bytes()));
         const unit_roots roots(2 * length);
-        for (index_t j = 0, square = 0; j < length; square = (square + 2 * j++ + 1) % (2 * length)) {
+        for (index_t j = 0, square = 0; j < length;
+             square = (square + 2 * j++ + 1) % (2 * length)) {
             const exact_root z = roots(square);
             chirp_.set(j, z);
             filter.set(j, z);
@@ -54,8 +56,8 @@ public:
             inner_->run({points, spectra, count, true, 1, scratch, b.threads, {}});
             for (index_t i = 0; i < count; ++i) {
                 run_along(kernels.multiply,
-                          {b.to[first + i], points[i], chirp_.at(0), length_, 1, b.inverse}, length_,
-                          b.threads);
+                          {b.to[first + i], points[i], chirp_.at(0), length_, 1, b.inverse},
+                          length_, b.threads);
             }
         }
     }

@@ -1,5 +1,5 @@
-// Transforms of a few points in registers, one in each SIMD lane. Those of 2 points, 4 points and an
-// odd prime are written out, and the others are products of two of those.
+// Transforms of a few points in registers, one in each SIMD lane. Those of 2 points, 4 points and
+// an odd prime are written out, and the others are products of two of those.
 #pragma once
 
 #include <tessel/backend/cpu/fft/complex_vector.hpp>

@@ -1,6 +1,6 @@
 // The transform of the columns of a matrix, which every plan is built on. It takes a tile of a few
-// vectors' width at a time. The first pass reads the tile where it lies, the last one writes it where
-// it belongs, and those between alternate between two buffers that stay in the cache.
+// vectors' width at a time. The first pass reads the tile where it lies, the last one writes it
+// where it belongs, and those between alternate between two buffers that stay in the cache.
 #pragma once
 
 #include <tessel/backend/cpu/fft/kernels.hpp>
@@ -25,13 +25,13 @@ inline constexpr index_t tile_bytes = 16 << 10;
 
 class column_passes {
 public:
-    /// A tile is at most `columns` wide. `is_far` says that the matrix will not be in L2, so that
-    /// each row of a tile should be several cache lines long.
+    /// A tile is at most `columns` wide. Its rows are at least `lines` cache lines long, as far as
+    /// L2 allows, which pays for a matrix that comes from further away.
     TESSEL_OUTLINE column_passes(const kernel_set& kernels, index_t length, index_t columns,
-                                 bool is_far)
+                                 index_t lines)
         : kernels_(kernels), length_(length), twiddles_(twiddle_count(), kernels.size) {
         const index_t vector = kernels.vector_bytes();
-        const index_t least = std::clamp<index_t>(is_far ? 16384 / length : 1, 1, length <= 512 ? 4 : 8) * cache_line;
+        const index_t least = std::clamp<index_t>(16384 / length, 1, lines) * cache_line;
         const index_t widest = std::max(tile_bytes / length / cache_line * cache_line, least);
         width_ = std::min(widest, round_up(columns * kernels.size, vector));
 
@@ -62,6 +62,9 @@ public:
 
     index_t length() const { return length_; }
     index_t tile_columns() const { return width_ / kernels_.size; }
+    /// How many rows of a tile to prefetch ahead.
+    index_t rows_ahead() const { return ceil_div(8 * index_t{cache_line}, width_); }
+
     index_t table_bytes() const { return twiddles_.bytes(); }
     index_t scratch_bytes() const { return 2 * buffer_bytes(); }
 
@@ -76,7 +79,8 @@ public:
 
     /// Transforms one tile, whose rows must have room for whole vectors. It may work in place.
     TESSEL_OUTLINE void run_tile(const byte_rows& to, const byte_rows& from, index_t columns,
-                                 bool inverse, double scale, std::byte* scratch, lookahead ahead = {}) const {
+                                 bool inverse, double scale, std::byte* scratch,
+                                 lookahead ahead = {}) const {
         pass_operands operands{from, from, padded_bytes(columns), 1, inverse, {ahead.read, 0}};
         std::size_t left = passes_.size();
         for (const pass& p : passes_) {
@@ -92,8 +96,8 @@ public:
     }
 
     /// The same for a tile that may end within a vector. That part goes through the buffers.
-    void run(const byte_rows& to, const byte_rows& from, index_t columns, bool inverse, double scale,
-             std::byte* scratch, lookahead ahead) const {
+    void run(const byte_rows& to, const byte_rows& from, index_t columns, bool inverse,
+             double scale, std::byte* scratch, lookahead ahead) const {
         const index_t rest = columns & (kernels_.lanes - 1), whole = columns - rest;
         if (whole > 0) run_tile(to, from, whole, inverse, scale, scratch, ahead);
         if (rest == 0) return;

@@ -79,7 +79,8 @@ private:
     TESSEL_HOST_INLINE static const raw& unwrapped(const complex_vector& z) { return z.parts; }
     TESSEL_HOST_INLINE static T unwrapped(T factor) { return factor; }
 
-    // Where each part of a shuffle's result comes from. The second vector's parts follow the first's.
+    // Where each part of a shuffle's result comes from. The second vector's parts follow the
+    // first's.
     static constexpr int other_part(int part) { return part ^ 1; }
     static constexpr int real_part(int part) { return part & ~1; }
     static constexpr int imaginary_part(int part) { return part | 1; }
@@ -116,7 +117,8 @@ template <class Isa, class T>
 using widest_vector = complex_vector<T, lanes<Isa, T> / 2>;
 
 /// The direction of a transform, as a run-time value. Tables hold the cosines and sines of positive
-/// angles, and serve both directions: the forward one turns clockwise, and the inverse the other way.
+/// angles, and serve both directions: the forward one turns clockwise, and the inverse the other
+/// way.
 template <class V>
 struct rotation {
     V signs; ///< `x.swapped().times(signs)` is a quarter turn of `x`

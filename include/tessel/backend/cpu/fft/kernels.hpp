@@ -5,10 +5,16 @@
 #include <tessel/backend/cpu/fft/row_kernels.hpp>
 #include <tessel/backend/cpu/fft/short_rows.hpp>
 
+#include <span>
+
 namespace tessel::detail::host::inline TESSEL_BUILD::fft {
 
-/// The radices that have a kernel of their own, in the order in which a plan tries them.
-using fixed_radices = std::integer_sequence<int, 16, 10, 8, 6, 4, 7, 5, 3, 2>;
+/// The radices that have a kernel of their own, in the order in which a plan tries them. The
+/// baseline has fewer, to save the compiler's time.
+template <class Isa>
+using fixed_radices = std::conditional_t<(Isa::vector_bytes > 16),
+                                         std::integer_sequence<int, 16, 10, 8, 6, 4, 7, 5, 3, 2>,
+                                         std::integer_sequence<int, 8, 4, 7, 5, 3, 2>>;
 
 struct kernel_set {
     using pass_fn = void (*)(const pass_shape*, const pass_operands*);
@@ -28,7 +34,7 @@ struct kernel_set {
 
     index_t size; ///< the bytes of a complex number
     index_t lanes;
-    fixed_pass fixed[fixed_radices::size()];
+    std::span<const fixed_pass> fixed;
     pass_fn prime;
     void (*copy)(byte_rows to, byte_rows from, index_t rows, index_t bytes, bool pads);
     void (*transpose)(const transpose_operands*);
@@ -50,20 +56,25 @@ constexpr kernel_set::short_kernel short_kernel_for() {
 }
 
 template <class T, class Isa, int... Radix>
+inline constexpr kernel_set::fixed_pass fixed_passes[sizeof...(Radix)] = {
+    {Radix, kernel_for<radix_pass<T, Radix>, Isa>()}...};
+
+template <class T, class Isa, int... Radix>
 constexpr kernel_set make_kernels(std::integer_sequence<int, Radix...>) {
     return {2 * sizeof(T),
             widest_vector<Isa, T>::lanes,
-            {{Radix, kernel_for<radix_pass<T, Radix>, Isa>()}...},
+            fixed_passes<T, Isa, Radix...>,
             kernel_for<prime_pass<T>, Isa>(),
             kernel_for<copy_edge, Isa>(),
             kernel_for<transpose_tile<T>, Isa>(),
             kernel_for<multiply_row<T>, Isa>(),
             kernel_for<untangle_row<T>, Isa>(),
-{short_kernel_for<T, Isa, 8, 8>(), short_kernel_for<T, Isa, 8, 16>(), short_kernel_for<T, Isa, 16, 16>()}};
+            {short_kernel_for<T, Isa, 8, 8>(), short_kernel_for<T, Isa, 8, 16>(),
+             short_kernel_for<T, Isa, 16, 16>()}};
 }
 
 template <class T, class Isa>
-inline constexpr kernel_set kernels_of = make_kernels<T, Isa>(fixed_radices{});
+inline constexpr kernel_set kernels_of = make_kernels<T, Isa>(fixed_radices<Isa>{});
 
 template <class T>
 const kernel_set& best_kernels() {

@@ -1,10 +1,10 @@
 // The passes of Stockham's FFT, down the columns of a tile. Each SIMD lane holds a column of its
 // own, so no pass moves data between lanes, and a twiddle factor is a scalar.
 //
-// Before a pass, the rows hold `repeats` interleaved transforms of `radix * groups` points. For each
-// group j, the pass combines the points j, j + groups, j + 2 groups and so on of each transform, and
-// turns result r by j r / (radix * groups) of a circle. That leaves `radix` times as many
-// transforms, of `groups` points. After the last pass, the results are in their natural order.
+// Before a pass, the rows hold `repeats` interleaved transforms of `radix * groups` points. For
+// each group j, the pass combines the points j, j + groups, j + 2 groups and so on of each
+// transform, and turns result r by j r / (radix * groups) of a circle. That leaves `radix` times as
+// many transforms, of `groups` points. After the last pass, the results are in their natural order.
 #pragma once
 
 #include <tessel/backend/cpu/fft/butterflies.hpp>
@@ -83,7 +83,8 @@ struct radix_pass {
 
         for (index_t j = 0; j < groups; ++j) {
             const T* const twiddles =
-                j == 0 ? nullptr : static_cast<const T*>(shape->twiddles) + (j - 1) * 2 * (Radix - 1);
+                j == 0 ? nullptr
+                       : static_cast<const T*>(shape->twiddles) + (j - 1) * 2 * (Radix - 1);
             for (index_t row = 0; row < rows; ++row) {
                 for (index_t at = 0; at < width; at += V::bytes) {
                     V x[Radix];
@@ -139,7 +140,8 @@ struct prime_pass {
                     V y[largest_radix + 2 * prime_block];
                     transform(y, {from[j * repeats + row] + at, repeats * groups * from.stride},
                               *shape, turn);
-                    const byte_rows results{to[j * repeats * radix + row] + at, repeats * to.stride};
+                    const byte_rows results{to[j * repeats * radix + row] + at,
+                                            repeats * to.stride};
                     const auto scale = static_cast<T>(operands->scale);
                     for (index_t r = 0; r < radix; ++r) {
                         const V& x = y[2 * r < radix ? 2 * r : 2 * (radix - r) + 1];

@@ -40,7 +40,9 @@ using plan_ptr = std::unique_ptr<const plan>;
 
 /// The stride of a buffer's rows of this many bytes. It is an odd number of cache lines, so that a
 /// column spreads over all the sets of a cache.
-inline index_t buffer_stride(index_t bytes) { return (ceil_div(bytes, cache_line) | 1) * cache_line; }
+inline index_t buffer_stride(index_t bytes) {
+    return (ceil_div(bytes, cache_line) | 1) * cache_line;
+}
 
 /// `parallel_tasks`, without its overhead if there is one thread.
 template <class Task>

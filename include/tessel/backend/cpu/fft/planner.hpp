@@ -87,7 +87,8 @@ private:
 
     double transpose_cost(index_t rows, index_t columns) const {
         const index_t lanes = kernels_.lanes;
-        return call_cost + 6 * static_cast<double>(round_up(rows, lanes) * ceil_div(columns, lanes));
+        return call_cost +
+               6 * static_cast<double>(round_up(rows, lanes) * ceil_div(columns, lanes));
     }
 
     TESSEL_RARE choice best_for(index_t length) const {

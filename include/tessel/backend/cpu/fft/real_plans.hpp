@@ -30,7 +30,8 @@ public:
         for (index_t first = 0; first < b.count; first += group) {
             const index_t count = std::min(group, b.count - first);
             const byte_rows from = b.from.from(first), to = b.to.from(first);
-            if (!b.inverse) inner_->run({spectra, from, count, false, 1, scratch, b.threads, reads});
+            if (!b.inverse)
+                inner_->run({spectra, from, count, false, 1, scratch, b.threads, reads});
             for (index_t i = 0; i < count; ++i) {
                 run_along(kernels.untangle,
                           {b.inverse ? spectra[i] : to[i], b.inverse ? from[i] : spectra[i],
@@ -48,8 +49,8 @@ private:
     plan_ptr inner_;
 };
 
-/// An odd length, through a complex transform of the same length. Two lines could share one, but the
-/// rounding errors and the NaNs of each would then reach the other.
+/// An odd length, through a complex transform of the same length. Two lines could share one, but
+/// the rounding errors and the NaNs of each would then reach the other.
 class odd_real_plan final : public plan {
 public:
     odd_real_plan(index_t length, plan_ptr inner)
@@ -67,7 +68,8 @@ public:
             const index_t count = std::min(group, b.count - first);
             for (index_t i = 0; i < count; ++i)
                 widen(source[i], b.from[first + i], length_, b.inverse);
-            inner_->run({results, source, count, b.inverse, b.scale, results[group], b.threads, {}});
+            inner_->run(
+                {results, source, count, b.inverse, b.scale, results[group], b.threads, {}});
             for (index_t i = 0; i < count; ++i)
                 narrow(b.to[first + i], results[i], length_, b.inverse);
         }

@@ -7,12 +7,6 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD::fft {
 
-#ifdef __x86_64__
-// This completes the types through which `first_bytes` writes. GCC takes an incomplete operand of
-// inline assembly to have no bytes, and deletes the store.
-static_assert(sizeof(stored_vec<avx2, std::int32_t>) < sizeof(stored_vec<avx512, std::int32_t>));
-#endif
-
 /// Copies the first `bytes` of each row, which are less than a vector. `pads` fills the rest of the
 /// target's vector with zeros, as what was there could be subnormal, and slow.
 struct copy_edge {
@@ -36,8 +30,8 @@ struct transpose_operands {
     /// If not null, each number is first turned by an angle. The table has a vector of cosines and
     /// one of sines for each [vector of columns][row], with the rows padded to whole squares.
     const std::byte* angles = nullptr;
-    /// If not null, `angles` holds only one vector of columns. This table has the root of unity that
-    /// each [vector of columns][row] is turned by in addition.
+    /// If not null, `angles` holds only one vector of columns. This table has the root of unity
+    /// that each [vector of columns][row] is turned by in addition.
     const std::byte* offsets = nullptr;
     bool inverse = false;
     lookahead ahead = {};
@@ -97,7 +91,8 @@ struct transpose_tile {
 private:
     /// Moves the tables on to the next square.
     template <class V>
-    TESSEL_HOST_INLINE static void turn_square(V* x, transpose_operands& o, const rotation<V>& turn) {
+    TESSEL_HOST_INLINE static void turn_square(V* x, transpose_operands& o,
+                                               const rotation<V>& turn) {
         const byte_rows cosines{const_cast<std::byte*>(o.angles), 2 * V::bytes};
         const byte_rows sines = cosines.from(0, V::bytes);
         o.angles = cosines[V::lanes];
@@ -142,8 +137,7 @@ struct multiply_row {
         index_t at = begin * size;
         for (; at + V::bytes <= end * size; at += V::bytes) {
             const V w = V::load(o.factors + at);
-            turn.turned(V::load(o.from + at) * scale, w.reals(), w.imaginaries())
-                .store(o.to + at);
+            turn.turned(V::load(o.from + at) * scale, w.reals(), w.imaginaries()).store(o.to + at);
         }
         if (at == end * size) return;
         const first_bytes<Isa> part(end * size - at);
@@ -155,9 +149,10 @@ struct multiply_row {
     }
 };
 
-/// Takes 2 n real numbers as n complex ones, and converts between the spectra of the two, where n is
-/// `length`. Bins k and n - k depend only on each other, and are done together, for k from `begin` up
-/// to `end`, within [0, n / 2]. Factor k is the root of unity for 1/4 + k / 2n of a circle.
+/// Takes 2 n real numbers as n complex ones, and converts between the spectra of the two, where n
+/// is `length`. Bins k and n - k depend only on each other, and are done together, for k from
+/// `begin` up to `end`, within [0, n / 2]. Factor k is the root of unity for 1/4 + k / 2n of a
+/// circle.
 template <class T>
 struct untangle_row {
     template <class Isa>

@@ -1,5 +1,5 @@
-// The shortest way to a transform of a few contiguous rows, on the calling thread. Setting up a sweep
-// would take longer than the work.
+// The shortest way to a transform of a few contiguous rows, on the calling thread. Setting up a
+// sweep would take longer than the work.
 #pragma once
 
 #include <tessel/backend/cpu/fft/sweep.hpp>
@@ -18,7 +18,12 @@ TESSEL_OUTLINE inline bool try_short_call(const kernel_set& kernels, const any_v
     const without_traps quiet;
     chosen->run({{y.data, y.inner().extent * y.element_size},
                  {x.data, x.inner().extent * x.element_size},
-                 rows, inverse, scale, scratch, 1, {}});
+                 rows,
+                 inverse,
+                 scale,
+                 scratch,
+                 1,
+                 {}});
     return true;
 }
 

@@ -29,7 +29,8 @@ struct short_rows {
         const rotation<V> turn(batch->inverse);
         const auto scale = static_cast<T>(batch->scale);
         for (index_t line = 0; line < batch->count; ++line) {
-            const byte_rows from{batch->from[line], Columns * size}, to{batch->to[line], Rows * size};
+            const byte_rows from{batch->from[line], Columns * size},
+                to{batch->to[line], Rows * size};
             V transposed[Rows / side][Columns];
             const std::byte* angle = angles;
             for (index_t column = 0; column < Columns; column += side) {

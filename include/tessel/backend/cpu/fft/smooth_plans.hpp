@@ -11,7 +11,7 @@ namespace tessel::detail::host::inline TESSEL_BUILD::fft {
 class columns_plan final : public plan {
 public:
     columns_plan(const kernel_set& set, index_t length)
-        : plan(set), passes_(set, length, /*columns=*/128, /*is_far=*/true) {
+        : plan(set), passes_(set, length, /*columns=*/128, /*lines=*/length < 1024 ? 2 : 8) {
         takes_columns = true;
         group = passes_.tile_columns();
         table_bytes = passes_.table_bytes();
@@ -19,10 +19,12 @@ public:
     }
 
     void run(const line_batch& b) const override {
+        const lookahead ahead{b.ahead.read * passes_.rows_ahead(),
+                              b.ahead.write * passes_.rows_ahead()};
         for (index_t first = 0; first < b.count; first += group) {
             const index_t at = first * kernels.size;
             passes_.run(b.to.from(0, at), b.from.from(0, at), std::min(group, b.count - first),
-                        b.inverse, b.scale, b.scratch, b.ahead);
+                        b.inverse, b.scale, b.scratch, ahead);
         }
     }
 
@@ -35,7 +37,7 @@ class transposing_plan final : public plan {
 public:
     transposing_plan(const kernel_set& set, index_t length, bool has_many)
         : plan(set),
-          passes_(set, length, has_many ? std::max(set.lanes, 512 / length) : 1, /*is_far=*/false) {
+          passes_(set, length, has_many ? std::max(set.lanes, 512 / length) : 1, /*lines=*/1) {
         group = passes_.tile_columns();
         table_bytes = passes_.table_bytes();
         shared_bytes = passes_.scratch_bytes();
@@ -51,7 +53,7 @@ public:
             transpose_operands in{points, b.from.from(first), count, length};
             transpose_operands out{b.to.from(first), results, length, count};
             in.ahead.read = b.ahead.read;
-out.ahead.write = b.ahead.write;
+            out.ahead.write = b.ahead.write;
             kernels.transpose(&in);
             passes_.run_tile(results, points, count, b.inverse, b.scale, b.scratch);
             kernels.transpose(&out);
@@ -62,15 +64,15 @@ private:
     column_passes passes_;
 };
 
-/// Bailey's four steps, which take one row as a matrix: transform its columns, turn element (i, j) by
-/// i j / length of a circle, transpose, and transform the columns again. The first three are done
-/// tile by tile, from the source to the target, and the last in place. So a row of any length goes
-/// through memory only twice.
+/// Bailey's four steps, which take one row as a matrix: transform its columns, turn element (i, j)
+/// by i j / length of a circle, transpose, and transform the columns again. The first three are
+/// done tile by tile, from the source to the target, and the last in place. So a row of any length
+/// goes through memory only twice.
 class four_step_plan final : public plan {
 public:
     TESSEL_OUTLINE four_step_plan(const kernel_set& set, index_t rows, index_t columns)
-        : plan(set), first_(set, rows, columns, is_far(set, rows * columns)),
-          second_(set, columns, rows, is_far(set, rows * columns)),
+        : plan(set), first_(set, rows, columns, tile_lines(set, rows * columns)),
+          second_(set, columns, rows, tile_lines(set, rows * columns)),
           padded_rows_(round_up(rows, set.lanes)) {
         // A table of all the angles saves four operations on each vector, while it stays in L1.
         const index_t vectors = ceil_div(columns, set.lanes);
@@ -80,7 +82,8 @@ public:
         angles_ = table(stored_vectors * padded_rows_ * 2 * set.lanes, set.size);
         for (index_t i = 0; i < stored_vectors * padded_rows_; ++i) {
             for (index_t lane = 0; lane < set.lanes; ++lane) {
-                const exact_root z = roots(i % padded_rows_ * (i / padded_rows_ * set.lanes + lane));
+                const exact_root z =
+                    roots(i % padded_rows_ * (i / padded_rows_ * set.lanes + lane));
                 angles_.set(2 * i * set.lanes + lane, {z.cosine, z.cosine});
                 angles_.set((2 * i + 1) * set.lanes + lane, {z.sine, z.sine});
             }
@@ -103,13 +106,13 @@ public:
     void run(const line_batch& b) const override {
         if (short_kernel_ != nullptr) return short_kernel_(&b, angles_.at(0));
         const index_t rows = first_.length(), columns = second_.length();
-        // A row that fits in L2 is fetched while an earlier one is transformed. Of a longer one, each
-        // step fetches the next row of its tile, as a whole tile would not stay in the cache's few
-        // sets that a column maps to.
+        // A row that fits in L2 is fetched while an earlier one is transformed. Of a longer one,
+        // each step fetches the next rows of its tile, as a whole tile would not stay in the
+        // cache's few sets that a column maps to.
         lookahead first_ahead{b.ahead.read, 0}, second_ahead{b.ahead.write, 0};
-        if (is_far(kernels, rows * columns)) {
-            first_ahead = {columns * kernels.size, 4 * cache_line};
-            second_ahead = {rows * kernels.size, rows * kernels.size};
+        if (rows * columns * kernels.size >= far_bytes) {
+            first_ahead = {first_.rows_ahead() * columns * kernels.size, index_t{4} * cache_line};
+            second_ahead.read = second_ahead.write = second_.rows_ahead() * rows * kernels.size;
         }
         for (index_t line = 0; line < b.count; ++line) {
             const byte_rows from{b.from[line], columns * kernels.size};
@@ -129,14 +132,20 @@ public:
     }
 
 private:
-    static bool is_far(const kernel_set& set, index_t length) { return length * set.size >= 1 << 20; }
+    /// From this size on, a row's two copies and its tables outgrow L2, or threads share it.
+    static constexpr index_t far_bytes = 512 << 10;
+
+    static index_t tile_lines(const kernel_set& set, index_t length) {
+        return length * set.size < far_bytes ? 1 : length * set.size < 8 * far_bytes ? 2 : 8;
+    }
 
     void first_steps(const byte_rows& to, const byte_rows& from, index_t first, index_t count,
                      bool inverse, std::byte* scratch, lookahead ahead) const {
         const index_t rest = count & (kernels.lanes - 1), whole = count - rest;
         if (whole > 0) {
             const byte_rows results = first_.output_buffer(scratch, whole);
-            first_.run_tile(results, from.from(0, first * kernels.size), whole, inverse, 1, scratch, {ahead.read, 0});
+            first_.run_tile(results, from.from(0, first * kernels.size), whole, inverse, 1, scratch,
+                            {ahead.read, 0});
             turn_and_transpose(to, results, first, whole, inverse, ahead.write);
         }
         if (rest > 0) {
@@ -146,8 +155,8 @@ private:
         }
     }
 
-    void turn_and_transpose(const byte_rows& to, const byte_rows& tile, index_t first, index_t count,
-                            bool inverse, index_t ahead) const {
+    void turn_and_transpose(const byte_rows& to, const byte_rows& tile, index_t first,
+                            index_t count, bool inverse, index_t ahead) const {
         const bool is_factored = offsets_.bytes() > 0;
         const transpose_operands operands{
             to.from(first),

@@ -27,7 +27,8 @@ TESSEL_OUTLINE inline std::shared_ptr<const plan> find_plan(const plan_key& key)
     return plan_cache<plan_key, const plan>::find(key, make_plan);
 }
 
-/// Up to this much scratch lies on the stack. The pool would cost as much as a short transform does.
+/// Up to this much scratch lies on the stack. The pool would cost as much as a short transform
+/// does.
 inline constexpr index_t stack_bytes = 32 << 10;
 
 /// The lines on one side of a sweep. Its strides are in bytes.
@@ -92,8 +93,6 @@ private:
                 starts.stride(-1) * size};
     }
 
-    
-
     /// A block is some neighbouring lines, and a task is some blocks. A few long lines are instead
     /// taken one by one, with all the threads on each.
     void divide_work(index_t length, bool is_real) {
@@ -112,14 +111,15 @@ private:
             block_lines_ = std::min(round_up(wanted, plan_->group), neighbours_);
             blocks_per_run_ = ceil_div(neighbours_, block_lines_);
             blocks_ = lines / neighbours_ * blocks_per_run_;
-            blocks_per_task_ = std::max({task_bytes / (block_lines_ * line_bytes), blocks_ / 256,
-                                         index_t{1}});
+            blocks_per_task_ =
+                std::max({task_bytes / (block_lines_ * line_bytes), blocks_ / 256, index_t{1}});
             tasks_ = ceil_div(blocks_, blocks_per_task_);
         }
-        
+
         const int threads = thread_pool::threads();
         const bool is_long = std::max(line_bytes, plan_->shared_bytes / 2) >= shared_line_bytes;
-        if (is_long && !plan_->takes_columns && tasks_ < 4 * index_t{threads} && tasks_ % threads != 0) {
+        if (is_long && !plan_->takes_columns && tasks_ < 4 * index_t{threads} &&
+            tasks_ % threads != 0) {
             plan_threads_ = threads;
         } else if (is_long || lines * line_bytes >= 4 * task_bytes) {
             line_threads_ = static_cast<int>(std::min<index_t>(threads, tasks_));
@@ -129,13 +129,15 @@ private:
                       plan_->scratch_bytes(plan_threads_);
     }
 
-    /// Columns look one row ahead, and rows a few kilobytes or two whole rows.
+    /// Rows look a few kilobytes, or two rows, ahead. A plan for columns is told the step of one
+    /// row.
     void look_ahead(index_t line_bytes) {
         const index_t rows = std::max({plan_->group, 4096 / line_bytes, index_t{2}});
         const auto distance = [&](const line_layout& side) {
             return plan_->takes_columns ? side.step : side.is_copied ? 0 : rows * side.stride;
         };
-        if (plan_->takes_columns || line_bytes <= 128 << 10) ahead_ = {distance(from_), distance(to_)};
+        if (plan_->takes_columns || line_bytes <= 128 << 10)
+            ahead_ = {distance(from_), distance(to_)};
     }
 
     void run_block(index_t block, std::byte* scratch) const {
@@ -148,8 +150,14 @@ private:
         }
         const index_t count = std::min(block_lines_, neighbours_ - first);
         if (plan_->takes_columns) {
-            return plan_->run({{to.data, to_.step}, {from.data, from_.step}, count, inverse_, scale_,
-                               scratch, 1, ahead_});
+            return plan_->run({{to.data, to_.step},
+                               {from.data, from_.step},
+                               count,
+                               inverse_,
+                               scale_,
+                               scratch,
+                               1,
+                               ahead_});
         }
         const byte_rows source{scratch, from_.copy_stride()};
         const byte_rows results{source[block_lines_], to_.copy_stride()};
@@ -160,8 +168,8 @@ private:
     }
 
     /// Copies `count` lines from an array to the rows of a buffer, or back.
-    TESSEL_OUTLINE void copy_lines(const line_layout& side, std::byte* start, const byte_rows& buffer,
-                                   index_t count, bool gathers) const {
+    TESSEL_OUTLINE void copy_lines(const line_layout& side, std::byte* start,
+                                   const byte_rows& buffer, index_t count, bool gathers) const {
         const byte_rows across{start, side.step};
         if (side.stride == plan_->kernels.size && side.size() == side.stride && count > 1) {
             const transpose_operands operands =
@@ -169,7 +177,7 @@ private:
                         : transpose_operands{across, buffer, count, side.length};
             return plan_->kernels.transpose(&operands);
         }
-        const auto copy = side.size() == 4 ? copy_strided<4>
+        const auto copy = side.size() == 4   ? copy_strided<4>
                           : side.size() == 8 ? copy_strided<8>
                                              : copy_strided<16>;
         constexpr index_t chunk = 64; // so that neighbouring lines find their cache lines in L1
@@ -201,8 +209,8 @@ private:
     index_t tasks_ = 0;
     index_t task_bytes_ = 0; // of scratch
     lookahead ahead_;
-    int line_threads_ = 1;   // that take different lines
-    int plan_threads_ = 1;   // that share one
+    int line_threads_ = 1; // that take different lines
+    int plan_threads_ = 1; // that share one
 };
 
 } // namespace tessel::detail::host::inline TESSEL_BUILD::fft

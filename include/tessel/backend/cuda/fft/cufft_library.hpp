@@ -1,5 +1,5 @@
-// cuFFT as an `fft_library`, which this header installs. A plan owns no work area: each call gives it
-// scratch from the calling stream's pool, so all the streams of a device can share it.
+// cuFFT as an `fft_library`, which this header installs. A plan owns no work area: each call gives
+// it scratch from the calling stream's pool, so all the streams of a device can share it.
 #pragma once
 
 #include <tessel/backend/cuda/fft/fft_library.hpp>
@@ -40,8 +40,9 @@ public:
         // Without `embed`, cuFFT ignores the stride and the distance, and takes dense arrays.
         long long* const embed = shape_.batch_is_innermost ? lengths : nullptr;
         const long long stride = shape_.batch_is_innermost ? shape_.batch : 1;
-        check_status("fft", cufftMakePlanMany64(handle_.value, shape_.rank, lengths, embed, stride, 1,
-                                                embed, stride, 1, type(), shape_.batch, &work_bytes_));
+        check_status("fft",
+                     cufftMakePlanMany64(handle_.value, shape_.rank, lengths, embed, stride, 1,
+                                         embed, stride, 1, type(), shape_.batch, &work_bytes_));
     }
 
     void run(queue& q, void* y, void* x, bool inverse) {

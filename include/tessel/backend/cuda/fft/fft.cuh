@@ -42,7 +42,9 @@ struct hermitian_copy {
 } // namespace fft
 
 /// How many axes `transform_dense` takes at once.
-inline int fft_axes_at_once() { return installed_fft_library != nullptr ? fft_shape::most_axes : 1; }
+inline int fft_axes_at_once() {
+    return installed_fft_library != nullptr ? fft_shape::most_axes : 1;
+}
 
 /// `x` is only read, and may be `y` if both are complex.
 template <class T>
@@ -50,7 +52,9 @@ void transform_dense(queue& q, const fft_shape& shape, T* y, T* x, bool inverse,
     const fft_library* const library = installed_fft_library;
     if (library == nullptr) return fft::transform_plainly(q, shape, y, x, inverse, scale);
 
-    const auto from_back = [&](int i) { return i <= shape.rank ? shape.lengths[shape.rank - i] : 1; };
+    const auto from_back = [&](int i) {
+        return i <= shape.rank ? shape.lengths[shape.rank - i] : 1;
+    };
     const index_t bins = shape.kind == fft_kind::complex ? from_back(1) : from_back(1) / 2 + 1;
     const dims<4> spectra{shape.batch, from_back(3), from_back(2), bins};
     if (shape.kind == fft_kind::to_real) {

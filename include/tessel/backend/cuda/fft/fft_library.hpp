@@ -1,5 +1,5 @@
-// The interface to cuFFT. It is virtual, so the kernels and the compiled library neither include nor
-// link cuFFT, and a program that does can still install it.
+// The interface to cuFFT. It is virtual, so the kernels and the compiled library neither include
+// nor link cuFFT, and a program that does can still install it.
 #pragma once
 
 #include <tessel/backend/cuda/system/queue.hpp>

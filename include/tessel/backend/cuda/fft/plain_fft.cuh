@@ -67,7 +67,8 @@ struct plain_pass {
     index_t repeats;
     double scale;
 
-    TESSEL_INLINE void operator()(index_t line, index_t group, index_t result, index_t repeat) const {
+    TESSEL_INLINE void operator()(index_t line, index_t group, index_t result,
+                                  index_t repeat) const {
         const index_t apart = repeats * groups;
         index_t root = repeats * result * group;
         complex128 sum = 0;
