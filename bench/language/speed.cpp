@@ -39,7 +39,8 @@ speeds time_batch(const ts::lm::decoder& model, index_t batch, index_t length, i
     clock.restart();
     index_t decoded = 0;
     while (generator.busy()) decoded += std::ssize(generator.step());
-    return {static_cast<double>(batch * length) / prompt_seconds, static_cast<double>(decoded) / clock.seconds()};
+    return {static_cast<double>(batch * length) / prompt_seconds,
+            static_cast<double>(decoded) / clock.seconds()};
 }
 
 } // namespace
@@ -53,7 +54,8 @@ int main(int argc, char** argv) try {
     std::printf("started in %.4f s\n", clock.seconds());
     for (int round = 0; round < std::stoi(argv[4]); ++round) {
         for (int i = 5; i < argc; ++i) {
-            const speeds found = time_batch(model, std::stol(argv[i]), std::stol(argv[2]), std::stol(argv[3]));
+            const speeds found =
+                time_batch(model, std::stol(argv[i]), std::stol(argv[2]), std::stol(argv[3]));
             std::printf("batch %s: %.1f %.1f\n", argv[i], found.prompt, found.decode);
         }
     }

@@ -23,7 +23,8 @@ std::vector<float> block_values(block_format format, const std::vector<std::uint
 
 TEST_CASE("GGUF tensors equal those that the gguf package decodes") {
     const ts::gguf_file file(blocks_gguf);
-    for (const std::string type : {"F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"}) {
+    for (const std::string type :
+         {"F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"}) {
         INFO(type);
         const ts::array want = file.read(type + " decoded");
         CHECK(file.info(type).type == type);
@@ -78,7 +79,9 @@ TEST_CASE("a GGUF file that is cut anywhere is refused") {
 TEST_CASE("GGUF files that are damaged, foreign or over a limit are refused by their cause") {
     using draft = gguf_draft;
     constexpr std::uint64_t huge = std::uint64_t{1} << 62;
-    const auto with_value = [](const std::string& value) { return draft{3, {{"k", value}}, {}}.bytes(); };
+    const auto with_value = [](const std::string& value) {
+        return draft{3, {{"k", value}}, {}}.bytes();
+    };
     const auto with_tensor = [](std::uint32_t type, const std::vector<index_t>& shape) {
         return draft{3, {}, {{"w", {type, shape, std::string(64, '\0')}}}}.bytes();
     };
@@ -93,13 +96,15 @@ TEST_CASE("GGUF files that are damaged, foreign or over a limit are refused by t
     std::string nested = draft::packed(9);
     for (int level = 0; level < 9; ++level) nested += draft::packed(9, std::uint64_t{1});
     check_gguf_refused(with_value(nested), {"limit of 8 levels"});
-    check_gguf_refused(draft{3, {{"general.alignment", draft::packed(4, 0)}}, {}}.bytes(), {"general.alignment", "power of two"});
+    check_gguf_refused(draft{3, {{"general.alignment", draft::packed(4, 0)}}, {}}.bytes(),
+                       {"general.alignment", "power of two"});
     check_gguf_refused(with_tensor(0, {1, 1, 1, 1, 1}), {"\"w\"", "limit of 4 axes"});
     check_gguf_refused(with_tensor(0, {huge, 4}), {"\"w\"", "impossible shape"});
     check_gguf_refused(with_tensor(0, {-1}), {"impossible shape"});
     check_gguf_refused(with_tensor(2, {2, 16}), {"Q4_0", "blocks of 32", "[2, 16]"});
 
-    draft two{3, {}, {{"a", {0, {16}, std::string(32, '\0')}}, {"b", {0, {8}, std::string(32, '\0')}}}};
+    draft two{
+        3, {}, {{"a", {0, {16}, std::string(32, '\0')}}, {"b", {0, {8}, std::string(32, '\0')}}}};
     check_gguf_refused(two.bytes(), {"overlap"});
     std::string twice = two.bytes();
     twice[twice.find('b')] = 'a';

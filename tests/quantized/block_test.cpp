@@ -12,13 +12,16 @@ struct packed_blocks {
     random_blocks stored;
     ts::buffer<std::uint32_t> words;
 
-    packed_blocks(const ts::stream& s, dice& d, block_format format, index_t outputs, index_t inputs)
-        : matrix{outputs, inputs, format}, stored(d, format, outputs * inputs), words(s, matrix.words()) {
+    packed_blocks(const ts::stream& s, dice& d, block_format format, index_t outputs,
+                  index_t inputs)
+        : matrix{outputs, inputs, format}, stored(d, format, outputs * inputs),
+          words(s, matrix.words()) {
         pack(s);
     }
 
     void pack(const ts::stream& s) {
-        const auto bytes = ts::upload(s, stored.bytes, ts::dims{matrix.outputs, matrix.stored_row_bytes()});
+        const auto bytes =
+            ts::upload(s, stored.bytes, ts::dims{matrix.outputs, matrix.stored_row_bytes()});
         ts::dispatch(ts::op::pack_blocks{matrix}, s, {words}, {bytes});
     }
 
@@ -52,14 +55,15 @@ TEST_CASE("packing keeps every value of a block format") {
         check_close(rest.result(), {w.stored.values.begin() + 2 * k, w.stored.values.end()});
 
         ts::tensor<float, 2> rows(s, {1, k});
-        ts::dispatch(ts::op::expand_blocks{w.matrix}, s, {rows}, {w.words, ts::upload(s, std::vector{34})});
+        ts::dispatch(ts::op::expand_blocks{w.matrix}, s, {rows},
+                     {w.words, ts::upload(s, std::vector{34})});
         check_close(fetch(s, rows), {w.stored.values.end() - k, w.stored.values.end()});
     }
 }
 
 TEST_CASE("products with block formats match a plain product", "[product]") {
-    // The rows take each height of tile, alone and after taller ones. The depths make the kernel for
-    // AMX take one block, and several parts of a panel. The last rows need two bands.
+    // The rows take each height of tile, alone and after taller ones. The depths make the kernel
+    // for AMX take one block, and several parts of a panel. The last rows need two bands.
     constexpr index_t shapes[][3] = {{1, 288, 70}, {3, 64, 33}, {8, 96, 5},  {13, 32, 32},
                                      {37, 672, 3}, {26, 0, 9},  {131, 32, 2}};
     const ts::stream s;
@@ -74,8 +78,11 @@ TEST_CASE("products with block formats match a plain product", "[product]") {
             const operand<float, 2> y(s, d, {m, n}, 2.0);
             const bool is_fused = ++round % 3 == 0;
             run(s, mode_of(round), [&] {
-                if (!is_fused) return ts::dispatch(ts::op::block_dense{{}, w.matrix}, s, {y.view}, {x.view, w.words});
-                ts::dispatch(ts::op::block_dense{ts::relu{}, w.matrix}, s, {y.view}, {x.view, w.words, bias.view, y.view});
+                if (!is_fused)
+                    return ts::dispatch(ts::op::block_dense{{}, w.matrix}, s, {y.view},
+                                        {x.view, w.words});
+                ts::dispatch(ts::op::block_dense{ts::relu{}, w.matrix}, s, {y.view},
+                             {x.view, w.words, bias.view, y.view});
             });
             std::vector<double> want = w.times(x.values, m);
             for (index_t i = 0; is_fused && i < m * n; ++i)
@@ -95,15 +102,18 @@ TEST_CASE("the largest codes do not overflow the sums of a block", "[product]") 
         const ts::detail::block_scheme scheme = scheme_of(format);
         // All but the 16-bit factors. Q8_0's codes are signed.
         const int first = scheme.bits == 6 ? 0 : (scheme.has_offset ? 4 : 2);
-        std::fill(w.stored.bytes.begin() + first, w.stored.bytes.end() - (scheme.bits == 6 ? 2 : 0), scheme.bits == 8 ? 0x7f : 0xff);
+        std::fill(w.stored.bytes.begin() + first, w.stored.bytes.end() - (scheme.bits == 6 ? 2 : 0),
+                  scheme.bits == 8 ? 0x7f : 0xff);
         w.pack(s);
-        const double value = ts::detail::stored_row(w.stored.bytes.data(), scheme).block(0).value(scheme, 0);
+        const double value =
+            ts::detail::stored_row(w.stored.bytes.data(), scheme).block(0).value(scheme, 0);
         for (const index_t m : {1, 4}) {
             ts::tensor<float, 2> y(s, {m, 1});
             const auto x = matrix_from(s, std::vector<double>(m * k, -127), {m, k});
             ts::dispatch(ts::op::block_dense{{}, w.matrix}, s, {y}, {x, w.words});
             CAPTURE(format, m);
-            check_close(fetch(s, y), std::vector(m, -127 * value * static_cast<double>(k)), {0, 1e-6});
+            check_close(fetch(s, y), std::vector(m, -127 * value * static_cast<double>(k)),
+                        {0, 1e-6});
         }
     }
 }
@@ -118,7 +128,8 @@ TEST_CASE("a row's product with a block format does not depend on the other rows
         const auto x = matrix_from(s, values, {18, 256});
         const auto product = [&](index_t first, index_t end) {
             ts::tensor<float, 2> y(s, {end - first, 20});
-            ts::dispatch(ts::op::block_dense{{}, w.matrix}, s, {y}, {ts::slice(x, 0, first, end), w.words});
+            ts::dispatch(ts::op::block_dense{{}, w.matrix}, s, {y},
+                         {ts::slice(x, 0, first, end), w.words});
             return fetch(s, y);
         };
         const std::vector<double> all = product(0, 18);
@@ -136,15 +147,18 @@ TEST_CASE("the ops on block formats check their operands") {
     const packed_blocks w(s, d, block_format::q4_0, 3, 32);
     auto y = ts::zeros<float>(s, {1, 32});
     const auto multiply = [&](const ts::op::block_matrix& matrix) {
-        ts::dispatch(ts::op::block_dense{{}, matrix}, s, {ts::zeros<float>(s, {1, 4})}, {y, w.words});
+        ts::dispatch(ts::op::block_dense{{}, matrix}, s, {ts::zeros<float>(s, {1, 4})},
+                     {y, w.words});
     };
     check_refused([&] { multiply(w.matrix); }, {"dense", "[1, 3]", "[1, 4]"});
     check_refused([&] { multiply({4, 32, block_format::q4_k}); }, {"whole blocks of 256"});
     check_refused([&] { multiply({4, 32, block_format::q8_0}); }, {"272 contiguous words"});
-    check_refused([&] { ts::dispatch(ts::op::expand_blocks{w.matrix, 3}, s, {y}, {w.words}); }, {"[3, 32]", "[1, 32]"});
+    check_refused([&] { ts::dispatch(ts::op::expand_blocks{w.matrix, 3}, s, {y}, {w.words}); },
+                  {"[3, 32]", "[1, 32]"});
     check_refused(
         [&] {
-            ts::dispatch(ts::op::expand_blocks{w.matrix}, s, {y}, {w.words, ts::upload(s, std::vector{3})});
+            ts::dispatch(ts::op::expand_blocks{w.matrix}, s, {y},
+                         {w.words, ts::upload(s, std::vector{3})});
             s.synchronize();
         },
         {"embedding", "3"});

@@ -25,7 +25,8 @@ struct random_blocks {
         const double limit = std::ldexp(1, -scheme.bits - (scheme.has_superblocks ? 6 : 0));
         for (std::size_t at = 0; at < bytes.size(); at += scheme.unit_bytes) {
             const ts::half factors[] = {d.uniform(-limit, limit), d.uniform(-4 * limit, 4 * limit)};
-            std::memcpy(&bytes[at + (scheme.bits == 6 ? 208 : 0)], factors, scheme.has_offset ? 4 : 2);
+            std::memcpy(&bytes[at + (scheme.bits == 6 ? 208 : 0)], factors,
+                        scheme.has_offset ? 4 : 2);
         }
         // tests/io compares this decoder with the gguf package.
         for (index_t block = 0; block < count / 32; ++block) {
@@ -69,7 +70,8 @@ struct gguf_draft {
 
     std::string bytes() const {
         const auto pad = [](std::string& part) { part.resize((part.size() + 31) / 32 * 32); };
-        std::string header = "GGUF" + packed(version, std::uint64_t{tensors.size()}, std::uint64_t{metadata.size()});
+        std::string header =
+            "GGUF" + packed(version, std::uint64_t{tensors.size()}, std::uint64_t{metadata.size()});
         std::string data;
         for (const auto& [key, value] : metadata) header += text(key) + value;
         for (const auto& [name, t] : tensors) {

@@ -34,7 +34,8 @@ struct block_matrix {
         if (inputs % scheme.unit_weights() != 0)
             fail(op, "the rows of ", shape, " are not whole blocks of ", scheme.unit_weights());
         if (storage.count != words() || !storage.is_contiguous())
-            fail(op, "packed weights of ", shape, " are ", words(), " contiguous words, not ", storage.shape());
+            fail(op, "packed weights of ", shape, " are ", words(), " contiguous words, not ",
+                 storage.shape());
     }
 
     bool operator==(const block_matrix&) const = default;
@@ -54,7 +55,8 @@ struct pack_blocks {
     void validate(const spec& storage, const spec& bytes) const {
         matrix.validate(name, storage);
         const dims<2> shape{matrix.outputs, matrix.stored_row_bytes()};
-        if (!bytes.has_shape(shape)) fail(name, "the bytes must be ", shape, ", not ", bytes.shape());
+        if (!bytes.has_shape(shape))
+            fail(name, "the bytes must be ", shape, ", not ", bytes.shape());
     }
 
     bool operator==(const pack_blocks&) const = default;
@@ -65,7 +67,8 @@ struct pack_blocks {
 struct expand_blocks {
     static constexpr const char* name = "embedding";
     static constexpr std::array outputs{operand("y").of_ranks(1)};
-    static constexpr std::array inputs{operand("the table").of_rank(1), operand("the ids").optional()};
+    static constexpr std::array inputs{operand("the table").of_rank(1),
+                                       operand("the ids").optional()};
     using types = type_list<float>;
     template <class T>
     using signatures = signature<T, std::uint32_t, any_integer>;
@@ -76,9 +79,11 @@ struct expand_blocks {
     void validate(const spec& y, const spec& table, const spec& ids) const {
         matrix.validate(name, table);
         const bool rows_fit = ids.present() ? y.shape().without(-1) == ids.shape()
-                                            : y.rank == 2 && first_row >= 0 && y.extent(0) <= matrix.outputs - first_row;
+                                            : y.rank == 2 && first_row >= 0 &&
+                                                  y.extent(0) <= matrix.outputs - first_row;
         if (!rows_fit || y.extent(-1) != matrix.inputs)
-            fail(name, "these rows of ", dims<2>{matrix.outputs, matrix.inputs}, " do not give ", y.shape());
+            fail(name, "these rows of ", dims<2>{matrix.outputs, matrix.inputs}, " do not give ",
+                 y.shape());
     }
 
     static index_t bytes_moved(const spec& y, const spec&, const spec& ids) {
@@ -101,6 +106,8 @@ struct block_dense {
 
     any_activation activation = {};
     block_matrix matrix = {};
+    /// w is the storage of the CPU's `quantized` weights in groups of 32.
+    bool has_bfloat16_scales = false;
 
     void validate(const spec& y, const spec& x, const spec& w, const spec& bias,
                   const spec& addend) const {
@@ -123,8 +130,9 @@ struct pack_one_block {
     TESSEL_INLINE void operator()(index_t panel, index_t block, index_t lane) const {
         const index_t column = panel * panel_columns + lane;
         block_column<std::byte>(packed, layout, column)
-            .set(block, column < layout.outputs ? stored_row(stored[column], layout.scheme).block(block)
-                                                : plain_block{});
+            .set(block, column < layout.outputs
+                            ? stored_row(stored[column], layout.scheme).block(block)
+                            : plain_block{});
     }
 };
 
@@ -164,9 +172,10 @@ void run(const op::expand_blocks& op, const basic_stream<Backend>& s, const type
     const auto to = as_rows(s, y);
     const auto flat = as_vector(s, ids);
     const index_guard guard(queue_of(s).fault(), "embedding: the index", layout.outputs);
-    for_each(s, {to.extent(0), layout.blocks()},
-             expand_one_block{to.rows(), table.data, layout, flat, ids.present(), op.first_row, guard},
-             {.cost = 2 * block_depth, .name = "embedding"});
+    for_each(
+        s, {to.extent(0), layout.blocks()},
+        expand_one_block{to.rows(), table.data, layout, flat, ids.present(), op.first_row, guard},
+        {.cost = 2 * block_depth, .name = "embedding"});
     to.commit();
 }
 
@@ -174,12 +183,18 @@ template <class Backend>
 void run(const op::block_dense& op, const basic_stream<Backend>& s, const typed_view<float>& y,
          const typed_view<const float>& x, const typed_view<const std::uint32_t>& w,
          const typed_view<const float>& bias, const typed_view<const float>& addend) {
+    if (op.has_bfloat16_scales && !std::same_as<Backend, cpu>)
+        fail("dense", "only the CPU keeps quantised weights in the layout of a block format");
+    block_layout layout = op.matrix.layout();
+    layout.has_bfloat16_scales = op.has_bfloat16_scales;
     const auto input = as_rows(s, x);
     const auto output = as_rows(s, y);
     const auto biases = as_flat(s, bias);
     const auto added = as_rows(s, addend_for(y, addend));
-    const block_gemm_problem p{w.data,           op.matrix.layout(), output.extent(0), input.elements(),
-                               input.stride(0),  output.elements(),  output.stride(0), biases.elements(),
+    const block_gemm_problem p{w.data,           layout,
+                               output.extent(0), input.elements(),
+                               input.stride(0),  output.elements(),
+                               output.stride(0), biases.elements(),
                                added.elements(), added.stride(0)};
     specialize_activation<Backend>(op.activation, [&](const auto& f) { gemm(queue_of(s), p, f); });
     output.commit();

@@ -29,6 +29,10 @@ struct block_layout {
     index_t inputs = 0; // a whole number of units
     index_t outputs = 0;
     block_scheme scheme;
+    /// On the CPU, `quantized` weights in groups of 32 are Q4_0 or Q8_0 in this layout, but for
+    /// their scales. With this set, those are bfloat16 in `panel_order`. Only the CPU's products
+    /// read it.
+    bool has_bfloat16_scales = false;
 
     TESSEL_INLINE index_t blocks() const { return inputs / block_depth; }
     TESSEL_INLINE index_t panels() const { return ceil_div(outputs, panel_columns); }
@@ -57,11 +61,15 @@ struct block_layout {
 
 inline constexpr std::uint32_t low_nibble_mask = 0x0f0f0f0fU;
 
-/// For codes of 5 or 6 bits: the plane with a step's high bits, their position in each of its bytes,
-/// and where they belong in the step.
+/// For codes of 5 or 6 bits: the plane with a step's high bits, their position in each of its
+/// bytes, and where they belong in the step.
 TESSEL_INLINE constexpr int high_plane(int bits, int step) { return bits == 5 ? 4 : 4 + step / 4; }
-TESSEL_INLINE constexpr int high_shift(int bits, int step) { return bits == 5 ? step : step % 4 * 2; }
-TESSEL_INLINE constexpr std::uint32_t high_mask(int bits) { return bits == 5 ? 0x10101010U : 0x30303030U; }
+TESSEL_INLINE constexpr int high_shift(int bits, int step) {
+    return bits == 5 ? step : step % 4 * 2;
+}
+TESSEL_INLINE constexpr std::uint32_t high_mask(int bits) {
+    return bits == 5 ? 0x10101010U : 0x30303030U;
+}
 
 /// One column of a matrix in this layout. `Byte` is `std::byte`, const or not.
 template <class Byte>
@@ -108,7 +116,8 @@ public:
             }
             planes[s % 4] |= (b.steps[s] & low_nibble_mask) << s / 4 * 4;
             if (bits > 4)
-                planes[high_plane(bits, s)] |= (b.steps[s] & high_mask(bits)) >> 4 << high_shift(bits, s);
+                planes[high_plane(bits, s)] |=
+                    (b.steps[s] & high_mask(bits)) >> 4 << high_shift(bits, s);
         }
         const pointer<std::uint32_t> to = words(block);
         for (int plane = 0; plane < bits; ++plane) to[plane * panel_columns] = planes[plane];
@@ -116,7 +125,8 @@ public:
 
 private:
     TESSEL_INLINE pointer<std::uint16_t> factors(index_t block) const {
-        return reinterpret_cast<pointer<std::uint16_t>>(panel_ + layout_.header_offset(block)) + column_;
+        return reinterpret_cast<pointer<std::uint16_t>>(panel_ + layout_.header_offset(block)) +
+               column_;
     }
 
     TESSEL_INLINE pointer<std::int8_t> multipliers(index_t block) const {
@@ -125,7 +135,8 @@ private:
     }
 
     TESSEL_INLINE pointer<std::uint32_t> words(index_t block) const {
-        return reinterpret_cast<pointer<std::uint32_t>>(panel_ + layout_.planes_offset(block)) + column_;
+        return reinterpret_cast<pointer<std::uint32_t>>(panel_ + layout_.planes_offset(block)) +
+               column_;
     }
 
     Byte* panel_;

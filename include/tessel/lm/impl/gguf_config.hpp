@@ -82,16 +82,20 @@ private:
 
 /// Mistral is stored as a Llama.
 inline lm::architecture gguf_architecture(const gguf_file& file) {
-    if (const gguf_value* parts = file.find("split.count"); parts != nullptr && parts->integer() > 1)
-        parts->refuse("the model is split into ", parts->integer(), " files; join them with llama-gguf-split --merge");
-    if (const gguf_value* type = file.find("general.type"); type != nullptr && type->string() != "model")
+    if (const gguf_value* parts = file.find("split.count");
+        parts != nullptr && parts->integer() > 1)
+        parts->refuse("the model is split into ", parts->integer(),
+                      " files; join them with llama-gguf-split --merge");
+    if (const gguf_value* type = file.find("general.type");
+        type != nullptr && type->string() != "model")
         type->refuse("it is ", excerpt(type->string()), ", not a model");
     const gguf_value& name = file.at("general.architecture");
     if (name.string() == "llama") return lm::architecture::llama;
     if (name.string() == "qwen2") return lm::architecture::qwen2;
     if (name.string() == "qwen3") return lm::architecture::qwen3;
     if (name.string() == "gpt2") return lm::architecture::gpt2;
-    name.refuse(excerpt(name.string()), " is an unknown architecture; llama, qwen2, qwen3 and gpt2 are known");
+    name.refuse(excerpt(name.string()),
+                " is an unknown architecture; llama, qwen2, qwen3 and gpt2 are known");
 }
 
 inline lm::rope_config gguf_rope(const architecture_keys& keys, const lm::config& c) {
@@ -108,12 +112,14 @@ inline lm::rope_config gguf_rope(const architecture_keys& keys, const lm::config
     const std::string kind = type != nullptr ? type->string() : "linear";
     if (type != nullptr && kind != "none" && kind != "linear" && kind != "yarn")
         type->refuse(excerpt(kind), " is not one of the RoPE scalings none, linear and yarn");
-    const double factor = keys.number_or("rope.scaling.factor", keys.number_or("rope.scale_linear", 0));
+    const double factor =
+        keys.number_or("rope.scaling.factor", keys.number_or("rope.scale_linear", 0));
     if (kind == "none" || factor == 0) return rope;
     rope.factor = factor;
     rope.scaling = kind == "linear" ? lm::rope_scaling::linear : lm::rope_scaling::yarn;
     if (kind == "linear") return rope;
-    rope.original_context = static_cast<double>(keys.size("rope.scaling.original_context_length", c.context));
+    rope.original_context =
+        static_cast<double>(keys.size("rope.scaling.original_context_length", c.context));
     rope.beta_fast = keys.number_or("rope.scaling.yarn_beta_fast", rope.beta_fast);
     rope.beta_slow = keys.number_or("rope.scaling.yarn_beta_slow", rope.beta_slow);
     if (factor > 1) rope.attention_factor *= 1 + 0.1 * std::log(factor);
@@ -135,9 +141,11 @@ inline lm::config gguf_config(const gguf_file& file) {
     lm::config c;
     c.architecture = gguf_architecture(file);
     const architecture_keys keys(file);
-    for (const char* key : {"expert_count", "attention.clamp_kqv", "attention.max_alibi_bias", "attention.scale"})
+    for (const char* key :
+         {"expert_count", "attention.clamp_kqv", "attention.max_alibi_bias", "attention.scale"})
         keys.allow_only(key, 0);
-    if (const gguf_value* causal = keys.find("attention.causal"); causal != nullptr && !causal->boolean())
+    if (const gguf_value* causal = keys.find("attention.causal");
+        causal != nullptr && !causal->boolean())
         causal->refuse("only causal attention is supported");
 
     const std::vector<index_t>& table = file.info("token_embd.weight").shape;

@@ -79,7 +79,8 @@ private:
     /// a head. So for a Llama, the file interleaves those halves in the queries and the keys.
     bool is_interleaved(const std::string& key) const {
         return config_.architecture == lm::architecture::llama &&
-               (key.find(".attn_q.") != std::string::npos || key.find(".attn_k.") != std::string::npos);
+               (key.find(".attn_q.") != std::string::npos ||
+                key.find(".attn_k.") != std::string::npos);
     }
 
     /// Appends a tensor's rows in the order that transformers has them.
@@ -117,7 +118,8 @@ private:
         if (!block_type) return lm::weight(s, all, format_, wanted.use).pieces()[0];
         const op::block_matrix blocks{all.shape[0], wanted.columns, *block_type};
         const spec layout(dtype::u8, {blocks.outputs, blocks.stored_row_bytes()});
-        return std::make_shared<block_piece>(s, blocks, any_view(is_ready ? bytes.data() : all.bytes.data(), layout, cpu{}));
+        return std::make_shared<block_piece>(
+            s, blocks, any_view(is_ready ? bytes.data() : all.bytes.data(), layout, cpu{}));
     }
 
     gguf_file file_;

@@ -32,7 +32,8 @@ public:
             return std::vector{saved_format_version, layout.bits, layout.group(),
                                static_cast<int>(layout.inputs), static_cast<int>(layout.outputs)};
         });
-        if (piece->column_sizes.has_value()) add_floats(name + ".column_sizes", {layout.inputs}, piece->column_sizes);
+        if (piece->column_sizes.has_value())
+            add_floats(name + ".column_sizes", {layout.inputs}, piece->column_sizes);
         return made;
     }
 
@@ -81,7 +82,8 @@ inline void check_target_folder(const std::filesystem::path& target) {
     for (std::filesystem::directory_iterator entry(target, problem), end; !problem && entry != end;
          entry.increment(problem)) {
         const std::string name = path_text(entry->path().filename());
-        if (name != saved_weights_name && (name.ends_with(".safetensors") || name.ends_with(".bin")))
+        if (name != saved_weights_name &&
+            (name.ends_with(".safetensors") || name.ends_with(".bin")))
             fail("lm::save_quantized", path_text(target), " already holds the weights ", name);
     }
 }
@@ -119,8 +121,9 @@ TESSEL_LM_ONCE void save_quantized(const stream& s, const std::filesystem::path&
     create_directories(target, problem);
     if (problem) fail<io_error>(path_text(target), "cannot be made: ", problem.message());
     recorded.write(target / language::saved_weights_name);
-    for (const char* name : {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-                             "special_tokens_map.json", "chat_template.jinja", "chat_template.json"}) {
+    for (const char* name :
+         {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+          "special_tokens_map.json", "chat_template.jinja", "chat_template.json"}) {
         language::mirror_file(source / name, target / name);
     }
 }

@@ -1,9 +1,9 @@
 // The weights in a folder that `lm::save_quantized` has written.
 //
 // They are one safetensors file, in which a matrix has the layout of the CPU's kernels. The CPU
-// therefore maps the file and uses it as it lies, and a GPU gets a copy with the words of each block
-// in its own order. A stack of matrices has the name of the first. docs/quantization.md lists the
-// keys.
+// therefore maps the file and uses it as it lies, and a GPU gets a copy with the words of each
+// block in its own order. A stack of matrices has the name of the first. docs/quantization.md lists
+// the keys.
 #pragma once
 
 #include <tessel/backend/cpu/system/foreign.hpp>
@@ -82,7 +82,8 @@ private:
             file_->refuse(name, " is ", array_info(stored), ", but config.json asks for ", wanted);
         if (stored.part.offset % size_of(stored.type) != 0) file_->refuse(name, " is not aligned");
         unused_.erase(name);
-        return mapping_->bytes().subspan(static_cast<std::size_t>(stored.part.offset), stored.size_in_bytes());
+        return mapping_->bytes().subspan(static_cast<std::size_t>(stored.part.offset),
+                                         stored.size_in_bytes());
     }
 
     array copy_of(const std::string& name, const array_info& wanted) {
@@ -93,25 +94,30 @@ private:
     op::quantized_format format_of(const std::string& name, const dims<2>& shape) {
         const std::vector<int> fields = copy_of(name, {dtype::i32, {5}}).values<int>();
         if (fields[0] != saved_format_version) {
-            file_->refuse(name, " has the format version ", fields[0], ", and a saved model of this release has version ", saved_format_version);
+            file_->refuse(name, " has the format version ", fields[0],
+                          ", and a saved model of this release has version ", saved_format_version);
         }
         const quantize_options options{fields[1], fields[2]};
         if (!options.valid())
-            file_->refuse(name, " has ", options.bits, " bits in groups of ", options.group, ", which this release cannot use");
+            file_->refuse(name, " has ", options.bits, " bits in groups of ", options.group,
+                          ", which this release cannot use");
         if (fields[3] != shape[0] || fields[4] != shape[1]) {
-            file_->refuse(name, " describes a matrix of ", dims<2>{fields[4], fields[3]}, ", but config.json asks for ", dims<2>{shape[1], shape[0]});
+            file_->refuse(name, " describes a matrix of ", dims<2>{fields[4], fields[3]},
+                          ", but config.json asks for ", dims<2>{shape[1], shape[0]});
         }
         return {shape, options};
     }
 
     template <class Backend>
-    ndarray on_device(const basic_stream<Backend>& s, any_view words, const quantized_layout& layout) const {
+    ndarray on_device(const basic_stream<Backend>& s, any_view words,
+                      const quantized_layout& layout) const {
         if constexpr (std::same_as<Backend, cpu>) {
             const auto record = host::adopt(queue_of(s), words.data, memory::device, mapping_);
             words.owner = record.get();
             return {s, words};
         } else {
-            return asarray(s, reordered<cpu, Backend>(reinterpret_cast<const std::uint32_t*>(words.data), layout));
+            return asarray(s, reordered<cpu, Backend>(
+                                  reinterpret_cast<const std::uint32_t*>(words.data), layout));
         }
     }
 

@@ -12,7 +12,8 @@ namespace tessel::detail {
 inline void refuse_unused(const std::string& path, const char* description,
                           const std::set<std::string>& unused) {
     if (unused.empty()) return;
-    fail<io_error>(path, "the model that ", description, " describes does not use ", excerpts(unused));
+    fail<io_error>(path, "the model that ", description, " describes does not use ",
+                   excerpts(unused));
 }
 
 } // namespace tessel::detail

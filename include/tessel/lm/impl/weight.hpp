@@ -23,7 +23,8 @@ inline shared_piece quantized_from(const stream& s, ndarray values, int bits, bo
     }
     const op::quantized_format format{{values.extent(1), values.extent(0)}, {.bits = bits}};
     const ndarray codes = tessel::empty(s, {storage_words(format.layout())}, dtype::u32);
-    dispatch(op::quantize{format.options}, s, {codes.elements()}, {matrix_transpose(values).elements()});
+    dispatch(op::quantize{format.options}, s, {codes.elements()},
+             {matrix_transpose(values).elements()});
     return std::make_shared<quantized_piece>(format, codes, sizes);
 }
 
@@ -31,11 +32,14 @@ inline shared_piece piece_from(const stream& s, const array& stored, lm::weight_
                                lm::weight_use use) {
     using enum lm::weight_format;
     stored.check_size();
-    if (stored.shape.size() != 2 || (stored.type != dtype::f32 && stored.type != dtype::f16 && stored.type != dtype::bf16))
-        fail("lm::weight", "it takes a matrix of float, half or bfloat16, not ", array_info(stored));
+    if (stored.shape.size() != 2 ||
+        (stored.type != dtype::f32 && stored.type != dtype::f16 && stored.type != dtype::bf16))
+        fail("lm::weight", "it takes a matrix of float, half or bfloat16, not ",
+             array_info(stored));
     // The CPU reads the stored bytes where they are: a copy of the largest matrix would set the
     // program's peak memory.
-    const ndarray values = asarray(s, any_view(stored.bytes.data(), spec(stored.type, stored.extents<2>()), cpu{}));
+    const ndarray values =
+        asarray(s, any_view(stored.bytes.data(), spec(stored.type, stored.extents<2>()), cpu{}));
     const bool is_table = use == lm::weight_use::table;
     if (format == int8 || (format == int4 && is_table)) return quantized_from(s, values, 8, false);
     if (format == int4) return quantized_from(s, values, 4, use == lm::weight_use::after_norm);
@@ -53,9 +57,11 @@ inline any_view last_axis_part(any_view x, index_t first, index_t count) {
     return x;
 }
 
-inline void check_float_matrix(const char* name, const spec& x, const dims<2>& shape, const dims<2>& w) {
+inline void check_float_matrix(const char* name, const spec& x, const dims<2>& shape,
+                               const dims<2>& w) {
     if (x.present() && x.type == dtype::f32 && x.has_shape(shape)) return;
-    fail("lm::weight", "with weights of ", w, ", ", name, " must be float32 ", shape, ", not ", x.type, " ", x.shape());
+    fail("lm::weight", "with weights of ", w, ", ", name, " must be float32 ", shape, ", not ",
+         x.type, " ", x.shape());
 }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS
@@ -66,13 +72,15 @@ TESSEL_LM_ONCE weight::weight(const stream& s, const array& stored, weight_forma
                               weight_use use)
     : weight({detail::piece_from(s, stored, format, use)}) {}
 
-TESSEL_LM_ONCE weight::weight(std::vector<detail::shared_piece> pieces) : pieces_(std::move(pieces)) {
+TESSEL_LM_ONCE weight::weight(std::vector<detail::shared_piece> pieces)
+    : pieces_(std::move(pieces)) {
     for (const detail::shared_piece& piece : pieces_)
         shape_ = {shape_[0] + piece->shape[0], piece->shape[1]};
 }
 
 TESSEL_LM_ONCE const std::vector<detail::shared_piece>& weight::pieces() const {
-    if (pieces_.empty()) detail::fail("lm::weight", "it holds no matrix: it was never set, or was moved");
+    if (pieces_.empty())
+        detail::fail("lm::weight", "it holds no matrix: it was never set, or was moved");
     return pieces_;
 }
 
@@ -92,25 +100,30 @@ TESSEL_LM_ONCE void weight::multiply(const stream& s, const any_view& y, const a
     if (all.size() == 1) return all[0]->multiply(s, y, x, bias, addend, activation);
 
     if (bias.present() && !bias.has_shape({shape_[0]}))
-        fail("lm::weight", "weights of ", shape_, " need a bias of [", shape_[0], "], not ", bias.shape());
+        fail("lm::weight", "weights of ", shape_, " need a bias of [", shape_[0], "], not ",
+             bias.shape());
     check_apart("lm::weight", y, x, in_place::refused);
     if (addend.present()) check_broadcast("lm::weight: the addend", addend, y.shape());
     const any_view added = addend_for(y, typed_view<const float>(addend));
     index_t first = 0;
     for (const shared_piece& piece : all) {
-        const auto part = [&](const any_view& v) { return last_axis_part(v, first, piece->shape[0]); };
+        const auto part = [&](const any_view& v) {
+            return last_axis_part(v, first, piece->shape[0]);
+        };
         piece->multiply(s, part(y), x, part(bias), part(added), activation);
         first += piece->shape[0];
     }
 }
 
 TESSEL_LM_ONCE void weight::look_up(const stream& s, const any_view& y, const any_view& ids) const {
-    if (pieces().size() != 1) detail::fail("lm::weight", "a stack of several formats is not a table");
+    if (pieces().size() != 1)
+        detail::fail("lm::weight", "a stack of several formats is not a table");
     detail::check_float_matrix("y", y, {ids.count, shape_[1]}, shape_);
     pieces_[0]->look_up(s, y, ids);
 }
 
-TESSEL_LM_ONCE void weight::pass_back(const stream& s, const any_view& dx, const any_view& dy) const {
+TESSEL_LM_ONCE void weight::pass_back(const stream& s, const any_view& dx,
+                                      const any_view& dy) const {
     const auto& all = pieces();
     detail::check_float_matrix("dy", dy, {dy.extent(0), shape_[0]}, shape_);
     detail::check_float_matrix("dx", dx, {dy.extent(0), shape_[1]}, shape_);

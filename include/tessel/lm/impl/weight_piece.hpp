@@ -91,15 +91,18 @@ private:
 class packed_piece final : public weight_piece {
 public:
     packed_piece(const stream& s, const ndarray& values)
-        : weight_piece({values.extent(0), values.extent(1)},
-                       tessel::empty(s, {packed_elements(s, values.type(), {values.extent(1), values.extent(0)})},
-                                     values.type())) {
+        : weight_piece(
+              {values.extent(0), values.extent(1)},
+              tessel::empty(
+                  s, {packed_elements(s, values.type(), {values.extent(1), values.extent(0)})},
+                  values.type())) {
         dispatch(op::pack{}, s, {storage.elements()}, {matrix_transpose(values).elements()});
     }
 
     void multiply(const stream& s, const any_view& y, const any_view& x, const any_view& bias,
                   const any_view& addend, const any_activation& activation) const override {
-        multiply_floats({activation, {}, dims<2>{shape[1], shape[0]}}, s, y, x, storage.elements(), bias, addend);
+        multiply_floats({activation, {}, dims<2>{shape[1], shape[0]}}, s, y, x, storage.elements(),
+                        bias, addend);
     }
 
     void look_up(const stream& s, const any_view& y, const any_view& ids) const override {
@@ -128,7 +131,8 @@ private:
         if (unpacked_) return unpacked_;
         const ndarray values = tessel::empty(s, {shape[0], shape[1]}, dtype::f32);
         expand(s, values);
-        auto made = std::make_shared<const plain_piece>(astype(values, storage.type(), {.copy = false}));
+        auto made =
+            std::make_shared<const plain_piece>(astype(values, storage.type(), {.copy = false}));
         if (queue_of(s).capturing()) return made;
         s.synchronize(); // as other streams may use it next
         return unpacked_ = std::move(made);
@@ -147,12 +151,20 @@ public:
           column_sizes(std::move(sizes)) {}
 
     index_t bytes() const override {
-        return storage.elements().bytes() + (column_sizes.has_value() ? column_sizes.elements().bytes() : 0);
+        return storage.elements().bytes() +
+               (column_sizes.has_value() ? column_sizes.elements().bytes() : 0);
     }
 
     void multiply(const stream& s, const any_view& y, const any_view& x, const any_view& bias,
                   const any_view& addend, const any_activation& activation) const override {
         const auto product = [&](const any_view& input) {
+            if (suits_block_kernels()) {
+                const op::block_matrix blocks{shape[0], shape[1],
+                                              format.options.bits == 4 ? block_format::q4_0
+                                                                       : block_format::q8_0};
+                return dispatch(op::block_dense{activation, blocks, true}, s, {y},
+                                {input, storage.elements(), bias, addend});
+            }
             dispatch(op::quantized_dense<>{activation, format}, s, {y},
                      {input, storage.elements(), bias, addend});
         };
@@ -166,7 +178,9 @@ public:
         restore_sizes({s, y}, 0);
     }
 
-    void expand(const stream& s, const ndarray& values) const override { expand_from(s, values, 0); }
+    void expand(const stream& s, const ndarray& values) const override {
+        expand_from(s, values, 0);
+    }
 
     void pass_back(const stream& s, const ndarray& dx, const ndarray& dy) const override {
         const index_t width = slab_lines(shape[0]);
@@ -182,6 +196,13 @@ public:
     ndarray column_sizes; // or none
 
 private:
+    /// The kernels for block formats give the same results, and are faster on x86. On Arm, only
+    /// those of `quantized_dense` use the matrix instructions.
+    bool suits_block_kernels() const {
+        return std::same_as<default_backend, cpu> && host::uses(host::isa::avx2) &&
+               format.options.group == block_depth && shape[1] % block_depth == 0;
+    }
+
     ndarray sizes_on(const stream& s) const {
         return s == column_sizes.stream() ? column_sizes : ndarray(s, column_sizes.elements());
     }
@@ -193,7 +214,8 @@ private:
 
     /// The columns from `first` on.
     void expand_from(const stream& s, const ndarray& values, index_t first) const {
-        dispatch(op::dequantize{format, first}, s, {matrix_transpose(values).elements()}, {storage.elements()});
+        dispatch(op::dequantize{format, first}, s, {matrix_transpose(values).elements()},
+                 {storage.elements()});
         restore_sizes(values, first);
     }
 };
@@ -203,20 +225,24 @@ class block_piece final : public weight_piece {
 public:
     /// `stored` has a row of a file's bytes for each output.
     block_piece(const stream& s, const op::block_matrix& how, const any_view& stored)
-        : weight_piece({how.outputs, how.inputs}, tessel::empty(s, {how.words()}, dtype::u32)), matrix_(how) {
+        : weight_piece({how.outputs, how.inputs}, tessel::empty(s, {how.words()}, dtype::u32)),
+          matrix_(how) {
         dispatch(op::pack_blocks{how}, s, {storage.elements()}, {asarray(s, stored).elements()});
     }
 
     void multiply(const stream& s, const any_view& y, const any_view& x, const any_view& bias,
                   const any_view& addend, const any_activation& activation) const override {
-        dispatch(op::block_dense{activation, matrix_}, s, {y}, {x, storage.elements(), bias, addend});
+        dispatch(op::block_dense{activation, matrix_}, s, {y},
+                 {x, storage.elements(), bias, addend});
     }
 
     void look_up(const stream& s, const any_view& y, const any_view& ids) const override {
         dispatch(op::expand_blocks{matrix_}, s, {y}, {storage.elements(), ids});
     }
 
-    void expand(const stream& s, const ndarray& values) const override { expand_from(s, values, 0); }
+    void expand(const stream& s, const ndarray& values) const override {
+        expand_from(s, values, 0);
+    }
 
     void pass_back(const stream& s, const ndarray& dx, const ndarray& dy) const override {
         const index_t height = slab_lines(shape[1]);
@@ -230,7 +256,8 @@ public:
 
 private:
     void expand_from(const stream& s, const ndarray& values, index_t first_row) const {
-        dispatch(op::expand_blocks{matrix_, first_row}, s, {values.elements()}, {storage.elements()});
+        dispatch(op::expand_blocks{matrix_, first_row}, s, {values.elements()},
+                 {storage.elements()});
     }
 
     op::block_matrix matrix_;

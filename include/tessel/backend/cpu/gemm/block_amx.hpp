@@ -2,9 +2,9 @@
 //
 // A part of the panel that fits in L1 is first decoded to signed bytes and float factors, once for
 // all the rows. One instruction then multiplies a slice of 16 rows by 16 columns. Each slice has
-// scales of its own, so its integer sums must leave the tile registers to be scaled on vectors, where
-// the 16 rows' totals stay in registers. The products run two slices ahead of that, so that the
-// vectors never wait for them.
+// scales of its own, so its integer sums must leave the tile registers to be scaled on vectors,
+// where the 16 rows' totals stay in registers. The products run two slices ahead of that, so that
+// the vectors never wait for them.
 #pragma once
 
 #include <tessel/backend/cpu/gemm/block_reader.hpp>
@@ -23,15 +23,15 @@ struct amx_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const panel_task& task) {
         static_assert(lanes<Isa, float> == amx_side);
-        const panel_task t = task; // a local, so that stores cannot alias it
+        panel_task t = task; // a local, so that stores cannot alias it
         const index_t blocks = t.layout.blocks();
         const index_t depth = ceil_div(blocks, ceil_div(blocks, most_blocks));
         alignas(cache_line) decoded_slice decoded[2][most_blocks * slices];
         alignas(cache_line) exact_sums exact[2];
-        panel_cursor<Isa, Bits> w(t.panel, t.layout.scheme);
-        // The slices share out the prefetching of the next panel.
+        panel_cursor<Isa, Bits> w(t.panel, t.layout);
+        // The slices share out the prefetching of what follows.
         const index_t panel_bytes = t.layout.panel_bytes();
-        const index_t lines = ceil_div(panel_bytes / cache_line, 2 * t.tiles * blocks * slices);
+        const index_t share = ceil_div(panel_bytes, 2 * t.tiles * blocks * slices);
         index_t fetched = 0;
         for (index_t first = 0; first < blocks; first += depth) {
             const index_t count = std::min(depth, blocks - first);
@@ -39,10 +39,12 @@ struct amx_kernel {
                 w.enter(first + i);
                 decode<Isa>(decoded, i * slices, w, t.layout.scheme.zero_code());
             }
-            const position start{reinterpret_cast<const tile*>(t.x) + first, decoded, count * slices, blocks};
+            const position start{reinterpret_cast<const tile*>(t.x) + first, decoded,
+                                 count * slices, blocks};
             pipeline products(exact, start, 2 * t.tiles * count * slices);
             for (index_t half_tile = 0; half_tile < 2 * t.tiles; ++half_tile) {
-                float* const sums = t.sums + half_tile / 2 * amx_side * panel_columns + half_tile % 2 * amx_side;
+                float* const sums =
+                    t.sums + half_tile / 2 * amx_side * panel_columns + half_tile % 2 * amx_side;
                 const tile* const x = start.x + half_tile / 2 * blocks;
                 vec<Isa, float> totals[amx_side];
                 TESSEL_UNROLL
@@ -51,8 +53,8 @@ struct amx_kernel {
                     if (first > 0) load<Isa>(totals[r], sums + r * panel_columns);
                 }
                 for (index_t slice = 0; slice < count * slices; ++slice) {
-                    for (index_t line = 0; line < lines && fetched < panel_bytes; ++line, fetched += cache_line)
-                        prefetch<cache::l2>(t.panel, panel_bytes + fetched);
+                    fetched = std::min(fetched + share, panel_bytes);
+                    t.ahead.reach(t.panel + fetched);
                     add_scaled<Isa>(totals, products.next(), x[slice / slices],
                                     decoded[half_tile % 2][slice], w.has_offset());
                 }
@@ -123,7 +125,8 @@ private:
             if (count_-- <= 0) return;
             const position& p = ahead_;
             Amx::template zero<Set>();
-            Amx::template load<4 + Set>(p.x[p.slice / slices].steps[0] + p.slice % slices * slice_steps,
+            Amx::template load<4 + Set>(p.x[p.slice / slices].steps[0] +
+                                            p.slice % slices * slice_steps,
                                         sizeof p.x->steps[0]);
             Amx::template load<6 + Set>(p.w[p.side][p.slice].codes, sizeof sums_[0][0]);
             Amx::template multiply<std::int8_t, Set, 4 + Set, 6 + Set>();
@@ -141,7 +144,8 @@ private:
                                           const panel_cursor<Isa, Bits>& w, int zero_code) {
         using bytes = vec<Isa, std::uint8_t>;
         using words = vec<Isa, std::int32_t>;
-        const auto zero = (bytes)(words{} + static_cast<int>(static_cast<unsigned>(zero_code) * 0x01010101U));
+        const auto zero =
+            (bytes)(words{} + static_cast<int>(static_cast<unsigned>(zero_code) * 0x01010101U));
         TESSEL_UNROLL
         for (int step = 0; step < block_steps; ++step) {
             words codes[2];

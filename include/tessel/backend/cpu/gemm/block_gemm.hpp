@@ -8,6 +8,7 @@
 
 #include <tessel/backend/cpu/gemm/block_amx.hpp>
 #include <tessel/backend/cpu/gemm/block_microkernel.hpp>
+#include <tessel/backend/cpu/gemm/block_rounding.hpp>
 #include <tessel/backend/cpu/gemm/quantized.hpp>
 
 namespace tessel::detail::host::inline TESSEL_BUILD::low_bit {
@@ -38,7 +39,8 @@ struct kernel_set {
         // The tallest tile is limited by registers: each row takes two sums.
         constexpr int most = byte_dot<Isa>::has_quads ? 8 : (Isa::vector_bytes > 16 ? 4 : 2);
         constexpr sized tall = of_height<Bits, Isa, most>();
-        return {{of_height<Bits, Isa, 1>(), of_height<Bits, Isa, (std::min)(most, 4)>(), tall, tall}};
+        return {
+            {of_height<Bits, Isa, 1>(), of_height<Bits, Isa, (std::min)(most, 4)>(), tall, tall}};
     }
 
     template <int Bits, class Amx, class Isa>
@@ -72,44 +74,6 @@ kernel_set choose_kernels([[maybe_unused]] index_t rows) {
     return kernel_set::on_vectors<Bits, baseline>();
 }
 
-/// Quantises a row of x into its place in a tile's blocks. It rounds as `quantize_rows_kernel` does.
-struct round_row_kernel {
-    template <class Isa>
-    TESSEL_HOST_INLINE static void run(std::byte* tile, int height, int row, const float* x,
-                                       const block_layout& layout) {
-        const index_t blocks = layout.blocks();
-        const int zero_code = layout.scheme.zero_code();
-        const bool has_halves = slices_of(layout.scheme.bits) == 2;
-        for (index_t block = 0; block < blocks; ++block, tile += height * rounded_row_bytes) {
-            float values[block_depth];
-            std::memcpy(values, x + block * block_depth, sizeof values);
-            std::int32_t largest = 0;
-            for (const float value : values)
-                largest = std::max(largest, static_cast<std::int32_t>(to_bits(abs(value))));
-            const float scale = rounding_scale(static_cast<std::uint32_t>(largest));
-            const float inverse = 1 / scale;
-            // One sum serves both halves of the block, as each half's fits in 16 bits.
-            std::uint8_t codes[block_depth];
-            std::uint32_t both = 0;
-            for (int i = 0; i < block_depth; ++i) {
-                const std::uint32_t code = nearest_integer(values[i] * inverse);
-                codes[i] = static_cast<std::uint8_t>(code);
-                both += code * (i < block_depth / 2 ? 0x10001U : 1U);
-            }
-            const int whole = static_cast<std::int16_t>(both);
-            const int first = static_cast<std::int16_t>((both - static_cast<std::uint32_t>(whole)) >> 16);
-            std::memcpy(tile + row * block_depth, codes, block_depth);
-            const auto put_field = [&](int field, auto value) {
-                std::memcpy(tile + height * (block_depth + 4 * field) + 4 * row, &value, 4);
-            };
-            put_field(0, scale);
-            put_field(1, scale * static_cast<float>(whole));
-            put_field(2, (has_halves ? first : whole) * -zero_code);
-            put_field(3, (whole - first) * -zero_code);
-        }
-    }
-};
-
 /// The loops around the microkernels. Whole tiles of the tallest kernel come first, and the rest of
 /// the rows make one tile, which is padded with zeros.
 struct driver {
@@ -138,6 +102,9 @@ struct driver {
                             for (index_t i = begin; i < end; ++i) {
                                 const index_t first = i / panels * band;
                                 run_panel(i % panels, first, std::min(first + band, p.rows),
+                                          prefetcher_for(i % panels, band < p.rows
+                                                                         ? 1
+                                                                         : thread_pool::threads()),
                                           finish_arguments);
                             }
                         });
@@ -152,26 +119,38 @@ private:
             for (index_t top = begin * tall; top < end * tall; top += tall) {
                 const int height = kernels.covering(p.rows - top).rows;
                 std::byte* const tile = rounded + top * row_bytes();
-                if (top + height > p.rows) std::memset(tile, 0, static_cast<std::size_t>(height * row_bytes()));
+                if (top + height > p.rows)
+                    std::memset(tile, 0, static_cast<std::size_t>(height * row_bytes()));
                 for (int row = 0; row < height && top + row < p.rows; ++row)
                     round_row(tile, height, row, p.x + (top + row) * p.x_stride, p.layout);
             }
         });
     }
 
-    void run_panel(index_t panel, index_t row, index_t end, const void* finish_arguments) const {
+    /// Each thread starts on an equal share of the tasks. Fetching beyond its end would take
+    /// weights into the wrong core's cache.
+    page_prefetcher prefetcher_for(index_t panel, index_t shares) const {
+        const index_t panels = p.layout.panels();
+        const index_t share = ((panel + 1) * shares - 1) / panels;
+        const auto at = [&](index_t i) { return p.weights + i * p.layout.panel_bytes(); };
+        return {at(share * panels / shares), at((share + 1) * panels / shares), at(panel)};
+    }
+
+    void run_panel(index_t panel, index_t row, index_t end, page_prefetcher ahead,
+                   const void* finish_arguments) const {
         alignas(cache_line) float sums[most_band_rows * panel_columns];
         while (row < end) {
             const kernel_set::sized& kernel = kernels.covering(end - row);
             // A last tile that is padded to the same height goes along with the whole ones.
             const bool joins = kernels.covering((end - row) % kernel.rows).rows == kernel.rows;
-            const index_t tiles = joins ? ceil_div(end - row, kernel.rows) : std::max<index_t>((end - row) / kernel.rows, 1);
+            const index_t tiles = joins ? ceil_div(end - row, kernel.rows)
+                                        : std::max<index_t>((end - row) / kernel.rows, 1);
             const auto rows = static_cast<int>(std::min(tiles * kernel.rows, end - row));
             if (p.layout.inputs == 0) {
                 std::fill_n(sums, rows * panel_columns, 0.0F);
             } else {
                 kernel.run({p.weights + panel * p.layout.panel_bytes(), p.layout,
-                            rounded + row * row_bytes(), tiles, sums});
+                            rounded + row * row_bytes(), tiles, sums, std::exchange(ahead, {})});
             }
             finish(finish_arguments, sums, row, rows, panel * panel_columns);
             row += rows;
@@ -189,10 +168,10 @@ void gemm(queue& q, const block_gemm_problem& p, const Activation& activation,
           const low_bit::kernel_set& kernels) {
     using finish = finish_panel_kernel<float, float, Activation>;
     const index_t rows = round_up(p.rows, kernels.tallest().rows);
-    const auto scratch = q.allocate(static_cast<std::size_t>((rows * p.layout.blocks() + 1) * low_bit::rounded_row_bytes));
+    const auto scratch = q.allocate(
+        static_cast<std::size_t>((rows * p.layout.blocks() + 1) * low_bit::rounded_row_bytes));
     const low_bit::driver driver{p, kernels, static_cast<std::byte*>(scratch->data),
-                                best_kernel<low_bit::round_row_kernel>(),
-                                best_kernel<finish>()};
+                                 best_kernel<low_bit::round_row_kernel>(), best_kernel<finish>()};
     const typename finish::arguments arguments{
         p.y, p.y_stride, p.bias, p.addend, p.addend_stride, p.layout.outputs, activation};
     q.submit([=] { driver.run(&arguments); });

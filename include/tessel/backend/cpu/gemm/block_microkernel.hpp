@@ -16,7 +16,7 @@ template <int Bits, int Rows>
 struct vector_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const panel_task& task) {
-        const panel_task t = task; // a local, so that stores cannot alias it
+        panel_task t = task; // a local, so that stores cannot alias it
         const index_t blocks = t.layout.blocks();
         const auto* x = reinterpret_cast<const tile*>(t.x);
         for (index_t i = 0; i < t.tiles; ++i) {
@@ -24,10 +24,11 @@ struct vector_kernel {
             TESSEL_UNROLL
             for (int at = 0; at < Rows * panel_columns; at += lanes<Isa, float>)
                 store<Isa>(sums + at, vec<Isa, float>{});
-            panel_cursor<Isa, Bits> w(t.panel, t.layout.scheme);
+            panel_cursor<Isa, Bits> w(t.panel, t.layout);
             for (index_t block = 0; block < blocks; ++block, ++x) {
                 w.enter(block);
-                w.template prefetch_ahead<cache::l2>(prefetch_distance);
+                if (Rows == 1) w.prefetch_ahead();
+                t.ahead.reach(w.end_of_block());
                 for (int column = 0; column < half_panel; column += lanes<Isa, float>)
                     add_block<Isa>(sums + column, w, column, *x);
             }
@@ -41,7 +42,6 @@ private:
 
     static constexpr int slices = slices_of(Bits);
     static constexpr int slice_steps = block_steps / slices;
-    static constexpr index_t prefetch_distance = 4096;
 
     template <class Isa>
     TESSEL_HOST_INLINE static void add_block(float* sums, const panel_cursor<Isa, Bits>& w,

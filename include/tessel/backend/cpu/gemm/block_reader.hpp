@@ -2,7 +2,8 @@
 // into vectors. backend/shared/block_layout.hpp describes the weights.
 #pragma once
 
-#include <tessel/backend/cpu/simd/int8_dot.hpp>
+#include <tessel/backend/cpu/gemm/page_prefetcher.hpp>
+#include <tessel/backend/cpu/gemm/quantized_microkernel.hpp>
 #include <tessel/backend/shared/block_layout.hpp>
 
 namespace tessel::detail::host::inline TESSEL_BUILD::low_bit {
@@ -30,6 +31,7 @@ struct panel_task {
     const std::byte* x; // each tile's blocks are consecutive
     index_t tiles;
     float* sums; // [rows, panel_columns]
+    page_prefetcher ahead;
 };
 
 inline constexpr int half_panel = panel_columns / 2;
@@ -42,8 +44,10 @@ public:
     using words = vec<Isa, std::int32_t>;
     using floats = vec<Isa, float>;
 
-    TESSEL_HOST_INLINE panel_cursor(const std::byte* panel, const block_scheme& scheme)
-        : next_(panel), has_offset_(scheme.has_offset), has_superblocks_(scheme.has_superblocks) {}
+    TESSEL_HOST_INLINE panel_cursor(const std::byte* panel, const block_layout& layout)
+        : next_(panel), has_offset_(layout.scheme.has_offset),
+          has_superblocks_(layout.scheme.has_superblocks),
+          has_bfloat16_scales_(layout.has_bfloat16_scales) {}
 
     // The formats of 6 and 8 bits have one form each, which spares their kernels the branches.
     TESSEL_HOST_INLINE bool has_offset() const { return Bits < 6 && has_offset_; }
@@ -61,14 +65,14 @@ public:
         next_ = planes_ + Bits * plane_bytes;
     }
 
-    /// Prefetches as many bytes as a block has, from `distance` bytes ahead.
-    template <cache Level>
-    TESSEL_HOST_INLINE void prefetch_ahead(index_t distance) const {
-        if (has_offset()) prefetch<Level>(planes_, distance - factor_bytes * 2);
-        prefetch<Level>(planes_, distance - factor_bytes);
+    TESSEL_HOST_INLINE const std::byte* end_of_block() const { return next_; }
+
+    /// Brings the planes of a block that is a little way ahead into L1.
+    TESSEL_HOST_INLINE void prefetch_ahead() const {
+        constexpr index_t distance = 1024;
         TESSEL_UNROLL
-        for (int byte = 0; byte < Bits * plane_bytes; byte += cache_line)
-            prefetch<Level>(planes_, distance + byte);
+        for (int byte = -factor_bytes; byte < Bits * plane_bytes; byte += cache_line)
+            prefetch<cache::l1>(planes_, distance + byte);
     }
 
     /// A step's unsigned codes.
@@ -88,6 +92,8 @@ public:
     }
 
     TESSEL_HOST_INLINE void get_scales(floats (&scales)[2], int column, int slice) const {
+        if (Bits % 4 == 0 && has_bfloat16_scales_)
+            return load_scales<Isa>(scales, header_ + 4 * column);
         get_factors(scales, header_, column, slice);
     }
 
@@ -121,6 +127,7 @@ private:
     const std::byte* planes_ = nullptr;
     bool has_offset_;
     bool has_superblocks_;
+    bool has_bfloat16_scales_;
 };
 
 } // namespace tessel::detail::host::inline TESSEL_BUILD::low_bit

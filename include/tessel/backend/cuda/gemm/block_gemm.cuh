@@ -2,9 +2,9 @@
 //
 // The first kernel quantises x into tiles of 8 rows by 32 inputs, laid out as the right operand of
 // an mma. In the second, a warp multiplies a few such tiles by a slice of the depth of one panel,
-// and the warps of a panel add their sums in shared memory. The weights are the left operand, and go
-// straight from global memory to registers: quad q takes columns 4 q to 4 q + 3, whose words in a
-// plane are one 16-byte load. quantized_mma.cuh explains the quads and the integer sums.
+// and the warps of a panel add their sums in shared memory. The weights are the left operand, and
+// go straight from global memory to registers: quad q takes columns 4 q to 4 q + 3, whose words in
+// a plane are one 16-byte load. quantized_mma.cuh explains the quads and the integer sums.
 //
 // The tiles come from counting registers, and have not been measured on a GPU.
 #pragma once
@@ -42,7 +42,8 @@ __global__ void __launch_bounds__(product_threads)
         sum += __shfl_xor_sync(whole_warp, sum, 1);
         sum += __shfl_xor_sync(whole_warp, sum, 2);
         to[i].steps[lane] = block.steps;
-        if (lane % 4 == 0) to[i].factors[lane / 4] = {block.scale, block.scale * static_cast<float>(sum)};
+        if (lane % 4 == 0)
+            to[i].factors[lane / 4] = {block.scale, block.scale * static_cast<float>(sum)};
     }
 }
 
@@ -57,11 +58,14 @@ struct stored_block {
     __device__ void load(const std::byte* panel, const block_layout& layout, index_t block) {
         const unsigned quad = threadIdx.x % warp_size / 4;
         const unsigned step = threadIdx.x % 4;
-        const auto* const words = reinterpret_cast<const uint4*>(panel + layout.planes_offset(block));
+        const auto* const words =
+            reinterpret_cast<const uint4*>(panel + layout.planes_offset(block));
         planes[0] = __ldg(words + step * quads + quad);
-        if constexpr (Bits > 4) planes[1] = __ldg(words + (Bits == 8 ? step + 4 : 4) * quads + quad);
+        if constexpr (Bits > 4)
+            planes[1] = __ldg(words + (Bits == 8 ? step + 4 : 4) * quads + quad);
         if constexpr (Bits == 6) planes[2] = __ldg(words + 5 * quads + quad);
-        const auto* const header = reinterpret_cast<const uint2*>(panel + layout.header_offset(block));
+        const auto* const header =
+            reinterpret_cast<const uint2*>(panel + layout.header_offset(block));
         scales = __ldg(header + quad);
         if (layout.scheme.has_offset) offsets = __ldg(header + quads + quad);
         if (layout.scheme.has_superblocks) multipliers = __ldg(words - 4 + quad % 4);
@@ -100,8 +104,8 @@ private:
     }
 
     /// Step `step + 4 * side` of a column.
-    __device__ static std::uint32_t codes(const stored_block<Bits>& stored, int c, int step, int side,
-                                          const block_scheme& scheme) {
+    __device__ static std::uint32_t codes(const stored_block<Bits>& stored, int c, int step,
+                                          int side, const block_scheme& scheme) {
         constexpr std::uint32_t signs = 0x80808080U;
         if constexpr (Bits == 8) {
             return word_of(stored.planes[side], c) ^ signs;
@@ -123,7 +127,8 @@ __device__ void add_block(float (&sums)[2][4], const decoded_block<Bits>& w, con
                           bool has_offset) {
     const uint2 steps = x.steps[threadIdx.x % warp_size];
     const float4 both = reinterpret_cast<const float4*>(x.factors)[threadIdx.x % 4];
-    const block_scale x_scales[2] = {integer_sums::scale_of(both.x), integer_sums::scale_of(both.z)};
+    const block_scale x_scales[2] = {integer_sums::scale_of(both.x),
+                                     integer_sums::scale_of(both.z)};
     const auto add = [&](uint2 inputs, const float (&scales)[4]) {
 #pragma unroll
         for (int c = 0; c < 4; c += 2) {
@@ -131,7 +136,8 @@ __device__ void add_block(float (&sums)[2][4], const decoded_block<Bits>& w, con
             exact.add(w.steps[c], w.steps[c + 1], inputs);
 #pragma unroll
             for (int i = 0; i < 4; ++i)
-                sums[i / 2][c + i % 2] += exact.scaled(i % 2, i / 2, x_scales[i / 2]) * scales[c + i % 2];
+                sums[i / 2][c + i % 2] +=
+                    exact.scaled(i % 2, i / 2, x_scales[i / 2]) * scales[c + i % 2];
         }
     };
     if constexpr (Bits == 6) {
@@ -141,7 +147,8 @@ __device__ void add_block(float (&sums)[2][4], const decoded_block<Bits>& w, con
         add(steps, w.scales);
         if (!has_offset) return;
 #pragma unroll
-        for (int i = 0; i < 8; ++i) sums[i / 4][i % 4] += (i < 4 ? both.y : both.w) * w.others[i % 4];
+        for (int i = 0; i < 8; ++i)
+            sums[i / 4][i % 4] += (i < 4 ? both.y : both.w) * w.others[i % 4];
     }
 }
 
@@ -163,7 +170,8 @@ __global__ void __launch_bounds__(product_threads)
     x += first_tile * blocks;
 
     float sums[Tiles][2][4] = {};
-    for (int first = split.slice_of(warp) * Ahead; first < blocks; first += split.slices() * Ahead) {
+    for (int first = split.slice_of(warp) * Ahead; first < blocks;
+         first += split.slices() * Ahead) {
         stored_block<Bits> stored[Ahead] = {};
 #pragma unroll
         for (int i = 0; i < Ahead; ++i) {
@@ -175,7 +183,8 @@ __global__ void __launch_bounds__(product_threads)
             const decoded_block<Bits> w(stored[i], layout.scheme);
 #pragma unroll
             for (int tile = 0; tile < Tiles; ++tile)
-                add_block(sums[tile], w, x[index_t{tile} * blocks + first + i], layout.scheme.has_offset);
+                add_block(sums[tile], w, x[index_t{tile} * blocks + first + i],
+                          layout.scheme.has_offset);
         }
     }
 
@@ -189,7 +198,8 @@ __global__ void __launch_bounds__(product_threads)
         for (int i = 0; i < 2 * Tiles; ++i) {
             const float (&four)[4] = sums[i / 2][i % 2];
             if (i / 2 == top)
-                partial[warp][lane % 4 * 2 + i % 2][lane / 4] = {four[0], four[1], four[2], four[3]};
+                partial[warp][lane % 4 * 2 + i % 2][lane / 4] = {four[0], four[1], four[2],
+                                                                 four[3]};
         }
         __syncthreads();
 #pragma unroll 1
@@ -199,7 +209,8 @@ __global__ void __launch_bounds__(product_threads)
             float sum = p.addend != nullptr ? p.addend[row * p.addend_stride + column] : 0;
             for (int from = split.panel_of(warp); from < product_warps; from += split.panels())
                 sum += reinterpret_cast<const float*>(partial[from][r])[lane];
-            p.y[row * p.y_stride + column] = activation(sum + (p.bias != nullptr ? p.bias[column] : 0));
+            p.y[row * p.y_stride + column] =
+                activation(sum + (p.bias != nullptr ? p.bias[column] : 0));
         }
     }
 }
