@@ -113,6 +113,8 @@
 #include <tessel/ops/small_matrices.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(SPARSE)
+#include <tessel/numeric/krylov.hpp>
+#include <tessel/numeric/sparse_files.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(LM)
 #include <tessel/lm/generator.hpp>
