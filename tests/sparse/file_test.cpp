@@ -78,6 +78,14 @@ TEST_CASE("a damaged Matrix Market file is refused, with the line and the cause"
     refused(banner + "array real general\n1 1\n1 2\n", {"line 3", "extra"});
 }
 
+TEST_CASE("SciPy's archives are read in each format") {
+    const ts::stream s;
+    const std::string stem = TESSEL_TEST_DATA "/sparse/drift";
+    const ndarray want = sparse::to_dense(sparse::read_matrix_market(s, stem + ".mtx"));
+    for (const char* ending : {"-csc.npz", "-coo.npz", "-dia.npz", "-bsr.npz"})
+        check_values(sparse::to_dense(sparse::load_npz(s, stem + ending)), want.values<double>());
+}
+
 TEST_CASE("written matrices are read back bit for bit") {
     const ts::stream s;
     const scratch_folder folder;
