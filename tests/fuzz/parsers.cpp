@@ -1,6 +1,8 @@
 // A libFuzzer target for each parser, chosen by --parser=NAME. Any failure but a refusal is a find.
 #include <tessel/io/array_file.hpp>
 #include <tessel/io/json.hpp>
+#include <tessel/io/formats/matrix_market.hpp>
+#include <tessel/io/formats/scipy_npz.hpp>
 #include <tessel/io/zlib.hpp>
 
 #include <cstdlib>
@@ -71,6 +73,26 @@ void parse_any(std::string_view bytes) {
     for (const std::string& name : file.names()) file.read(name).check_size();
 }
 
+constexpr ts::index_t sparse_extent = 1 << 12;
+
+/// The kernels trust that every entry lies inside the matrix.
+void check_entries(const sparse_entries& found) {
+    for (std::size_t k = 0; k < found.values.size(); ++k) {
+        if (found.row_of.at(k) < 0 || found.row_of[k] >= found.rows || found.column_of.at(k) < 0 ||
+            found.column_of[k] >= found.columns)
+            std::abort();
+    }
+    if (compressed_rows(found).indices.size() > found.values.size()) std::abort();
+}
+
+void parse_matrix_market(std::string_view bytes) {
+    check_entries(matrix_market::parser(file_with(bytes), codec).read(sparse_extent));
+}
+
+void parse_scipy(std::string_view bytes) {
+    check_entries(scipy_npz_reader(path_with(bytes), codec).read(sparse_extent));
+}
+
 using parser = void (*)(std::string_view);
 
 const std::map<std::string_view, parser> parsers{
@@ -80,6 +102,8 @@ const std::map<std::string_view, parser> parsers{
     {"--parser=npy", [](auto bytes) { parse_lone(bytes, file_format::npy); }},
     {"--parser=idx", [](auto bytes) { parse_lone(bytes, file_format::idx); }},
     {"--parser=npz", [](auto bytes) { read_arrays(read_npz(file_with(bytes), codec)); }},
+    {"--parser=mtx", parse_matrix_market},
+    {"--parser=scipy", parse_scipy},
     {"--parser=any", parse_any}};
 
 parser chosen = parse_any;
