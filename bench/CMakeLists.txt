@@ -30,14 +30,11 @@ foreach(backend IN LISTS TESSEL_BACKENDS)
     tessel_add_program(bench_arrays ${backend} WITHOUT_KERNELS arrays/main.cpp)
 endforeach()
 
-# The planner's estimates, beside what the model of the example generate does.
-if(TARGET nlohmann_json::nlohmann_json)
-    tessel_add_program(bench_plan cpu plan/main.cpp)
-    target_link_libraries(bench_plan_cpu PRIVATE nlohmann_json::nlohmann_json)
-    if(TESSEL_BUILD_TESTS)
-        tessel_add_test(plan/decoding-peak BACKEND cpu ENVIRONMENT TESSEL_NUM_THREADS=2
-            COMMAND bench_plan_cpu --only memory --small)
-    endif()
+# The planner's estimates, beside what the library's language models do.
+tessel_add_program(bench_plan cpu plan/main.cpp)
+if(TESSEL_BUILD_TESTS)
+    tessel_add_test(plan/decoding-peak BACKEND cpu ENVIRONMENT TESSEL_NUM_THREADS=2
+        COMMAND bench_plan_cpu --only memory --small)
 endif()
 
 set(TESSEL_BENCH_MARCH native CACHE STRING "The -march of the peers that are compiled here")

@@ -15,20 +15,14 @@ target_compile_definitions(example_support INTERFACE
     TESSEL_DEFAULT_MODEL="${PROJECT_SOURCE_DIR}/tests/data/fashion-mlp.safetensors")
 target_link_libraries(example_support INTERFACE tessel::zlib)
 
-# The tokenizer has no kernels, so it is compiled once, and not by nvcc.
-list(REMOVE_ITEM sources generate/tokenizer.cpp)
-if(TARGET nlohmann_json::nlohmann_json AND TARGET PCRE2::8BIT)
-    add_library(tokenizer STATIC generate/tokenizer.cpp)
-    target_link_libraries(tokenizer
-        PUBLIC nlohmann_json::nlohmann_json PRIVATE PCRE2::8BIT tessel_warnings)
-    target_compile_options(tokenizer PRIVATE $<$<BOOL:${TESSEL_QUICK_BUILD}>:-O0>)
-    set(generate_libraries tokenizer)
+if(TARGET tessel::text)
+    set(generate_libraries tessel::text)
 else()
-    message(STATUS "tessel: examples without generate: nlohmann-json or PCRE2 was not found")
+    message(STATUS "tessel: examples without generate: PCRE2 or utf8proc was not found")
     list(REMOVE_ITEM examples generate)
 endif()
 
-# So is the planner, but for its probe of a GPU.
+# The planner has no kernels but for its probe of a GPU, so it is compiled once, and not by nvcc.
 list(REMOVE_ITEM sources plan/planner.cpp)
 if(TARGET nlohmann_json::nlohmann_json)
     add_library(planner STATIC plan/planner.cpp)

@@ -154,15 +154,15 @@ def pytorch_speed(model: Llama, first: Tensor, start: int, steps: int, graph: bo
     return steps / (time.perf_counter() - began)
 
 
-def run_generate(command: list[str], *options: str) -> str:
+def run_program(command: list[str], *options: str) -> subprocess.CompletedProcess[str]:
     done = subprocess.run([*command, *options], capture_output=True, text=True, errors="replace")
     if done.returncode != 0:
-        raise SystemExit(f"generate failed:\n{done.stderr}")
-    return done.stderr
+        raise SystemExit(f"{command[-1]} failed:\n{done.stderr}")
+    return done
 
 
 def tessel_speed(command: list[str], weights: str, steps: int) -> float:
-    report = run_generate(command, f"--weights={weights}", f"--tokens={steps + 1}")
+    report = run_program(command, f"--weights={weights}", f"--tokens={steps + 1}").stderr
     found = re.search(rf"decode: {steps} tokens, ([0-9.]+)", report)
     if found is None:
         raise SystemExit(f"generate did not decode {steps} tokens:\n{report}")
@@ -171,7 +171,7 @@ def tessel_speed(command: list[str], weights: str, steps: int) -> float:
 
 def check_logits(command: list[str], record: Path, expected: Tensor) -> None:
     """The error of bfloat16 is a few hundredths, and that of a different model is above 1."""
-    run_generate(command, "--weights=bf16", "--tokens=1", f"--record={record}")
+    run_program(command, "--weights=bf16", "--tokens=1", f"--record={record}")
     logits = torch.tensor([float(word) for word in record.read_text().splitlines()[1].split()[1:]])
     error = float((logits - expected.cpu()).norm() / logits.norm())
     print(f"The logits after the prompt differ by {error:.4f} of their norm.", flush=True)

@@ -12,7 +12,7 @@ namespace bench {
 namespace {
 
 namespace plan = ts::plan;
-using example::weight_format;
+using lm::weight_format;
 using plan::precision;
 
 constexpr double time_tolerance = 0.3;
@@ -106,25 +106,13 @@ void time_dense(const ts::stream& s, int rounds, score& result) {
     compare(s, cases, rounds, result);
 }
 
-/// Reads a prompt as generate does. Gives a function that adds a token by replaying a graph.
-template <class Cached>
-std::function<void()> start_decoding(const ts::stream& s, const example::llama& model,
-                                     index_t prompt, index_t capacity) {
-    const auto cache = share(model.make_cache<Cached>(capacity));
-    const auto logits = share(ts::tensor<float, 2>(s, {1, model.config().vocabulary}));
-    const auto token = share(ts::buffer<int>(s, 1));
-    const auto choose_after = [&](example::token_ids tokens) {
-        model.forward(*logits, *cache, tokens);
-        ts::sample(s, *token, *logits, {0}, cache->length(), {.temperature = 0});
-    };
-    choose_after(ts::zeros<int>(s, {prompt}));
-    return [step = ts::capture(s, [&] { choose_after(*token); })] { step.replay(); };
-}
-
-auto start_decoding(const ts::stream& s, const example::llama& model, precision weights,
-                    index_t prompt, index_t capacity) {
-    return weights == precision::f32 ? start_decoding<float>(s, model, prompt, capacity)
-                                     : start_decoding<ts::half>(s, model, prompt, capacity);
+/// Reads a prompt. Gives a function that adds a token, for up to `capacity` tokens in all.
+std::function<void()> start_decoding(const lm::decoder& model, index_t prompt, index_t capacity) {
+    const auto generator = std::make_shared<lm::generator>(
+        model, lm::generator_options{.batch = 1, .context = capacity});
+    generator->add(std::vector<int>(prompt));
+    generator->step();
+    return [generator] { generator->step(); };
 }
 
 std::string name_of(const char* group, const plan::model& sizes, const plan::job& job) {
@@ -135,19 +123,18 @@ std::string name_of(const char* group, const plan::model& sizes, const plan::job
 void time_decoding(const ts::stream& s, const plan::decoder_shape& shape, int rounds,
                    score& result) {
     constexpr int steps = 7;
-    const random_llama file(s, shape);
     const plan::model sizes = plan::from_decoder(shape);
     std::vector<timed_case> cases;
     for (const auto& [format, weights] : formats) {
-        const auto model = share(file.load(format));
+        const auto model = random_decoder(s, shape, format);
         for (const index_t context : {128, 1024}) {
             const plan::job job{.weights = weights, .context = context};
             const index_t added = steps * rounds;
             const index_t prompt = std::max<index_t>(context - added / 2, 1);
-            const auto step = start_decoding(s, *model, weights, prompt, prompt + added);
+            const auto step = start_decoding(model, prompt, prompt + added);
             cases.push_back({name_of("decoding", sizes, job),
                              [=](const plan::device& d) { return time_of(sizes, job, d); },
-                             [s, model, step] {
+                             [s, step] {
                                  std::vector<double> times;
                                  for (int i = 0; i < steps; ++i) {
                                      const ts::timer clock(s);
@@ -165,13 +152,12 @@ void time_decoding(const ts::stream& s, const plan::decoder_shape& shape, int ro
 void weigh_decoding(const ts::stream& s, const plan::decoder_shape& shape, index_t context,
                     score& result) {
     const ts::memory_pool pool(s);
-    const random_llama file(s, shape);
     const plan::model sizes = plan::from_decoder(shape);
     for (const auto& [format, weights] : formats) {
         const std::size_t before = pool.statistics().used;
-        const example::llama model = file.load(format);
+        const lm::decoder model = random_decoder(s, shape, format);
         pool.reset_peak();
-        start_decoding(s, model, weights, context - 1, context)();
+        start_decoding(model, context - 1, context)();
         const plan::job job{.weights = weights, .context = context};
         result.add(name_of("memory", sizes, job), "",
                    memory_of(sizes, job, plan::product_workspace(s)).total() / 1e6,

@@ -1,160 +1,107 @@
-// Continues a text with a Llama-family model, or measures the model's perplexity on one.
+// Continues a text or chats with a language model, or measures the model's perplexity on a text.
 
 #include "../common/command_line.hpp"
-#include "llama.hpp"
-#include "resources.hpp"
-#include "tokenizer.hpp"
+#include "../common/text_file.hpp"
+#include "report.hpp"
 
-#include <tessel/ops/loss.hpp>
+#include <tessel/lm.hpp>
 
-#include <span>
+#include <iostream>
 
 namespace ts = tessel;
-using example::llama;
-using example::tokenizer;
-using example::weight_format;
+namespace lm = ts::lm;
 using ts::index_t;
 
 namespace {
 
 struct settings {
-    std::filesystem::path folder;
-    weight_format format;
-    std::optional<std::string> prompt, perplexity_file, record_file;
-    index_t tokens;
-    index_t context; // 0 for the default
-    ts::sample_options sampling;
-    std::uint64_t seed;
+    std::string model;
+    lm::weight_format format;
+    bool is_chat;
+    std::optional<std::string> prompt, system, perplexity_file, record_file, save_folder;
+    std::optional<index_t> context;
+    lm::generation_options generation;
 };
 
-struct generation_report {
-    index_t prompt_tokens = 0, steps = 0;
-    double prompt_seconds = 0, step_seconds = 0;
-    std::size_t weight_bytes = 0, cache_bytes = 0;
-    std::size_t step_bytes = 0; // what the average step reads
-    example::memory_use memory;
-
-    void print(const ts::stream& s) const {
-        const auto rate = [](index_t count, double seconds) {
-            return static_cast<double>(count) / seconds;
-        };
-        std::fprintf(stderr, "backend %s (%s)\n", ts::default_backend::name,
-                     ts::devices()[s.device()].name.c_str());
-        std::fprintf(stderr, "prompt: %lld tokens, %.1f tokens a second\n",
-                     static_cast<long long>(prompt_tokens), rate(prompt_tokens, prompt_seconds));
-        if (steps > 0) {
-            const double read = static_cast<double>(step_bytes) * rate(steps, step_seconds);
-            const double bandwidth = example::memory_bandwidth(s, step_bytes);
-            std::fprintf(stderr,
-                         "decode: %lld tokens, %.1f tokens a second, %.0f%% of the memory "
-                         "bandwidth of %.1f GB/s\n",
-                         static_cast<long long>(steps), rate(steps, step_seconds),
-                         100 * read / bandwidth, bandwidth / 1e9);
-        }
-        std::fprintf(stderr,
-                     "peak memory: %.1f MB; %.1f MB while decoding, for %.1f MB of weights and "
-                     "%.1f MB of cache\n",
-                     memory.peak / 1e6, memory.now / 1e6, static_cast<double>(weight_bytes) / 1e6,
-                     static_cast<double>(cache_bytes) / 1e6);
-    }
-};
-
-/// For comparisons with other programs: the prompt's tokens on one line, and then a line for each
-/// new token, with the logits that it was chosen from.
-class recorder {
-public:
-    explicit recorder(const std::optional<std::string>& path) {
-        if (!path) return;
-        file_.open(*path);
-        if (!file_) throw std::runtime_error(*path + " cannot be written");
-        file_.precision(9);
-    }
-
-    bool is_on() const { return file_.is_open(); }
-
-    void write(const std::vector<int>& tokens, const std::vector<float>& logits = {}) {
-        if (!is_on()) return;
-        for (const int token : tokens) file_ << token << ' ';
-        for (const float logit : logits) file_ << logit << ' ';
-        if (!(file_ << '\n' << std::flush))
-            throw std::runtime_error("the record cannot be written");
-    }
-
-private:
-    std::ofstream file_;
-};
-
-template <class Cached>
-generation_report generate(const ts::stream& s, const llama& model, const tokenizer& words,
-                           const settings& given) {
-    const example::model_config& config = model.config();
-    const std::vector<int> prompt = words.encode(given.prompt.value_or(""));
-    if (prompt.empty()) throw std::runtime_error("the prompt has no tokens");
-    recorder record(given.record_file);
-    record.write(prompt);
-
-    const index_t context =
-        std::min(given.context > 0 ? given.context : config.context, config.context);
-    auto cache = model.make_cache<Cached>(
-        std::min(std::ssize(prompt) + std::min(given.tokens - 1, context), context));
-    ts::tensor<float, 2> logits(s, {1, config.vocabulary});
-    ts::buffer<int> token(s, 1);
-    const auto choose_after = [&](example::token_ids tokens) {
-        model.forward(logits, cache, tokens);
-        ts::sample(s, token, logits, {given.seed}, cache.length(), given.sampling);
-    };
-    const auto show_and_go_on = [&] {
-        const int chosen = ts::item(s, token);
-        if (record.is_on()) record.write({chosen}, ts::download(s, logits));
-        if (std::count(config.end_tokens.begin(), config.end_tokens.end(), chosen) > 0)
-            return false;
-        const std::string text = words.decode(chosen);
-        std::fwrite(text.data(), 1, text.size(), stdout);
-        std::fflush(stdout);
-        return true;
-    };
-
-    generation_report report{.prompt_tokens = std::ssize(prompt),
-                             .weight_bytes = model.bytes(),
-                             .cache_bytes = cache.bytes(),
-                             .memory = {}};
+/// Streams the answer to one prompt to stdout, and gives it.
+std::string answer(const ts::stream& s, const lm::model& llm, lm::session& session,
+                   const lm::prompt& prompt, const settings& given, example::recorder& record,
+                   example::generation_report& report) {
+    const std::vector<int> tokens = llm.encode(prompt);
+    session.add(prompt, given.generation);
+    record.write(tokens);
+    std::string text;
     ts::timer clock(s);
-    choose_after(ts::upload(s, prompt));
-    report.prompt_seconds = clock.seconds();
+    for (bool is_first = true; session.busy(); is_first = false) {
+        const lm::generated_text piece = session.step().at(0);
+        (is_first ? report.prompt_seconds : report.step_seconds) += clock.seconds();
+        (is_first ? report.prompt_tokens : report.steps) +=
+            is_first ? std::ssize(tokens) - piece.reused : 1;
+        if (is_first) example::release_idle_memory(s);
+        clock.restart();
+        if (record.is_on()) record.write({piece.token}, piece.logits.values<float>());
+        std::cout << piece.text << std::flush;
+        text += piece.text;
+        if (piece.finish == lm::finish_reason::context_full) {
+            throw std::runtime_error("the cache is full: the context is " +
+                                     std::to_string(session.cache().context()) + " tokens");
+        }
+    }
+    std::cout << '\n' << std::flush;
+    return text;
+}
 
-    example::release_idle_memory(s);
-    const ts::graph step = ts::capture(s, [&] { choose_after(token); });
-    clock.restart();
-    for (; show_and_go_on() && report.steps + 1 < given.tokens; ++report.steps) step.replay();
-    report.step_seconds = clock.seconds();
-    std::putchar('\n');
-    std::fflush(stdout);
+example::generation_report generate(const ts::stream& s, const lm::model& llm,
+                                    const settings& given) {
+    example::generation_report report;
+    example::recorder record(given.record_file);
+    lm::session session(llm, {.batch = 1, .context = given.context});
+    std::vector<ts::text::message> chat;
+    if (given.system) chat.push_back({"system", *given.system});
+    const auto take_turn = [&](const std::string& message) {
+        chat.push_back({"user", message});
+        chat.push_back({"assistant", answer(s, llm, session, chat, given, record, report)});
+    };
+    if (!given.is_chat) {
+        answer(s, llm, session, given.prompt.value_or(""), given, record, report);
+    } else if (given.prompt) {
+        take_turn(*given.prompt);
+    } else {
+        for (std::string line; std::cerr << "> " && std::getline(std::cin, line);) {
+            if (line.ends_with('\r')) line.pop_back();
+            if (!line.empty()) take_turn(line);
+        }
+    }
 
     report.memory = example::memory_in_use(s);
-    report.step_bytes = model.step_bytes() + cache.bytes() / cache.capacity() *
-                                                 (report.prompt_tokens + report.steps / 2);
+    const std::vector<lm::named_matrix> matrices = llm.network().matrices();
+    for (const lm::named_matrix& one : matrices) report.weight_bytes += one.matrix.bytes();
+    report.cache_bytes = session.cache().bytes();
+    // A step reads one row of the embedding, unless that is the head too, and most of the cache.
+    const bool has_own_head = matrices.back().request.use == lm::weight_use::table;
+    report.step_bytes = report.weight_bytes - (has_own_head ? matrices[0].matrix.bytes() : 0) +
+                        report.cache_bytes * (report.prompt_tokens + report.steps / 2) /
+                            std::max<index_t>(report.prompt_tokens + report.steps, 1);
     return report;
 }
 
 /// The text goes through the model in whole windows, each with an empty cache. The second halves
 /// have their own figure, which is the one that llama.cpp gives.
-template <class Cached>
-void print_perplexity(const ts::stream& s, const llama& model, const tokenizer& words,
-                      const settings& given) {
-    std::vector<int> text =
-        words.encode(example::read_text_file(given.perplexity_file.value_or("")));
-    const index_t window = std::min(
-        {given.context > 0 ? given.context : 512, model.config().context, std::ssize(text)});
+void print_perplexity(const ts::stream& s, const lm::model& llm, const settings& given) {
+    std::vector<int> text = llm.encode(example::read_text_file(given.perplexity_file.value_or("")));
+    // Each window starts with the tokens that the tokenizer puts in front of any text.
+    std::vector<int> opening = llm.encode("");
+    opening.erase(std::mismatch(opening.begin(), opening.end(), text.begin(), text.end()).first,
+                  opening.end());
+    lm::cache cache(llm.network(), {.context = given.context.value_or(512)});
+    const index_t window = std::min(cache.context(), std::ssize(text));
     if (window < 3)
         throw std::runtime_error("perplexity needs a text, and a context, of 3 tokens or more");
-    auto cache = model.make_cache<Cached>(window);
-    ts::tensor<float, 2> logits(s, {window / 2, model.config().vocabulary});
-    ts::tensor<float, 0> loss(s, {});
-    const auto loss_of = [&](example::token_ids tokens, index_t begin, index_t end) {
-        const auto part = ts::slice(logits, 0, 0, end - begin);
-        model.forward(part, cache, ts::slice(tokens, 0, begin, end));
-        ts::cross_entropy(s, loss, part, ts::slice(tokens, 0, begin + 1, end + 1));
-        return double{ts::item(s, loss)} * static_cast<double>(end - begin);
+    const auto loss_of = [&](std::span<const int> tokens, index_t begin, index_t end) {
+        const index_t count = end - begin;
+        const ts::ndarray logits = cache.append(0, tokens.subspan(begin, count), count);
+        const ts::ndarray labels = ts::asarray(s, tokens.subspan(begin + 1, count));
+        return ts::cross_entropy(logits, labels).item<double>() * static_cast<double>(count);
     };
 
     const index_t windows = std::ssize(text) / window;
@@ -162,12 +109,10 @@ void print_perplexity(const ts::stream& s, const llama& model, const tokenizer& 
     double late = 0;
     for (index_t i = 0; i < windows; ++i) {
         const auto part = std::span(text).subspan(i * window, window);
-        std::copy_n(words.opening().begin(), std::min(std::ssize(words.opening()), window),
-                    part.begin());
-        const auto tokens = ts::upload(s, part);
-        cache.clear(s);
-        early += loss_of(tokens, 0, window / 2);
-        late += loss_of(tokens, window / 2, window - 1);
+        std::copy_n(opening.begin(), std::min(std::ssize(opening), window), part.begin());
+        cache.rewind(0, 0);
+        early += loss_of(part, 0, window / 2);
+        late += loss_of(part, window / 2, window - 1);
     }
     const index_t count = windows * (window - 1);
     const index_t late_count = count - windows * (window / 2);
@@ -176,60 +121,60 @@ void print_perplexity(const ts::stream& s, const llama& model, const tokenizer& 
                 static_cast<long long>(count), std::exp(late / static_cast<double>(late_count)));
 }
 
-example::model_config read_config(const std::filesystem::path& folder) {
-    example::model_config config = example::read_model_config(folder / "config.json");
-    if (const auto path = folder / "generation_config.json"; std::filesystem::exists(path)) {
-        for (const int token : example::with_json_file(path, example::end_tokens_of))
-            config.end_tokens.push_back(token);
+void run_model(const settings& given) {
+    const ts::stream s;
+    if (given.save_folder) lm::save_quantized(s, given.model, *given.save_folder, given.format);
+    if (!given.prompt && !given.perplexity_file && !given.is_chat) return;
+    example::generation_report report;
+    {
+        const lm::model llm(s, given.save_folder.value_or(given.model),
+                            {.weights = given.format, .use_generation_config = given.is_chat});
+        example::release_idle_memory(s);
+        if (given.perplexity_file) print_perplexity(s, llm, given);
+        if (!given.prompt && !given.is_chat) return;
+        report = generate(s, llm, given);
     }
-    return config;
+    // The bandwidth is measured in the room that the model has left.
+    example::release_idle_memory(s);
+    if (report.prompt_tokens > 0) report.print(s);
 }
 
-template <class Cached>
-void run_model(const settings& given) {
-    const example::model_config config = read_config(given.folder);
-    const tokenizer words(given.folder / "tokenizer.json");
-    const ts::stream s;
-    example::release_idle_memory(s);
-    generation_report report;
-    {
-        const llama model(s, config, example::weight_files(given.folder), given.format);
-        example::release_idle_memory(s);
-        if (given.perplexity_file) print_perplexity<Cached>(s, model, words, given);
-        if (!given.prompt) return;
-        report = generate<Cached>(s, model, words, given);
-    }
-    example::release_idle_memory(
-        s); // the bandwidth is measured in the room that the model has left
-    report.print(s);
+/// Nothing, if the option is not there.
+template <class T>
+std::optional<T> optional_number(example::command_line& arguments, const std::string& name,
+                                 T least) {
+    constexpr T absent = -1;
+    const T value = arguments.number<T>(name, absent, least);
+    return value == absent ? std::nullopt : std::optional(value);
 }
 
 int run(example::command_line& arguments) {
     const std::vector<std::string> formats{"f32", "bf16", "int8", "int4"};
     const auto format =
         std::find(formats.begin(), formats.end(), arguments.choice("--weights", formats));
-    const settings given{.folder = arguments.text("--model").value_or(""),
-                         .format = static_cast<weight_format>(format - formats.begin()),
-                         .prompt = arguments.text("--prompt"),
-                         .perplexity_file = arguments.text("--perplexity"),
-                         .record_file = arguments.text("--record"),
-                         .tokens = arguments.number<index_t>("--tokens", 128, 1),
-                         .context = arguments.number<index_t>("--context", 0, 1),
-                         .sampling = {.temperature = arguments.number("--temperature", 0.0F, 0.0F),
-                                      .top_k = arguments.number<index_t>("--top-k", 0, 0),
-                                      .top_p = arguments.number("--top-p", 1.0F)},
-                         .seed = arguments.number<std::uint64_t>("--seed", 0)};
+    const settings given{
+        .model = arguments.text("--model").value_or(""),
+        .format = static_cast<lm::weight_format>(format - formats.begin()),
+        .is_chat = arguments.flag("--chat"),
+        .prompt = arguments.text("--prompt"),
+        .system = arguments.text("--system"),
+        .perplexity_file = arguments.text("--perplexity"),
+        .record_file = arguments.text("--record"),
+        .save_folder = arguments.text("--save"),
+        .context = optional_number<index_t>(arguments, "--context", 1),
+        .generation = {.max_tokens = arguments.number<index_t>("--tokens", 128, 1),
+                       .temperature = optional_number(arguments, "--temperature", 0.0F),
+                       .top_k = optional_number<index_t>(arguments, "--top-k", 0),
+                       .top_p = optional_number(arguments, "--top-p", 0.0F),
+                       .seed = arguments.number<std::uint64_t>("--seed", 0)}};
     arguments.finish();
-    if (given.folder.empty()) throw example::usage_error("--model is missing");
-    if (!given.prompt && !given.perplexity_file) throw example::usage_error("--prompt is missing");
-    if (given.sampling.top_p <= 0 || given.sampling.top_p > 1)
+    if (given.model.empty()) throw example::usage_error("--model is missing");
+    if (!given.prompt && !given.perplexity_file && !given.is_chat && !given.save_folder)
+        throw example::usage_error("--prompt is missing");
+    if (given.system && !given.is_chat) throw example::usage_error("--system needs --chat");
+    if (const float top_p = given.generation.top_p.value_or(1); top_p <= 0 || top_p > 1)
         throw example::usage_error("--top-p must be above 0 and at most 1");
-
-    if (given.format == weight_format::f32) {
-        run_model<float>(given);
-    } else {
-        run_model<ts::half>(given);
-    }
+    run_model(given);
     return 0;
 }
 
@@ -238,8 +183,8 @@ int run(example::command_line& arguments) {
 int main(int argc, char** argv) {
     return example::run_main(
         argc, argv,
-        "generate --model DIR --prompt TEXT [--tokens N] [--weights f32|bf16|int8|int4] "
-        "[--temperature T] [--perplexity FILE] [--top-k K] [--top-p P] [--seed N] "
-        "[--context N] [--record FILE]",
+        "generate --model DIR|FILE.gguf --prompt TEXT [--chat] [--system TEXT] [--tokens N] "
+        "[--weights f32|bf16|int8|int4] [--temperature T] [--perplexity FILE] [--top-k K] "
+        "[--top-p P] [--seed N] [--context N] [--record FILE] [--save DIR]",
         run);
 }

@@ -19,6 +19,17 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+BYTE_DECODER: dict[str, Any] = {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}
+# It strips the space before a text's first word, which a continuation must keep.
+LLAMA2_DECODER: dict[str, Any] = {
+    "type": "Sequence",
+    "decoders": [
+        {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+        {"type": "ByteFallback"},
+        {"type": "Fuse"},
+        {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+    ],
+}
 
 
 class Run:
@@ -29,8 +40,7 @@ class Run:
         command = [program, f"--model={folder}", f"--prompt={prompt}", f"--record={record}"]
         done = subprocess.run([*command, "--tokens=8", *options], capture_output=True)
         assert done.returncode == 0, done.stderr
-        self.bytes, self.report = done.stdout.removesuffix(b"\n"), done.stderr.decode()
-        self.text = self.bytes.decode(errors="replace")
+        self.text, self.report = done.stdout.removesuffix(b"\n").decode(), done.stderr.decode()
         first, *steps = [line.split() for line in record.read_text().splitlines()]
         self.prompt = [int(word) for word in first]
         self.tokens = [int(step[0]) for step in steps]
@@ -108,6 +118,24 @@ def samples(folder: Path, program: str) -> None:
     assert Run(folder, program).text == greedy.text[: greedy.tokens.index(end)]
 
 
+def chats(folder: Path, program: str) -> None:
+    """Only a chat samples by generation_config.json, and each turn reads only what is new."""
+    TinyLlama().write(folder)
+    template = "{% for m in messages %}{{ m.role[0] + m.content }}{% endfor %}a"
+    (folder / "chat_template.jinja").write_text(template)
+    greedy = Run(folder, program, prompt="sbeuhia")
+    (folder / "generation_config.json").write_text('{"do_sample": true, "temperature": 50}')
+    assert Run(folder, program, prompt="sbeuhia").text == greedy.text
+    drawn = Run(folder, program, "--chat", "--system=be", prompt="hi")
+    assert drawn.prompt == greedy.prompt and drawn.text != greedy.text
+
+    command = [program, f"--model={folder}", "--chat", "--system=be", "--tokens=8"]
+    done = subprocess.run([*command, "--temperature=0"], input=b"hi\r\nwhy\n", capture_output=True)
+    second = Run(folder, program, prompt=f"sbeuhia{greedy.text}uwhya")
+    assert done.stdout.decode().split() == [greedy.text, second.text], done
+    assert f"prompt: {len('sbeuhia') + 1 + len('uwhya')} tokens" in done.stderr.decode()
+
+
 def scores(folder: Path, program: str) -> None:
     model = TinyLlama()
     model.write(folder)
@@ -129,13 +157,23 @@ def tokenizes(folder: Path, program: str) -> None:
     model = TinyLlama()
     cases = json.loads((Path(__file__).parent / "../data/tokenizers.json").read_text("utf-8"))
     for case in cases:
-        model.tokenizer = case["tokenizer"]
+        has_fallback = case["tokenizer"]["model"]["byte_fallback"]
+        model.tokenizer = case["tokenizer"] | {
+            "decoder": LLAMA2_DECODER if has_fallback else BYTE_DECODER
+        }
         model.write(folder)
         for text, ids in case["ids"].items():
             assert Run(folder, program, prompt=text).prompt == ids, (case["name"], text)
-        run = Run(folder, program, "--tokens=200", "--temperature=100", prompt="the")
-        texts = dict(enumerate(case["bytes"]))
-        assert run.bytes.hex() == "".join(texts.get(token, "") for token in run.tokens)
+        # Random tokens are seldom UTF-8 as a whole, so this takes many short continuations.
+        spellings, whole = dict(enumerate(case["bytes"])), 0
+        for seed in range(12):
+            options = ["--tokens=2", "--temperature=100", f"--seed={seed}"]
+            run = Run(folder, program, *options, prompt="the")
+            wanted = bytes.fromhex("".join(spellings.get(token, "") for token in run.tokens))
+            if "\ufffd" not in wanted.decode(errors="replace"):
+                assert run.text == wanted.decode(), (case["name"], run.tokens)
+                whole += 1
+        assert whole > 0, case["name"]
 
 
 def refuses(folder: Path, program: str) -> None:
@@ -145,21 +183,21 @@ def refuses(folder: Path, program: str) -> None:
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 1 and all(word in done.stderr for word in words), done
 
-    check(TinyLlama(), ["the cache is full"], "--context=20")
+    check(TinyLlama(), ["the prompt has 21 tokens", "context is 20"], "--context=20")
     check(TinyLlama(max_position_embeddings=24), ["the cache is full", "24"])
     check(TinyLlama(), ["no tokens"], "--prompt=")
     configs: list[tuple[dict[str, Any], list[str]]] = [
         ({"architectures": ["GPT2LMHeadModel"]}, ["unknown architecture", "GPT2LMHeadModel"]),
         ({"model_type": "mamba"}, ["unknown architecture", "mamba"]),
-        ({"rope_scaling": {"type": "yarn"}}, ["RoPE", "yarn"]),
-        ({"hidden_size": None}, ["config.json", "hidden_size is missing"]),
+        ({"rope_scaling": {"type": "longrope"}}, ["RoPE", "longrope"]),
+        ({"hidden_size": None}, ["config.json", "hidden_size must be a whole number"]),
         ({"intermediate_size": 64}, ["gate_proj", "[72, 40]", "[64, 40]"]),
     ]
     for config, words in configs:
         check(TinyLlama(**config), words)
 
     stages: list[tuple[dict[str, Any], str]] = [
-        ({"model": {"vocab": {"a": "0"}}}, 'vocab."a" must be a whole number'),
+        ({"model": {"vocab": {"a": "0"}}}, "vocab.a must be a whole number"),
         ({"model": {"vocab": {"a": 0}, "merges": [["a"]]}}, "merges[0] must be two tokens"),
         ({"added_tokens": [{"content": 7, "id": 0}]}, "content must be a string, not 7"),
         ({"normalizer": "NFC"}, "normalizer must be an object"),

@@ -55,7 +55,8 @@ class TinyLlama:
             "a_later_version's_key": {"with": ["anything"]},
         } | config
         self.tokenizer: dict[str, Any] = {
-            "model": {"type": "BPE", "vocab": {c: i for i, c in enumerate(LETTERS)}, "merges": []}
+            "model": {"type": "BPE", "vocab": {c: i for i, c in enumerate(LETTERS)}, "merges": []},
+            "decoder": {"type": "Fuse"},
         }
         shapes = {"model.embed_tokens": (VOCABULARY, WIDTH), "model.norm": (1, WIDTH)}
         if not self.config.get("tie_word_embeddings"):

@@ -135,6 +135,14 @@ inline std::vector<index_t> windows_in(const json& file, const lm::config& c) {
     return windows;
 }
 
+inline std::vector<int> end_tokens_in(const json& file) {
+    const json ends = file["eos_token_id"];
+    std::vector<int> tokens;
+    for (const json& id : ends.is_number() ? std::vector{ends} : ends.list_or_empty())
+        tokens.push_back(static_cast<int>(id.integer(-1, max_size)));
+    return tokens;
+}
+
 inline void read_gpt2(const json& file, lm::config& c) {
     c.width = size_in(file["n_embd"]);
     c.hidden_width = size_in(file["n_inner"], 4 * c.width);
@@ -253,9 +261,7 @@ TESSEL_LM_ONCE config read_config(const std::filesystem::path& path) {
     c.vocabulary = size_in(file["vocab_size"]);
     (is_gpt2 ? read_gpt2 : read_llama)(file, c);
     c.tied_embedding = file["tie_word_embeddings"].boolean_or(is_gpt2);
-    const detail::json ends = file["eos_token_id"];
-    for (const detail::json& id : ends.is_number() ? std::vector{ends} : ends.list_or_empty())
-        c.end_tokens.push_back(static_cast<int>(id.integer(-1, max_size)));
+    c.end_tokens = end_tokens_in(file);
     check_config(file.source(), c);
     return c;
 }

@@ -3,6 +3,8 @@
 
 #include <tessel/core/reshape.hpp>
 #include <tessel/io/array_file.hpp>
+#include <tessel/lm/impl/config.hpp>
+#include <tessel/lm/impl/unused_tensors.hpp>
 #include <tessel/lm/weight_source.hpp>
 #include <tessel/ndarray/creation.hpp>
 #include <tessel/ndarray/manipulation.hpp>
@@ -63,10 +65,21 @@ inline array transposed_on_host(array matrix) {
     return matrix;
 }
 
+/// Chat models often name the token that ends a turn only in their generation_config.json.
+inline lm::config config_in(const std::filesystem::path& folder) {
+    lm::config settings = lm::read_config(folder / "config.json");
+    std::error_code counts_as_absent;
+    if (const auto path = folder / "generation_config.json"; exists(path, counts_as_absent)) {
+        for (const int token : end_tokens_in(json::read(path)))
+            settings.end_tokens.push_back(token);
+    }
+    return settings;
+}
+
 class folder_source final : public lm::weight_source {
 public:
     folder_source(const std::filesystem::path& folder, lm::weight_format format)
-        : config_(lm::read_config(folder / "config.json")), file_(folder), format_(format) {
+        : config_(config_in(folder)), file_(folder), format_(format) {
         const std::vector<std::string> names = file_.names();
         unused_.insert(names.begin(), names.end());
         const std::string embedding = stored_name(embedding_name());
@@ -114,11 +127,7 @@ public:
             return is_gpt2() ? name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias")
                              : name.ends_with("rotary_emb.inv_freq");
         });
-        if (unused_.empty()) return;
-        fail<io_error>(file_.path(),
-                       "the model that config.json describes does not use the tensor ",
-                       *unused_.begin(),
-                       unused_.size() > 1 ? concat(", nor ", unused_.size() - 1, " more") : "");
+        refuse_unused(file_.path(), "config.json", unused_);
     }
 
 private:

@@ -76,8 +76,13 @@ TESSEL_LM_ONCE std::vector<generated_token> generator::admit() {
     for (index_t row = running_ + 1; row < std::ssize(rows_); ++row) {
         if (merit_of(row) > merit_of(best)) best = row;
     }
-    cache_.reserve(std::max(best + 1, running_ + std::ssize(waiting_)),
-                   std::min(next.last_length - 1, std::ssize(prompt) + tokens_ahead));
+    // Room for all the prompts that are about to join saves moving the cache for each.
+    const index_t joining = std::min(std::ssize(waiting_), std::ssize(rows_) - running_);
+    index_t longest = 0;
+    for (auto one = waiting_.begin(); one != waiting_.begin() + joining; ++one)
+        longest = std::max(longest,
+                           std::min(one->last_length - 1, std::ssize(one->tokens) + tokens_ahead));
+    cache_.reserve(std::max(best + 1, running_ + joining), longest);
     const index_t row = running_;
     exchange(row, best);
 

@@ -8,6 +8,7 @@
 
 #include <tessel/lm/impl/layers.hpp>
 #include <tessel/ndarray/attention.hpp>
+#include <tessel/ops/gated.hpp>
 
 #include <cmath>
 #include <deque>
@@ -67,13 +68,12 @@ public:
         key_norm_ = read_norm(*this, "k_norm", source, c.head_size);
     }
 
-    /// Adds the attention of the last rows of x to `bypass`, which has as many rows as are wanted.
-    ndarray operator()(const ndarray& x, const ndarray& bypass, const pass& p) const {
+    /// Gives the last `rows` of x + attention(norm(x)).
+    ndarray operator()(const ndarray& x, const norm_function& norm, index_t rows,
+                       const pass& p) const {
         const index_t turned = heads_ + key_heads_; // the queries and the keys come first
-        const ndarray all =
-            moveaxis(tessel::reshape(to_heads(x), {p.batch, x.extent(0) / p.batch,
-                                                   turned + key_heads_, head_size_}),
-                     2, 1);
+        const array_shape shape{p.batch, x.extent(0) / p.batch, turned + key_heads_, head_size_};
+        const ndarray all = moveaxis(tessel::reshape(to_heads(norm(x)), shape), 2, 1);
         const auto turn = [&](const ndarray& heads) {
             return p.angles.has_value() ? tessel::rope(heads, p.angles) : heads;
         };
@@ -84,7 +84,7 @@ public:
             q = turn(query_norm_(q));
             k = turn(key_norm_(k));
         }
-        const index_t rows = bypass.extent(0);
+        ndarray bypass = last_along(x, 0, rows);
         const ndarray mixed = p.attend({layer_, last_along(q, 2, rows / p.batch), k,
                                         slice_along(all, 1, turned, key_heads_), scale_});
         if (rows == 0) return bypass;
@@ -118,13 +118,11 @@ public:
                  lm::weight_use::product, c.mlp_bias),
           activation_(c.activation), is_gated_(!is_gpt2(c)) {}
 
-    ndarray operator()(const ndarray& x, const ndarray& bypass) const {
-        if (!is_gated_) return narrow(widen(x, {.activation = activation_}), {.addend = bypass});
-        const ndarray wide = widen(x);
-        const index_t width = wide.extent(1) / 2;
-        return narrow(tessel::gated(slice_along(wide, 1, 0, width),
-                                    slice_along(wide, 1, width, width), activation_),
-                      {.addend = bypass});
+    /// x + network(norm(x))
+    ndarray operator()(const ndarray& x, const norm_function& norm) const {
+        const ndarray wide =
+            widen(norm(x), {.activation = is_gated_ ? any_activation() : activation_});
+        return narrow(is_gated_ ? gate(wide) : wide, {.addend = x});
     }
 
     projection widen;
@@ -134,6 +132,18 @@ private:
     static projection::layer_list wide_layers(const lm::config& c) {
         if (is_gpt2(c)) return {{"c_fc", c.hidden_width}};
         return {{"gate_proj", c.hidden_width}, {"up_proj", c.hidden_width}};
+    }
+
+    /// The widest activations set a prompt's peak memory, so they are gated in place if they can
+    /// be.
+    ndarray gate(const ndarray& wide) const {
+        const index_t width = wide.extent(1) / 2;
+        ndarray left = slice_along(wide, 1, 0, width);
+        const ndarray right = slice_along(wide, 1, width, width);
+        if (is_recorded(wide)) return tessel::gated(left, right, activation_);
+        dispatch(op::gated<>{activation_}, stream(), {left.elements()},
+                 {left.elements(), right.elements()});
+        return left;
     }
 
     any_activation activation_;
@@ -151,9 +161,9 @@ struct block : group {
           mlp(*this, source, c) {}
 
     /// Gives the last `rows` of the result.
-    ndarray operator()(const ndarray& x, index_t rows, const pass& p) const {
-        const ndarray y = attention(attention_norm(x), last_along(x, 0, rows), p);
-        return rows == 0 ? y : mlp(mlp_norm(y), y);
+    ndarray operator()(ndarray x, index_t rows, const pass& p) const {
+        x = attention(x, attention_norm, rows, p);
+        return rows == 0 ? x : mlp(x, mlp_norm);
     }
 
     norm_function attention_norm;
@@ -198,7 +208,7 @@ struct network {
         }
         // Nothing reads the last layer's other rows: its keys and values come from its input.
         for (const block& layer : blocks)
-            x = layer(x, &layer == &blocks.back() ? wanted : ids.size(), p);
+            x = layer(std::move(x), &layer == &blocks.back() ? wanted : ids.size(), p);
         if (wanted == 0) return tessel::empty(x.stream(), {0, config.vocabulary}, dtype::f32);
         return head(last_norm(x));
     }
