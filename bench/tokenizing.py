@@ -2,8 +2,8 @@
 
     tokenizing.py PROGRAM [MODEL...]
 
-A model is a folder, or a name on Hugging Face. The texts are the paragraphs of the project's manual,
-the same with other scripts mixed in, one long text and one long word. The best of three runs counts.
+A model is a folder, or a name on Hugging Face. The texts are the paragraphs of the manual, the
+same with other scripts mixed in, one long text and one long word. The best of three runs counts.
 """
 
 import argparse

@@ -140,7 +140,9 @@ def decoder(r: Random) -> Fields:
 
 
 def sequence(steps: list[Fields], key: str) -> Fields | None:
-    return {"type": "Sequence", key: steps} if len(steps) > 1 else next(iter(steps), None)
+    if len(steps) > 1:
+        return {"type": "Sequence", key: steps}
+    return steps[0] if steps else None
 
 
 def post_processor(r: Random) -> Fields | None:

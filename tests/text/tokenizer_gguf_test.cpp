@@ -40,7 +40,8 @@ tokenizer from_gguf(const metadata& keys, metadata changes = {}) {
     changes.insert(keys.begin(), keys.end());
     std::string bytes = "GGUF" + encoded<std::uint32_t>(3) + encoded<std::uint64_t>(0) +
                         encoded<std::uint64_t>(changes.size());
-    for (const auto& [key, value] : changes) bytes += encoded("tokenizer.ggml." + key) + value;
+    for (const auto& [key, value] : changes)
+        bytes += encoded("tokenizer.ggml." + key).append(value);
     const scratch_folder folder;
     return tokenizer(folder.write("model.gguf", bytes));
 }

@@ -49,8 +49,8 @@ std::string split_at(const std::string& regex) {
 } // namespace
 
 TEST_CASE("BPE merges as the plain algorithm does") {
-    std::mt19937 random(19);
-    for (int round = 0; round < 12; ++round) {
+    for (unsigned seed = 0; seed < 12; ++seed) {
+        std::mt19937 random(seed);
         std::vector<std::string> tokens{"a", "b", "c"};
         std::vector<std::pair<std::string, std::string>> merges;
         while (merges.size() < 12) {
@@ -240,7 +240,7 @@ TEST_CASE("what a tokenizer cannot follow is refused by name") {
     check_bad_tokenizer(bpe_file({"a"}, "", R"("dropout": 0.1,)"),
                         "model.dropout is not supported");
     check_bad_tokenizer(bpe_file({"a"}, R"(["a"])"), "merges[0] must be two tokens");
-    check_bad_tokenizer(bpe_file({"a"}, R"("a a")"), "merges[0] joins \"a\" and \"a\"");
+    check_bad_tokenizer(bpe_file({"a"}, R"("a a")"), R"(merges[0] joins "a" and "a")");
     check_bad_tokenizer(R"({"model": {"type": "WordLevel"}})", "\"WordLevel\", which is not");
     check_bad_tokenizer(R"({"model": {"vocab": {"a": 2000000000}, "merges": []}})",
                         "vocab.a must be a whole number from 0 to 4194303");
@@ -259,6 +259,26 @@ TEST_CASE("a tokenizer loads from a folder or a file, as an editor may have save
     CHECK(tokenizer(folder.path()).encode("a") == ids{2, 4, 3});
     folder.write("tokenizer.json", "version https://git-lfs.github.com/spec/v1\n");
     check_refused<ts::io_error>([&] { return tokenizer(path); }, {"Git LFS pointer"});
+}
+
+TEST_CASE("a damaged tokenizer is refused, or works") {
+    const std::string files[] = {
+        bert_file(), unigram_file(),
+        bpe_file({"a", "b", "ab"}, R"("a b")", "", split_at(R"([\w]{,2}|\p{L}\b)"))};
+    int refused = 0, working = 0;
+    for (unsigned seed = 0; seed < 300; ++seed) {
+        std::mt19937 random(seed);
+        std::string file = files[seed % 3];
+        file[random() % file.size()] = "019a#[\\ "[random() % 8];
+        try {
+            const auto damaged = tokenizer::from_json(file);
+            CHECK(ts::detail::is_utf8(damaged.decode(damaged.encode("ab CAFÉS</s> 東"))));
+            ++working;
+        } catch (const ts::error&) {
+            ++refused;
+        }
+    }
+    CHECK((refused > 0 && working > 0));
 }
 
 TEST_CASE("threads share a tokenizer") {

@@ -56,7 +56,8 @@ public:
         contents_.insert(content, index);
         (token.is_normalized ? normalized_ : raw_).insert(spelling, index);
         if (!token.is_normalized || token.is_special) raw_or_special_.insert(content, index);
-        all.at(token.id) = {std::string(spelling), token.is_special};
+        vocabulary::token& known = all.at(token.id);
+        known = {std::string(spelling), token.is_special, known.spelling != spelling};
     }
 
     int find(std::string_view content) const {

@@ -3,10 +3,15 @@
 //
 // The symbols are a linked list, and the possible merges are a heap, so a word of n characters
 // takes n log n steps. A merge that has gone stale is dropped when it reaches the top.
+//
+// Llama 2 and Mistral treat a whole text as one word. To keep the time linear, a long word is
+// merged in parts, which end between two bytes that meet in no merge.
 #pragma once
 
 #include <tessel/text/tokenizer/pre_tokenizer.hpp>
 #include <tessel/text/tokenizer/vocabulary.hpp>
+
+#include <bitset>
 
 namespace tessel::detail::tokenizing {
 
@@ -36,6 +41,7 @@ public:
             spellings.follow(first, right.substr((std::min)(prefix_.size(), right.size()))).id;
         if (first.id == no_token || second == no_token || joined == no_token) return false;
         merges_.insert(first.id, second) = {first.id, second, rank, joined};
+        if (!right.empty()) junctions_.set(junction(left, right));
         return true;
     }
 
@@ -74,7 +80,13 @@ public:
             }
             const std::size_t start = ids.size();
             append_characters(words[range], usable, ids);
-            ids.resize(start + merge({ids.data() + start, ids.size() - start}, usable, work));
+            std::size_t done = start; // the merged tokens overwrite the characters
+            for (std::size_t begin = start; begin < ids.size();) {
+                const std::size_t end = end_of_part(ids, begin, usable.all);
+                done += merge({ids.data() + begin, end - begin}, ids.data() + done, usable, work);
+                begin = end;
+            }
+            ids.resize(done);
         }
     }
 
@@ -117,10 +129,27 @@ private:
         if (is_unknown_pending) ids.push_back(unknown_);
     }
 
-    /// Merges in place, and gives the number of tokens that remain.
-    std::size_t merge(std::span<int> ids, usable_tokens usable, workspace& work) const {
+    static std::size_t junction(std::string_view left, std::string_view right) {
+        return std::size_t{static_cast<unsigned char>(left.back())} << 8 |
+               static_cast<unsigned char>(right.front());
+    }
+
+    std::size_t end_of_part(const std::vector<int>& ids, std::size_t begin,
+                            const vocabulary& all) const {
+        constexpr std::size_t least_size = 32;
+        if (!prefix_.empty()) return ids.size(); // a merge drops it, which changes the junctions
+        for (std::size_t at = begin + least_size; at < ids.size(); ++at) {
+            const std::string_view left = all.model_spelling(ids[at - 1]),
+                                   right = all.model_spelling(ids[at]);
+            if (!left.empty() && !right.empty() && !junctions_[junction(left, right)]) return at;
+        }
+        return ids.size();
+    }
+
+    /// Uses `ids` up, and gives the number of tokens that it writes to `merged`.
+    std::size_t merge(std::span<int> ids, int* merged, usable_tokens usable,
+                      workspace& work) const {
         const auto size = static_cast<std::uint32_t>(ids.size());
-        if (size < 2) return size;
         work.symbols.resize(size);
         symbol* const symbols = work.symbols.data();
         std::vector<std::uint64_t>& heap = work.heap;
@@ -153,11 +182,12 @@ private:
             offer(left);
         }
         std::size_t count = 0;
-        for (std::uint32_t i = 0; i != size; i = symbols[i].next) ids[count++] = ids[i];
+        for (std::uint32_t i = 0; i != size; i = symbols[i].next) merged[count++] = ids[i];
         return count;
     }
 
-    pair_map merges_; // from two tokens to their merge's rank and result
+    pair_map merges_;                  // from two tokens to their merge's rank and result
+    std::bitset<256 * 256> junctions_; // the pairs of bytes that some merge brings together
     std::string prefix_, suffix_;
     bool has_unknown_;
     int unknown_;

@@ -102,6 +102,7 @@ struct vocabulary {
     struct token {
         std::optional<std::string> spelling; // a file may leave ids out
         bool is_special = false;
+        bool is_respelled = false; // whether an added token has changed the spelling
     };
 
     std::vector<token> tokens; // by id, with the added ones
@@ -118,6 +119,12 @@ struct vocabulary {
         at(id).spelling = spelling;
         spellings.insert(spelling, id);
         ++model_size;
+    }
+
+    /// It is empty if it is no longer known.
+    std::string_view model_spelling(int id) const {
+        const token& known = tokens[static_cast<std::size_t>(id)];
+        return known.spelling && !known.is_respelled ? std::string_view(*known.spelling) : "";
     }
 
     /// Reads an object that maps spellings to ids.
