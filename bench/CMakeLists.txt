@@ -28,6 +28,7 @@ endif()
 foreach(backend IN LISTS TESSEL_BACKENDS)
     tessel_add_program(bench_soak ${backend} WITHOUT_KERNELS soak/main.cpp)
     tessel_add_program(bench_arrays ${backend} WITHOUT_KERNELS arrays/main.cpp)
+    tessel_add_program(bench_language ${backend} WITHOUT_KERNELS language/speed.cpp)
 endforeach()
 
 # The planner's estimates, beside what the library's language models do.

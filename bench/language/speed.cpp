@@ -1,6 +1,6 @@
 // Times the loading of a model, prompts and decoding, for bench/language/same_file.py.
 //
-//     bench_language MODEL PROMPT_TOKENS STEPS ROUNDS BATCH...
+//     bench_language [--weights=f32|bf16|int8|int4] MODEL PROMPT_TOKENS STEPS ROUNDS BATCH...
 //
 // For each round and batch it prints the batch, and the tokens a second of the prompts and of the
 // steps. The prompts are random tokens, as in llama-batched-bench.
@@ -9,6 +9,7 @@
 #include <tessel/runtime/timer.hpp>
 
 #include <cstdio>
+#include <map>
 #include <random>
 #include <string>
 
@@ -46,17 +47,27 @@ speeds time_batch(const ts::lm::decoder& model, index_t batch, index_t length, i
 } // namespace
 
 int main(int argc, char** argv) try {
-    if (argc < 5) throw std::runtime_error("usage: MODEL PROMPT_TOKENS STEPS ROUNDS BATCH...");
+    using enum ts::lm::weight_format;
+    const std::map<std::string, ts::lm::weight_format> formats{{"--weights=f32", f32},
+                                                               {"--weights=bf16", bf16},
+                                                               {"--weights=int8", int8},
+                                                               {"--weights=int4", int4}};
+    std::vector<std::string> words(argv + 1, argv + argc);
+    if (words.empty() || !words[0].starts_with("--")) words.insert(words.begin(), "--weights=int4");
+    if (words.size() < 5 || !formats.contains(words[0]))
+        throw std::runtime_error(
+            "usage: [--weights=FORMAT] MODEL PROMPT_TOKENS STEPS ROUNDS BATCH...");
+
     const ts::stream s;
     const ts::timer clock(s);
-    const ts::lm::decoder model(s, argv[1], {.weights = ts::lm::weight_format::int4});
+    const ts::lm::decoder model(s, words[1], {.weights = formats.at(words[0])});
     time_batch(model, 1, 1, 0); // A mapped file is read only when it is first used.
     std::printf("started in %.4f s\n", clock.seconds());
-    for (int round = 0; round < std::stoi(argv[4]); ++round) {
-        for (int i = 5; i < argc; ++i) {
+    for (int round = 0; round < std::stoi(words[4]); ++round) {
+        for (std::size_t i = 5; i < words.size(); ++i) {
             const speeds found =
-                time_batch(model, std::stol(argv[i]), std::stol(argv[2]), std::stol(argv[3]));
-            std::printf("batch %s: %.1f %.1f\n", argv[i], found.prompt, found.decode);
+                time_batch(model, std::stol(words[i]), std::stol(words[2]), std::stol(words[3]));
+            std::printf("batch %s: %.1f %.1f\n", words[i].c_str(), found.prompt, found.decode);
         }
     }
     return 0;

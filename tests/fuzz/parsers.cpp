@@ -3,6 +3,7 @@
 #include <tessel/io/json.hpp>
 #include <tessel/io/formats/matrix_market.hpp>
 #include <tessel/io/formats/scipy_npz.hpp>
+#include <tessel/io/gguf.hpp>
 #include <tessel/io/zlib.hpp>
 
 #include <cstdlib>
@@ -93,6 +94,11 @@ void parse_scipy(std::string_view bytes) {
     check_entries(scipy_npz_reader(path_with(bytes), codec).read(sparse_extent));
 }
 
+void parse_gguf(std::string_view bytes) {
+    const ts::gguf_file file(path_with(bytes));
+    for (const std::string& name : file.names()) file.read(name).check_size();
+}
+
 using parser = void (*)(std::string_view);
 
 const std::map<std::string_view, parser> parsers{
@@ -104,6 +110,7 @@ const std::map<std::string_view, parser> parsers{
     {"--parser=npz", [](auto bytes) { read_arrays(read_npz(file_with(bytes), codec)); }},
     {"--parser=mtx", parse_matrix_market},
     {"--parser=scipy", parse_scipy},
+    {"--parser=gguf", parse_gguf},
     {"--parser=any", parse_any}};
 
 parser chosen = parse_any;
