@@ -113,6 +113,11 @@ struct wide : host::baseline {
         Kernel::template run<wide>(args...);
     }
 
+    using baseline::widen;
+    static void widen(host::vector_of<float, 16>::type& to, const tessel::half* from) {
+        for (int i = 0; i < 16; ++i) to[i] = from[i];
+    }
+
     static void store_rounded(bfloat16* to, const host::vector_of<float, 16>::type& from) {
         for (int i = 0; i < 16; ++i) to[i] = flushed(from[i]);
     }
