@@ -108,6 +108,7 @@
 #endif
 #if TESSEL_IMPLEMENTS(LINALG)
 #include <tessel/numeric/factorizations.hpp>
+#include <tessel/numeric/matrices.hpp>
 #include <tessel/numeric/solve.hpp>
 #include <tessel/numeric/spectral.hpp>
 #include <tessel/ops/small_matrices.hpp>

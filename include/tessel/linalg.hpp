@@ -8,6 +8,7 @@
 
 #include <tessel/core/fixed_matrix.hpp>
 #include <tessel/numeric/factorizations.hpp>
+#include <tessel/numeric/matrices.hpp>
 #include <tessel/numeric/solve.hpp>
 #include <tessel/numeric/spectral.hpp>
 #ifdef TESSEL_BACKEND_CUDA

@@ -71,6 +71,7 @@ TESSEL_HOST_INLINE first_bytes<Isa> first_lanes(index_t count) {
 /// Zeroes a block whose rows are contiguous.
 template <class T>
 void clear(const block<T>& x) {
+    if (x.is_empty()) return;
     for (index_t i = 0; i < x.rows; ++i) std::fill_n(x.row(i), x.columns, T{});
 }
 

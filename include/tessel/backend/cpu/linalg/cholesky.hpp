@@ -9,8 +9,8 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD::linalg {
 
-/// Turns the upper triangle of a leaf into U, row by row, and sets `info` if a pivot fails. Rows
-/// must have room for whole vectors. What lies left of the diagonal is overwritten.
+/// Turns a leaf of rows that starts on the diagonal into rows of U, and sets `info` if a pivot
+/// fails. Rows must have room for whole vectors. What lies left of the diagonal is overwritten.
 template <class T>
 struct cholesky_leaf_kernel {
     template <class Isa>
@@ -23,7 +23,7 @@ struct cholesky_leaf_kernel {
             if (!(pivot > 0)) return void(*info = i + 1);
             const T root = std::sqrt(pivot);
             const T reciprocal = 1 / root;
-            for (index_t j = i / n * n; j < u.rows; j += n) {
+            for (index_t j = i / n * n; j < u.columns; j += n) {
                 vec<Isa, T> sums;
                 load<Isa>(sums, row + j);
                 for (index_t k = 0; k < i; ++k) {
@@ -72,14 +72,15 @@ public:
         for (index_t i = 0; i < u.rows && *info_ == 0; i += leaf_size) {
             const index_t count = std::min<index_t>(leaf_size, u.rows - i);
             const block<T> rows = u.part(i, i, count, u.columns - i);
-            const block<T> corner = rows.column_range(0, count);
+            // Short rows ride along in the leaf's kernel, which mostly waits for its square roots.
+            const index_t in_leaf = rows.columns <= 3 * index_t{leaf_size} ? rows.columns : count;
             self.subtract_product(rows, u.part(0, i, i, count).transposed(),
                                   u.part(0, i, i, rows.columns));
             index_t failed = 0;
-            best_kernel<cholesky_leaf_kernel<T>>()(corner, &failed);
+            best_kernel<cholesky_leaf_kernel<T>>()(rows.column_range(0, in_leaf), &failed);
             if (failed != 0) *info_ = static_cast<std::int32_t>(k * width_ + i + failed);
-            solve_in_place(self, corner.transposed(), {.upper = false, .unit_diagonal = false},
-                           rows.from(0, count));
+            solve_in_place(self, rows.column_range(0, count).transposed(), {.upper = false, .unit_diagonal = false},
+                           rows.from(0, in_leaf));
         }
         for (index_t i = 1; i < u.rows; ++i) std::fill_n(u.row(i), i, T{});
         self.copy(home, u.transposed());

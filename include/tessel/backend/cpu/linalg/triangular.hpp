@@ -34,7 +34,7 @@ struct substitute_kernel {
         const block<T> x = sides; // a local copy, so that stores cannot alias it
         T lower[leaf_size][leaf_size];
         T diagonal[leaf_size];
-        bool divides = !unit && x.columns <= leaf_size;
+        bool divides = !unit && x.columns <= 4; // for so few, dividing costs little more
         for (index_t i = 0; i < x.rows; ++i) {
             for (index_t k = 0; k < i; ++k) lower[i][k] = a(i, k);
             diagonal[i] = unit ? 1 : a(i, i);
