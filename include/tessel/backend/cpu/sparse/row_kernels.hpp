@@ -63,6 +63,7 @@ template <class T>
 struct gathered_rows_kernel {
     static constexpr int group = 8;
     using terms = typename vector_of<T, group>::type;
+    using positions = typename vector_of<std::int32_t, group>::type;
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define TESSEL_GATHER_TERMS(type, size)                                                            \
@@ -79,7 +80,7 @@ struct gathered_rows_kernel {
     add_terms(terms& sum, const row_run<T>& rows, index_t entry, index_t count) {
         static constexpr std::uint8_t masks[] = {0, 1, 3, 7, 15, 31, 63, 127, 255};
         std::uint8_t mask = masks[count];
-        vector_of<std::int32_t, group>::type at;
+        positions at;
         terms a;
         terms b{};
         if constexpr (sizeof(T) == 8) {
