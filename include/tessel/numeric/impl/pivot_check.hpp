@@ -23,7 +23,10 @@ struct pivot_check {
             fail<capture_error>(function, "it waits to check its matrices, which a graph cannot ",
                                 "replay; use try_", function);
         }
-        const std::vector<std::int32_t> all = ndarray(s, info).values<std::int32_t>();
+        std::vector<std::int32_t> downloaded;
+        std::span all(typed_view<const std::int32_t>(info).elements(),
+                      static_cast<std::size_t>(info.count));
+        if (info.on_gpu) all = downloaded = ndarray(s, info).values<std::int32_t>();
         const auto failed = std::find_if(all.begin(), all.end(), std::identity());
         if (failed == all.end()) return;
         any_dims place = info.shape();

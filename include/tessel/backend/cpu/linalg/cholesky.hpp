@@ -32,10 +32,12 @@ struct cholesky_leaf_kernel {
                     sums -= u.row(k)[i] * above;
                 }
                 sums *= reciprocal;
-                replace_first<Isa, T>(std::max<index_t>(i - j, 0), sums, vec<Isa, T>{});
+                if (j <= i) {
+                    replace_first<Isa, T>(i - j + 1, sums, vec<Isa, T>{} + root);
+                    replace_first<Isa, T>(i - j, sums, vec<Isa, T>{});
+                }
                 store<Isa>(row + j, sums);
             }
-            row[i] = root;
         }
     }
 };

@@ -44,7 +44,7 @@ struct substitute_kernel {
 
         for (index_t j = 0; j < x.columns; j += lanes<Isa, T>) {
             const auto part = first_lanes<Isa, T>(x.columns - j);
-            vec<Isa, T> rows[leaf_size];
+            vec<Isa, T> rows[leaf_size] = {};
             TESSEL_UNROLL
             for (int i = 0; i < leaf_size; ++i) {
                 if (i == x.rows) break;
@@ -54,7 +54,11 @@ struct substitute_kernel {
                     if (k < i) rows[i] -= lower[i][k] * rows[k];
                 }
                 rows[i] = divides ? rows[i] / diagonal[i] : rows[i] * diagonal[i];
-                part.store(x.row(i) + j, rows[i]);
+            }
+            // Short rows share a vector's span of memory, so an earlier store would stall a load.
+            TESSEL_UNROLL
+            for (int i = 0; i < leaf_size; ++i) {
+                if (i < x.rows) part.store(x.row(i) + j, rows[i]);
             }
         }
     }
