@@ -12,7 +12,7 @@ struct load_options {
     weight_format weights = weight_format::f32;
 };
 
-/// Opens a Hugging Face folder or a GGUF file.
+/// Opens a Hugging Face folder, one that `save_quantized` wrote, or a GGUF file.
 std::unique_ptr<weight_source> open_weights(const std::filesystem::path& path,
                                             const load_options& options = {});
 

@@ -9,7 +9,7 @@ namespace tessel::lm::inline TESSEL_ARRAYS {
 
 /// Reads the Hugging Face folder `source`, and makes `target` a folder that loads as the same model
 /// would with these weights, which are int8 or int4. It copies the configuration, the tokenizer and
-/// the chat template. `target` may hold an earlier such model, but no other weights.
+/// the chat template. `target` must be new, empty, or an earlier such folder.
 void save_quantized(const stream& s, const std::filesystem::path& source,
                     const std::filesystem::path& target, weight_format weights);
 

@@ -76,15 +76,19 @@ private:
     state_list others_;
 };
 
-/// Refuses a folder in which saving would replace the configuration of another kind of model.
+/// Saving replaces files such as config.json, so it refuses a folder that holds anything else than
+/// an earlier save, or the draft that a killed one has left.
 inline void check_target_folder(const std::filesystem::path& target) {
     std::error_code problem;
+    const bool has_earlier_save = exists(target / saved_weights_name, problem);
     for (std::filesystem::directory_iterator entry(target, problem), end; !problem && entry != end;
          entry.increment(problem)) {
         const std::string name = path_text(entry->path().filename());
-        if (name != saved_weights_name &&
-            (name.ends_with(".safetensors") || name.ends_with(".bin")))
-            fail("lm::save_quantized", path_text(target), " already holds the weights ", name);
+        if (name == saved_weights_name || name.ends_with(".partial")) continue;
+        if (!has_earlier_save || name.ends_with(".safetensors")) {
+            fail("lm::save_quantized", "the target must be new, empty or a saved model, but ",
+                 path_text(target), " holds ", name);
+        }
     }
 }
 
