@@ -85,6 +85,9 @@ find_package(Eigen3 QUIET NO_MODULE)
 find_peer(onednn oneapi/dnnl/dnnl_graph.hpp dnnl) # a header that version 2 lacks
 find_peer(openblas openblas_config.h openblas openblas openblas-pthread)
 find_peer(mkl mkl.h mkl_rt mkl)
+foreach(library fftw3 fftw3f fftw3_omp fftw3f_omp)
+    find_peer(${library} fftw3.h ${library})
+endforeach()
 find_peer(ggml_base ggml.h ggml-base)
 find_peer(ggml_cpu ggml-cpu.h ggml-cpu)
 
@@ -93,6 +96,7 @@ add_peer(eigen Eigen3::Eigen peer::openmp)
 add_peer(onednn peer::onednn peer::openmp)
 add_peer(openblas peer::openblas) # before MKL: both define cblas_sgemm, and the first one wins
 add_peer(mkl peer::mkl peer::openmp)
+add_peer(fftw peer::fftw3_omp peer::fftw3f_omp peer::fftw3 peer::fftw3f peer::openmp)
 add_peer(ggml peer::ggml_cpu peer::ggml_base)
 if(TARGET peer_mkl) # so that the libraries that it loads see peers/mkl's answers
     target_link_options(bench_cpu PRIVATE "LINKER:--export-dynamic-symbol=mkl_serv_*")

@@ -17,6 +17,7 @@ from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
+from fft_peer import fft_job
 from torch import Tensor
 
 Job = Callable[[], object]
@@ -384,6 +385,8 @@ def forms_of(group: str, case: str) -> Forms:
     tf32 = group == "dense-tf32" or case.startswith("tf32_")
     torch.set_float32_matmul_precision("high" if tf32 else "highest")
     match group.split("-"):
+        case ["ops", "fft"]:
+            return {"plain": fft_job(case)}
         case ["ops", *_]:
             return op_forms(group, case)
         case ["dense", type_name, *_]:

@@ -1,6 +1,7 @@
 // Sums over a window that slides along the last axis, for the signal functions.
 #pragma once
 
+#include <tessel/core/math.hpp>
 #include <tessel/runtime/for_each.hpp>
 #include <tessel/runtime/rows.hpp>
 
@@ -60,9 +61,10 @@ struct sum_taps {
     index_t results;
     index_t count;
 
-    TESSEL_INLINE void operator()(index_t row, index_t block) const {
-        const index_t first = block * Block;
-        if (Block == 1 || first + Block <= results) return sum<Block>(row, first);
+    TESSEL_INLINE void operator()(index_t block) const {
+        const index_t blocks = ceil_div(results, Block);
+        const index_t row = block / blocks, first = block % blocks * Block;
+        if (first + Block <= results) return sum<Block>(row, first);
         for (index_t i = first; i < results; ++i) sum<1>(row, i);
     }
 
@@ -86,13 +88,14 @@ void run(const op::sliding_dot&, const basic_stream<Backend>& s, const typed_vie
     const auto weights = as_rows(s, taps);
     const auto to = as_rows(s, y);
     const index_t results = y.extent(-1), count = taps.extent(-1);
-    for_each_index(queue_of(s), dims<2>{to.extent(0), ceil_div(results, block)}, 8 * count,
+    for_each_index(queue_of(s), dims<1>{to.extent(0) * ceil_div(results, block)}, 8 * count,
                    sum_taps<T, block>{to.rows(), from.rows(), weights.rows(), results, count});
     to.commit();
 }
 
-/// Each result gathers from the frames that cover it, so the order of the sums is fixed.
-template <class T>
+/// Each call gathers `Block` neighbouring results from the frames that cover them, so the order of
+/// the sums is fixed.
+template <class T, int Block>
 struct sum_frames {
     row_pointers<T> y;
     const T* frames;
@@ -101,28 +104,33 @@ struct sum_frames {
     index_t hop;
     index_t results;
 
-    /// Position `i` of the hop that starts with frame `latest`.
-    TESSEL_INLINE void operator()(index_t row, index_t latest, index_t i) const {
-        const index_t position = latest * hop + i;
-        if (position >= results) return;
-        T sum = 0;
-        for (index_t f = latest < count ? latest : count - 1; f >= 0 && position - f * hop < length;
-             --f)
-            sum += frames[(row * count + f) * length + position - f * hop];
-        y[row][position] = sum;
+    TESSEL_INLINE void operator()(index_t block) const {
+        const index_t blocks = ceil_div(results, Block);
+        const index_t row = block / blocks, first = block % blocks * Block;
+        const index_t end = minimum(first + Block, results);
+        T* const sums = y[row];
+        for (index_t i = first; i < end; ++i) sums[i] = 0;
+        for (index_t f = minimum((end - 1) / hop, count - 1); f >= 0 && f * hop + length > first;
+             --f) {
+            const T* const frame = frames + (row * count + f) * length;
+            const index_t start = f * hop, stop = minimum(start + length, end);
+            TESSEL_INDEPENDENT
+            for (index_t i = maximum(start, first); i < stop; ++i) sums[i] += frame[i - start];
+        }
     }
 };
 
 template <class Backend, class T>
 void run(const op::overlap_add& op, const basic_stream<Backend>& s, const typed_view<T>& y,
          const typed_view<const T>& frames) {
+    constexpr int block = std::same_as<Backend, cpu> ? 1024 : 1;
     const auto from = as_flat(s, frames);
     const auto to = as_rows(s, y);
     const index_t results = y.extent(-1), length = frames.extent(-1);
-    const index_t hop = std::min(op.hop, results);
-    for_each_index(
-        queue_of(s), dims<3>{to.extent(0), ceil_div(results, hop), hop}, 2 + length / hop,
-        sum_frames<T>{to.rows(), from.elements(), frames.extent(-2), length, hop, results});
+    for_each_index(queue_of(s), dims<1>{to.extent(0) * ceil_div(results, block)},
+                   block * (1 + length / op.hop),
+                   sum_frames<T, block>{to.rows(), from.elements(), frames.extent(-2), length,
+                                        op.hop, results});
     to.commit();
 }
 
