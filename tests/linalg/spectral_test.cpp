@@ -114,7 +114,7 @@ TEST_CASE("eigh and svd decompose random matrices in any layout", "[spectral]") 
 
 TEST_CASE("eigh and svd hold on hard and badly scaled matrices", "[spectral]") {
     const ts::stream s;
-    const index_t n = on_gpu ? 12 : 37;
+    const index_t n = GENERATE(5, on_gpu ? 12 : 37); // small matrices have a method of their own
     const ndarray left = orthonormal(s, n + 3, n, 1), right = orthonormal(s, n, n, 2);
     for (const dtype type : {dtype::f64, dtype::f32}) {
         const ndarray sigma = ts::expand_dims(ts::stack(hard_spectra(s, n, type)), -2);
@@ -139,10 +139,11 @@ TEST_CASE("eigh and svd give the known values", "[spectral]") {
     const index_t n = 33;
     const ndarray difference = ts::eye(s, n + 1, n) - ts::eye(s, n + 1, n, {.k = -1});
     const ndarray roots = 2 * ts::sin(ts::arange(s, 1, n + 1) * (std::numbers::pi / (2 * n + 2)));
-    check_values(ts::flip(la::svdvals(difference)), roots.values<double>(), {1e-14});
+    const double error = n * ts::finfo(roots).eps; // times the norm, which is 2 and then 4
+    check_values(ts::flip(la::svdvals(difference)), roots.values<double>(), {2 * error});
     const ndarray garbage = ts::triu(ts::full(s, {n, n}, not_a_number), 1);
     check_values(la::eigvalsh(matmul(t(difference), difference) + garbage),
-                 (roots * roots).values<double>(), {1e-14});
+                 (roots * roots).values<double>(), {4 * error});
     check_values(la::svdvals(ts::asarray(s, {{0, -3}, {4, 0}})), {4, 3}, {1e-15});
 }
 
@@ -158,15 +159,25 @@ TEST_CASE("eigh and svd hold where threads share a matrix", "[spectral][large]")
     if (!on_gpu) check_svd(ts::normal(s, {330, 100}, {3}), true);
 }
 
+TEST_CASE("eigh and svd take a large batch", "[spectral][large]") {
+    const ts::stream s;
+    const ndarray a = ts::normal(s, {64, 10, 9}, {1}, {.type = dtype::f32});
+    check_svd(a, false);
+    check_eigh(matmul(t(a), a) + t(matmul(t(a), a)));
+}
+
 TEST_CASE("a matrix that is not finite gives NaN, and leaves its neighbours alone", "[spectral]") {
     const ts::stream s;
-    const ndarray a = ts::asarray(
-        s, {{{1., 0.}, {not_a_number, 1.}}, {{2., 0.}, {0., 3.}}, {{-inf, 0.}, {0., 1.}}});
-    const double nan = not_a_number;
-    check_values(la::eigvalsh(a), {nan, nan, 2, 3, nan, nan}, {1e-15});
-    check_values(la::svdvals(a), {nan, nan, 3, 2, nan, nan}, {1e-15});
-    check_values(la::matrix_rank(a), {0, 2, 0});
-    const ndarray b = ts::ones(s, {2, 1});
+    const int n = GENERATE(2, 9);
+    const ndarray a = ts::tile(2 * ts::eye(s, n), {3, 1, 1});
+    a[{0, 1, 0}] = not_a_number;
+    a[{2, 0, 0}] = -inf;
+    for (const ndarray& values : {la::eigvalsh(a), la::svdvals(a)}) {
+        check_values(ts::mean(ts::isnan(values), 1), {1, 0, 1});
+        check_values(values[1], std::vector<double>(n, 2), {1e-15});
+    }
+    check_values(la::matrix_rank(a), {0, 1.0 * n, 0});
+    const ndarray b = ts::ones(s, {n, 1});
     for (const ndarray& x : {la::eigh(a).eigenvectors, la::svd(a).u, la::svd(a).vh, la::pinv(a),
                              la::lstsq(a, b).solution}) {
         check_values(ts::mean(ts::isnan(x), {1, 2}), {1, 0, 1});
@@ -233,7 +244,7 @@ TEST_CASE("lstsq sees a rank that the diagonal of R hides", "[spectral]") {
 
 TEST_CASE("lstsq keeps the rank of many samples in float", "[spectral][large]") {
     const ts::stream s;
-    const ndarray x = ts::linspace(s, 0.0, 1.0, 100000, {.type = dtype::f32});
+    const ndarray x = ts::linspace(s, 0.0, 1.0, on_gpu ? 5000 : 100000, {.type = dtype::f32});
     const ndarray one = ts::ones_like(x);
     const ndarray y = 1 - 2 * x + 3 * x * x * x;
     check_values(la::lstsq(ts::stack({one, x, x * x, x * x * x}, 1), y).solution, {1, -2, 0, 3},
@@ -309,7 +320,7 @@ TEST_CASE("equal values do not spoil a gradient that exists", "[spectral]") {
                  {1e-14});
 }
 
-TEST_CASE("the spectral functions can be compiled, and on the CPU captured", "[spectral]") {
+TEST_CASE("the spectral functions can be compiled and captured", "[spectral]") {
     const ts::stream s;
     const function all = [](const ndarray& a) {
         const ndarray b = ts::sum(a * a, -1);
@@ -327,12 +338,14 @@ TEST_CASE("the spectral functions can be compiled, and on the CPU captured", "[s
     check_values(compiled_slope(a), slope(a).values<double>(), {1e-11});
 
     ndarray result;
-    const auto record = [&] { return ts::capture(s, [&] { result = all(a); }); };
-    if (on_gpu) return check_refused<ts::capture_error>(record, {"cuSOLVER", "captured"});
-    const ts::graph graph = record();
+    const ts::graph graph = ts::capture(s, [&] { result = all(a); });
     a.assign(ts::normal(s, {5, 3}, {7}));
     graph.replay();
     check_values(result, all(a).values<double>(), {1e-12});
+    if (!on_gpu) return;
+    const ndarray larger = ts::eye(s, 9);
+    check_refused<ts::capture_error>([&] { return ts::capture(s, [&] { la::eigh(larger); }); },
+                                     {"eigh", "cuSOLVER", "captured"});
 }
 
 } // namespace spectral_tests

@@ -7,15 +7,6 @@
 
 namespace tessel::detail {
 
-/// a = V diag(values) V^T, from the lower triangle of a.
-template <class T>
-struct eigen_problem {
-    index_t batches, n;
-    matrix<const T> a;
-    T* values;  // [n], ascending
-    T* vectors; // [n, n], one in each column; may be null
-};
-
 /// a = U diag(values) V^T, for a of [m, n] with m >= n.
 template <class T>
 struct svd_problem {
@@ -25,6 +16,20 @@ struct svd_problem {
     index_t u_columns; // n or m, or 0 for no vectors
     T* u;              // [m, u_columns]
     T* vh;             // [n, n]
+};
+
+/// a = V diag(values) V^T, from the lower triangle of a.
+template <class T>
+struct eigen_problem {
+    index_t batches, n;
+    matrix<const T> a;
+    T* values;  // [n], ascending
+    T* vectors; // [n, n], one in each column; may be null
+
+    /// For a solver that serves both problems: U holds the eigenvectors, and there is no V.
+    svd_problem<T> as_svd() const {
+        return {batches, n, n, a, values, vectors != nullptr ? n : 0, vectors, nullptr};
+    }
 };
 
 } // namespace tessel::detail

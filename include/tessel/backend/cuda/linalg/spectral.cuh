@@ -1,10 +1,9 @@
-// Eigenvalues and singular values on a GPU, through the installed library. It iterates until it
-// converges, so it is never shown a NaN: such elements become 0, and the results NaN afterwards.
+// Eigenvalues and singular values on a GPU. All but small matrices go to the installed library. It
+// iterates until it converges, so it is never shown a NaN: such elements become 0, and the results
+// NaN afterwards.
 #pragma once
 
-#include <tessel/backend/cuda/linalg/batches.cuh>
-#include <tessel/backend/shared/spectral.hpp>
-#include <tessel/core/branchless.hpp>
+#include <tessel/backend/cuda/linalg/jacobi.cuh>
 
 namespace tessel::detail::gpu::inline TESSEL_BUILD {
 namespace solvers {
@@ -66,6 +65,7 @@ private:
 template <class T>
 void decompose(queue& q, const eigen_problem<T>& p) {
     using namespace solvers;
+    if (suits_jacobi(p.batches, p.n)) return decompose_by_jacobi(q, p.as_svd(), false);
     const solver_library& library = solver_library_for("eigh");
     const working_copy<T> a(q, transposed(p.a), p.batches, p.n, p.n);
     const failures<T> failed(q, a.elements(), {p.batches, p.n, p.n}, false);
@@ -80,6 +80,7 @@ void decompose(queue& q, const eigen_problem<T>& p) {
 template <class T>
 void decompose(queue& q, const svd_problem<T>& p) {
     using namespace solvers;
+    if (suits_jacobi(p.batches, p.m)) return decompose_by_jacobi(q, p, true);
     const solver_library& library = solver_library_for("svd");
     const working_copy<T> a(q, p.a, p.batches, p.m, p.n);
     const failures<T> failed(q, a.elements(), {p.batches, p.n, p.m}, true);

@@ -10,7 +10,7 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD::spectral {
 
-inline constexpr int largest_leaf = 16;
+inline constexpr int largest_leaf = 12;
 
 /// A plane rotation that takes (x, y) to (length, 0).
 struct rotation {

@@ -181,6 +181,7 @@ private:
         for (index_t i = count_; i % root_group != 0; ++i) {
             e_.d[i] = e_.mate[i] = e_.origin_d[i] = e_.origin_mate[i] = 4;
             e_.offset[i] = 1;
+            e_.weight[i] = 0;
         }
     }
 

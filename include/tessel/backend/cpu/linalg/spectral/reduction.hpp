@@ -45,7 +45,7 @@ public:
           right{memory.take<T>(rows, columns), memory.take<T>(rows), is_symmetric ? 1 : 0},
           a_(right.vectors), is_symmetric_(is_symmetric),
           products_(memory.take<T>(parts_for(rows, columns), columns)),
-          vectors_(memory.take<T>(4, columns)) {
+          vectors_(memory.take<T>(2, columns)) {
         if (!is_symmetric) left = {memory.take<T>(rows, rows), memory.take<T>(rows), 1};
     }
 
@@ -151,15 +151,13 @@ private:
 
     /// Applies the pending update to row j, which then leaves the trailing matrix.
     void finish_row(const fused_pass<T>& pass, index_t j) const {
-        const T factors[] = {pass.left[0][j], pass.left[1][j]};
         for (int i = 0; i < 2; ++i)
-            combine_(a_.row(j), 1, a_.row(j), -factors[i], pass.right[i], columns_from(j));
-        pass.left[0][j] = pass.left[1][j] = 0;
+            combine_(a_.row(j), 1, a_.row(j), -pass.left[i][j], pass.right[i], columns_from(j));
     }
 
     /// How many partial products a pass makes. It follows the shape, and not the number of threads.
     index_t parts_for(index_t rows, index_t columns) const {
-        constexpr index_t least_shared_bytes = 256 << 10;
+        constexpr index_t least_shared_bytes = 512 << 10;
         constexpr index_t most_parts = 16;
         index_t bytes = rows * columns * index_t{sizeof(T)} / (is_symmetric_ ? 2 : 1);
         index_t parts = 1;
@@ -176,8 +174,9 @@ private:
             T* const product = products_.row(part);
             std::fill(product + columns.begin, product + columns.end, T{});
             if (parts == 1) return kernel(&pass, first, a_.rows, product);
-            for (index_t row = part * band; row < a_.rows; row += parts * band)
-                kernel(&pass, std::max(row, first), std::min(row + band, a_.rows), product);
+            constexpr index_t dealt = 32;
+            for (index_t row = part * dealt; row < a_.rows; row += parts * dealt)
+                kernel(&pass, std::max(row, first), std::min(row + dealt, a_.rows), product);
         };
         parts == 1 ? run_part(0, 0) : parallel_tasks(parts, threads_, run_part);
         for (index_t part = 1; part < parts; ++part)
@@ -189,9 +188,8 @@ private:
     void tridiagonalize() {
         const index_t n = a_.rows;
         const auto kernel = best_kernel<symmetric_pass<T>>();
-        T* const v = vectors_.row(0);
-        T* const w = vectors_.row(1);
-        fused_pass<T> pass{a_.data, a_.row_stride, 0, columns_from(0).end, {v, w}, {w, v}, nullptr};
+        T* const w = vectors_.row(0);
+        fused_pass<T> pass{a_.data, a_.row_stride, 0, columns_from(0).end, {w, w}, {w, w}, nullptr};
         for (index_t j = 0;; ++j) {
             finish_row(pass, j);
             diagonal[j] = a_(j, j);
@@ -204,8 +202,7 @@ private:
             const T tau = right.tau[j];
             const T along_v = tau * tau / 2 * dot(product, pass.v, columns);
             combine_(w, tau, product, -along_v, pass.v, columns);
-            std::fill(w + columns.begin, w + j + 1, T{});
-            std::copy(pass.v + columns.begin, pass.v + columns.end, v + columns.begin);
+            pass.left[0] = pass.right[1] = pass.v;
         }
     }
 
@@ -215,10 +212,9 @@ private:
         const index_t n = a_.rows;
         const auto kernel = best_kernel<rectangular_pass<T>>();
         T* const y = vectors_.row(0);
-        T* const u = vectors_.row(1);
-        T* const v = vectors_.row(2);
-        T* const z = vectors_.row(3);
-        fused_pass<T> pass{a_.data, a_.row_stride, 0, columns_from(0).end, {y, u}, {v, z}, nullptr};
+        T* const z = vectors_.row(1);
+        fused_pass<T> pass{a_.data, a_.row_stride, 0, columns_from(0).end, {y, y}, {z, z}, nullptr};
+        pass.row_products = y;
         for (index_t j = 0;; ++j) {
             finish_row(pass, j);
             diagonal[j] = make_reflection(right, j).pivot;
@@ -233,8 +229,8 @@ private:
             const T* const product = run_pass(kernel, pass, j);
             const reflected column = make_reflection(left, j);
             off_diagonal[j] = column.pivot;
-            std::copy(pass.next_column + rows.begin, pass.next_column + rows.end, u + rows.begin);
-            std::copy(pass.v + columns.begin, pass.v + columns.end, v + columns.begin);
+            const T* const u = pass.left[1] = pass.next_column;
+            const T* const v = pass.right[0] = pass.v;
             const T tau = left.tau[j];
             combine_(z, 1, a_.row(j + 1), column.scale, product, columns);
             combine_(z, tau, z, -tau * dot(u, y, rows), v, columns);
@@ -244,7 +240,7 @@ private:
     block<T> a_;
     bool is_symmetric_;
     block<T> products_;
-    block<T> vectors_;
+    block<T> vectors_; // they start as zeros, so that the first step has no update to apply
     int threads_ = 1;
     T negligible_squares_ = 0;
     void (*dot_)(T*, const T*, const T*, column_range) = best_kernel<dot_rows<T>>();

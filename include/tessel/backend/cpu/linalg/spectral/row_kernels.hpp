@@ -6,7 +6,7 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD::spectral {
 
-/// A whole number of the widest vectors. It is also the number of rows that threads are dealt.
+/// A whole number of the widest vectors.
 inline constexpr index_t band = 16;
 inline constexpr int row_group = 4;
 
@@ -61,12 +61,14 @@ struct fused_pass {
     T* a;
     index_t stride;
     index_t first_row, columns;
-    // The update is the sum of left[i] right[i]^T. Both are 0 in the rows that are finished.
-    T* left[2];
+    // The update is the sum of left[i] right[i]^T. Rows before the first are finished, and keep out
+    // of it. Finished columns may hold anything finite, as v is 0 there.
+    const T* left[2];
     const T* right[2];
     const T* v;
-    // These two are only for the bidiagonal reduction.
+    // The rest is only for the bidiagonal reduction.
     T tau = 0;
+    T* row_products = nullptr; // may be left[0]
     T* next_column = nullptr;
 };
 
@@ -81,8 +83,9 @@ TESSEL_HOST_INLINE void update_rows(const fused_pass<T>& p, index_t row, index_t
     T factors[row_group][3];
     TESSEL_UNROLL
     for (int r = 0; r < row_group; ++r) {
-        factors[r][0] = p.left[0][row + r];
-        factors[r][1] = p.left[1][row + r];
+        const bool is_active = row + r >= p.first_row;
+        factors[r][0] = is_active ? p.left[0][row + r] : 0;
+        factors[r][1] = is_active ? p.left[1][row + r] : 0;
         factors[r][2] = Mirrors ? p.v[row + r] : 0;
     }
     for (index_t j = begin; j < end; j += lanes<Isa, T>) {
@@ -124,7 +127,7 @@ struct symmetric_pass {
     }
 };
 
-/// Sets left[0] to tau A v. That gives c, the column that the next reflector clears, so while the
+/// Computes tau A v. That gives c, the column that the next reflector clears, so while the
 /// rows are in L1 it also adds their share of c^T A to `product`, leaving out c's first element.
 template <class T>
 struct rectangular_pass {
@@ -145,7 +148,7 @@ struct rectangular_pass {
                 if (row + r <= pivot) continue;
                 const T amount = p->tau * horizontal_sum<T, lanes<Isa, T>>(sums[r]);
                 const T element = rows[r * stride + pivot] - amount;
-                p->left[0][row + r] = amount;
+                p->row_products[row + r] = amount;
                 p->next_column[row + r] = element;
                 if (row + r > p->first_row) weights[r] = element;
             }
@@ -156,7 +159,6 @@ struct rectangular_pass {
                 for (int r = 0; r < row_group; ++r) {
                     vec<Isa, T> x;
                     load<Isa>(x, rows + r * stride + j);
-                    prefetch<cache::l2>(rows, ((row_group + r) * stride + j) * index_t{sizeof(T)});
                     sum += weights[r] * x;
                 }
                 store<Isa>(product + j, sum);

@@ -49,10 +49,10 @@ struct trial_points {
         load<Isa>(offset, offsets);
     }
 
-    /// 1 / (p[i] - x).
-    TESSEL_HOST_INLINE void inverse_distance(vec<Isa, double>& to, const secular_equation& e,
-                                             index_t i) const {
-        to = 1.0 / ((e.d[i] - d) * (e.mate[i] + mate) - offset);
+    /// p[i] - x.
+    TESSEL_HOST_INLINE void distance(vec<Isa, double>& to, const secular_equation& e,
+                                     index_t i) const {
+        to = (e.d[i] - d) * (e.mate[i] + mate) - offset;
     }
 };
 
@@ -68,16 +68,23 @@ struct secular_sums {
             const trial_points<Isa> x(at->d + j, at->mate + j, at->offset + j);
             const vec<Isa, double> zero{};
             vec<Isa, double> sums[4] = {};
-            for (index_t i = 0; i < e->count; ++i) {
-                vec<Isa, double> negative;
-                x.inverse_distance(negative, *e, i);
-                vec<Isa, double> positive = negative;
-                Isa::clamp_below(positive, zero);
-                negative -= positive;
-                sums[0] += e->weight[i] * negative;
-                sums[1] += e->weight[i] * negative * negative;
-                sums[2] += e->weight[i] * positive;
-                sums[3] += e->weight[i] * positive * positive;
+            for (index_t i = 0; i < e->count; i += 2) { // two poles share a division
+                vec<Isa, double> distances[2];
+                x.distance(distances[0], *e, i);
+                x.distance(distances[1], *e, i + 1);
+                const auto shared = 1.0 / (distances[0] * distances[1]);
+                TESSEL_UNROLL
+                for (int k = 0; k < 2; ++k) {
+                    const auto inverse = shared * distances[1 - k];
+                    const auto term = e->weight[i + k] * inverse;
+                    auto positive = term;
+                    Isa::clamp_below(positive, zero);
+                    const auto negative = term - positive;
+                    sums[0] += negative;
+                    sums[1] += negative * inverse;
+                    sums[2] += positive;
+                    sums[3] += positive * inverse;
+                }
             }
             store<Isa>(at->below + j, sums[0]);
             store<Isa>(at->below_slope + j, sums[1]);
@@ -237,8 +244,8 @@ struct vector_sums {
             vec<Isa, double> sums[4] = {};
             for (index_t i = 0; i < e->count; ++i) {
                 vec<Isa, double> element;
-                x.inverse_distance(element, *e, i);
-                element *= e->z[i];
+                x.distance(element, *e, i);
+                element = e->z[i] / element;
                 sums[0] += element * element;
                 sums[1] += (element * e->d[i]) * (element * e->d[i]);
                 sums[2] += element * s->first[i];
@@ -263,9 +270,9 @@ struct vector_elements {
             const trial_points<Isa> x(e->origin_d + j, e->origin_mate + j, e->offset + j);
             vec<Isa, double> element;
             vec<Isa, double> scale;
-            x.inverse_distance(element, *e, i);
+            x.distance(element, *e, i);
             load<Isa>(scale, scales + j);
-            element *= numerator * scale;
+            element = numerator * scale / element;
             reinterpret_cast<typename narrow::stored*>(to + j)->value =
                 __builtin_convertvector(element, typename narrow::type);
         }

@@ -10,7 +10,6 @@
 namespace tessel::detail::host::inline TESSEL_BUILD {
 namespace spectral {
 
-/// It takes an eigenproblem as an `svd_problem` whose U holds the eigenvectors, and that has no V.
 template <class T>
 class solver {
 public:
@@ -52,7 +51,7 @@ private:
     /// Up to this many reflections are applied one by one.
     static constexpr index_t most_unblocked = 48;
 
-    index_t block_size() const { return p_.n <= 256 ? 16 : p_.n <= 512 ? 32 : largest_block; }
+    index_t block_size() const { return p_.n <= 128 ? 16 : p_.n <= 1024 ? 32 : largest_block; }
 
     /// Sorts the inner problem's vectors, extends them by the identity, and reflects them into the
     /// rows of `to`. Threads take strips of rows, which stay in their caches throughout.
@@ -131,9 +130,7 @@ TESSEL_OUTLINE void submit(queue& q, const svd_problem<T>& p, bool is_svd) {
 
 template <class T>
 void decompose(queue& q, const eigen_problem<T>& p) {
-    const index_t columns = p.vectors != nullptr ? p.n : 0;
-    spectral::submit<T>(q, {p.batches, p.n, p.n, p.a, p.values, columns, p.vectors, nullptr},
-                        false);
+    spectral::submit(q, p.as_svd(), false);
 }
 
 template <class T>
