@@ -18,8 +18,8 @@ target_link_libraries(example_support INTERFACE tessel::zlib)
 if(TARGET tessel::text)
     set(generate_libraries tessel::text)
 else()
-    message(STATUS "tessel: examples without generate: PCRE2 or utf8proc was not found")
-    list(REMOVE_ITEM examples generate)
+    message(STATUS "tessel: examples without those of text: PCRE2 or utf8proc was not found")
+    list(REMOVE_ITEM examples embed tokenize generate)
 endif()
 
 # The planner has no kernels but for its probe of a GPU, so it is compiled once, and not by nvcc.
@@ -31,11 +31,6 @@ if(TARGET nlohmann_json::nlohmann_json)
 else()
     message(STATUS "tessel: examples without plan: nlohmann-json was not found")
     list(REMOVE_ITEM examples plan)
-endif()
-
-if(NOT TARGET tessel::text)
-    message(STATUS "tessel: examples without those of text: PCRE2 or utf8proc was not found")
-    list(REMOVE_ITEM examples embed tokenize)
 endif()
 
 foreach(backend IN LISTS TESSEL_BACKENDS)

@@ -3,6 +3,8 @@
 
 #include "answer.hpp"
 
+#include <nlohmann/json.hpp>
+
 namespace example {
 
 using json = nlohmann::ordered_json;

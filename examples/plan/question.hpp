@@ -1,8 +1,8 @@
 // What the command line asks.
 #pragma once
 
-#include "../common/model_config.hpp"
 #include "gpus.hpp"
+#include "model_config.hpp"
 
 #include <tessel/plan/job.hpp>
 

@@ -60,7 +60,7 @@ def cases(path: Path, r: Random, count: int) -> Iterator[Case]:
     spellings = [token.content for _, token in sorted(added.items())]
     special = {i for i, token in added.items() if token.special}
     size = peer.get_vocab_size()
-    # A stream does not take back the good start of a run of bytes that turns out to be broken.
+    # A stream keeps the whole characters in a run of byte tokens that is broken elsewhere.
     streams = "ByteFallback" not in str(peer.decoder)
     texts = [random_text(r, spellings) for _ in range(count)]
     if path.name != "tokenizer.json":  # a generated one, whose patterns use many classes

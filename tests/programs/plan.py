@@ -165,7 +165,7 @@ def refuses_configs(plan: Plan) -> None:
         (changed(eos_token_id=[2, 2.5]), "eos_token_id[1] must be a whole number"),
         (changed(eos_token_id=1 << 32), "eos_token_id must be a whole number"),
         (changed(quantization_config={"ignore": ["layer"] * 1000}), "quantization_config"),
-        (b'{"vocab_size": 5, "use_cache": True}', 'invalid JSON after "use_cache"'),
+        (b'{"vocab_size": 5, "use_cache": True}', "invalid JSON at use_cache"),
         (b"[]", "must be an object"),
         ("{}".encode("utf-16"), "UTF-16"),
     ):

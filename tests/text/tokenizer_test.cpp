@@ -171,6 +171,8 @@ TEST_CASE("a stream gives whole characters, as soon as they are complete") {
             {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},)"));
     CHECK(streamed(llama, {0, 0, 1, 2, 3, 1}) == pieces{"a", " a", "", "é", "\n", "", "\ufffd"});
 
+    CHECK(streamed(llama, {2, 1, 2}) == pieces{"\ufffd", "", "é", ""}); // from within a character
+
     ts::text::stream_decoder reused(llama);
     CHECK(reused.push(0) == "a");
     CHECK(reused.finish().empty());
@@ -272,7 +274,8 @@ TEST_CASE("a damaged tokenizer is refused, or works") {
         file[random() % file.size()] = "019a#[\\ "[random() % 8];
         try {
             const auto damaged = tokenizer::from_json(file);
-            CHECK(ts::detail::is_utf8(damaged.decode(damaged.encode("ab CAFÉS</s> 東"))));
+            const std::string text = damaged.decode(damaged.encode("ab CAFÉS</s> 東"));
+            CHECK(ts::detail::is_utf8(text));
             ++working;
         } catch (const ts::error&) {
             ++refused;

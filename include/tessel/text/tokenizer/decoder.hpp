@@ -18,16 +18,18 @@ struct decoding_state {
     std::string held;
 };
 
+/// Whether more bytes could make these into one character.
+inline bool starts_character(std::string_view bytes) {
+    // The second byte has a range that includes one of these two.
+    return utf8_length(concat(bytes, "\x80\x80\x80")) > bytes.size() ||
+           utf8_length(concat(bytes, "\xbf\xbf\xbf")) > bytes.size();
+}
+
 /// Takes the whole characters out of `bytes`. As Unicode recommends, each longest run that only
 /// starts a character becomes one U+FFFD. Unless `is_end`, one at the end is left to be completed.
 TESSEL_OUTLINE inline std::string take_characters(std::string& bytes, bool is_end) {
     std::string text;
     std::string_view rest = bytes;
-    const auto starts_character = [](std::string_view start) {
-        // The second byte has a range that includes one of these two.
-        return utf8_length(concat(start, "\x80\x80\x80")) > start.size() ||
-               utf8_length(concat(start, "\xbf\xbf\xbf")) > start.size();
-    };
     while (!rest.empty()) {
         std::size_t size = utf8_length(rest);
         if (size > 0) {
@@ -85,8 +87,8 @@ TESSEL_OUTLINE inline void decode_byte_tokens(spelling_list& tokens, decoding_st
             result.push_back(std::move(token));
         }
     }
-    // A stream does not wait for the end of a run that is good so far, which may be a line break.
-    if (is_end || is_utf8(state.held)) end_run();
+    // A stream waits only for the rest of a character, and not for the end of the run.
+    if (is_end || !starts_character(state.held)) end_run();
     tokens = std::move(result);
 }
 
