@@ -55,7 +55,13 @@ public:
         // Sums of squares stay in range if b is near 1, and a power of two rounds nothing.
         const double unit = is_finite(largest) ? std::ldexp(1.0, std::ilogb(largest)) : 1;
         vector(row::b).assign(b / unit);
-        vector(row::x).assign(x / unit);
+        if (options_.initial_guess.has_value()) {
+            vector(row::x).assign(x / unit);
+            apply(a_, row::r, row::x);
+        } else if (std::exchange(has_been_used_, true)) {
+            vector(row::x).assign(0);
+            vector(row::r).assign(0);
+        }
         norm_of_b_ = std::sqrt(vecdot(vector(row::b), vector(row::b)).item<double>());
         state_ = {.threshold = (std::max)(options_.tolerance * norm_of_b_,
                                           options_.absolute_tolerance / unit),
@@ -82,13 +88,14 @@ private:
             const bool may_recover = method_ == krylov_method::bicgstab &&
                                      state_.now == krylov::status::broken &&
                                      state_.iterations > before.iterations;
+            apply(a_, krylov::row::r, krylov::row::x);
             measure_residual();
             if (state_.residual >= before.residual && !may_recover) return;
         }
     }
 
+    /// The row r must hold A x.
     void measure_residual() {
-        apply(a_, krylov::row::r, krylov::row::x);
         run(step::residual);
         read_state();
     }
@@ -211,6 +218,7 @@ private:
     index_t interval_;
     int restart_ = 0;
     bool has_diagonal_ = false;
+    bool has_been_used_ = false; // until then, the vectors are zeros
     ndarray vectors_;
     ndarray scalars_;
     ndarray state_on_device_;

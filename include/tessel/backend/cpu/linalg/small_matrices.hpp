@@ -143,7 +143,7 @@ private:
 
     TESSEL_HOST_INLINE void solve() const {
         const int n = n_;
-        reals b[most * most];
+        alignas(cache_line) reals b[most * most];
         for (index_t start = 0; start < p_.width && n > 0; start += most) {
             const int breadth = static_cast<int>(std::min<index_t>(most, p_.width - start));
             if (p_.b.data != nullptr) {
@@ -171,7 +171,6 @@ private:
         }
     }
 
-    // Outside a function for `Isa`, GCC gives vectors only the baseline's alignment.
     alignas(cache_line) reals a_[most * most];
     words pivots_[most];
     words info_{};

@@ -33,7 +33,7 @@ TESSEL_OUTLINE inline void sum_over_tasks(index_t length, double (&totals)[2], c
         return length / krylov::padding * task / tasks * krylov::padding;
     };
     double sums[most_tasks][2];
-    parallel_tasks(tasks, max_threads, [&](index_t task, int) {
+    for_each_local_task(tasks, [&](index_t task) {
         call(body, start_of(task), start_of(task + 1), sums[task]);
     });
     for (index_t task = 0; task < tasks; ++task) {

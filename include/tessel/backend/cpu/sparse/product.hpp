@@ -12,6 +12,18 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
+/// Calls `body(task)` for each task. While a thread has few, it takes them all at once. A solver's
+/// vectors then stay in the same caches from pass to pass, which is worth more than stealing work.
+template <class Body>
+void for_each_local_task(index_t tasks, const Body& body) {
+    const index_t threads = thread_pool::threads();
+    const index_t shares = tasks <= 16 * threads ? (std::min)(tasks, threads) : tasks;
+    parallel_tasks(shares, max_threads, [&](index_t share, int) {
+        for (index_t task = tasks * share / shares; task < tasks * (share + 1) / shares; ++task)
+            body(task);
+    });
+}
+
 class merge_path {
 public:
     static constexpr index_t most_tasks = 512;
@@ -83,7 +95,7 @@ double multiply_vector(const csr_product<T>& p) {
         double dot;
     } leftovers[merge_path::most_tasks];
 
-    parallel_tasks(path.tasks(), max_threads, [&](index_t task, int) {
+    for_each_local_task(path.tasks(), [&](index_t task) {
         const auto [row, entry] = path.start_of(task);
         const merge_path::position end = path.start_of(task + 1);
         const row_run<T> whole{a.indices,           a.values,      p.x,      entry,
