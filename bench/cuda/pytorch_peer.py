@@ -18,6 +18,7 @@ from itertools import pairwise
 import torch
 import torch.nn.functional as F
 from fft_peer import fft_job
+from linalg_jobs import linalg_job
 from torch import Tensor
 
 Job = Callable[[], object]
@@ -395,6 +396,9 @@ def forms_of(group: str, case: str) -> Forms:
             return network_forms(torch.float16, True, *extents(case))
         case ["network", type_name]:
             return network_forms(TYPES[type_name], False, *extents(case))
+        case ["linalg"]:
+            op, type_name, shape = case.split("-")
+            return {"plain": linalg_job(op, TYPES[type_name], *extents(shape))}
         case ["reduce" | "scan"]:
             return {"plain": vector_job(group, int(case))}
         case ["sort"]:

@@ -60,7 +60,7 @@ TEST_CASE("factorisations of several panels") {
     if (on_gpu) return; // the panels are the CPU's
     matrix_source draw(2);
     check_all_factors(draw, 131, 131, kind::random, ts::dtype::f64);
-    check_all_factors(draw, 133, 99, kind::rank_deficient, ts::dtype::f32);
+    check_all_factors(draw, 137, 129, kind::rank_deficient, ts::dtype::f32);
     check_all_factors(draw, 45, 147, kind::graded, ts::dtype::f64);
     const ndarray tall = draw.uniform({300, 35});
     check_lu(tall);
@@ -74,12 +74,13 @@ TEST_CASE("factorisations with the widest panels", "[large]") {
     check_all_factors(draw, 1213, 1301, kind::random, ts::dtype::f64);
 }
 
-TEST_CASE("factors do not depend on the threads, or on the rest of the batch") {
+TEST_CASE("a matrix that threads share has the factors that it has in a batch") {
     if (on_gpu) return;
     matrix_source draw(4);
-    const ndarray a = positive_definite(draw.uniform({2, 150, 8}, ts::dtype::f32));
-    const auto factors = [](const ndarray& x) {
-        return ts::stack({la::lu_factor(x).lu, la::cholesky(x)}, -1);
+    const ndarray x = draw.uniform({2, 150, 8}, ts::dtype::f32);
+    const ndarray a = ts::astype(positive_definite(x), ts::dtype::f32);
+    const auto factors = [](const ndarray& m) {
+        return ts::stack({la::lu_factor(m).lu, la::cholesky(m)}, -1);
     };
     CHECK(ts::all(factors(a)[1] == factors(a[1])).item<bool>());
 }

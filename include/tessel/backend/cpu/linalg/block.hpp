@@ -1,7 +1,7 @@
 // A rectangular part of a matrix, which is what the dense factorisations pass around.
 #pragma once
 
-#include <tessel/backend/cpu/simd/partial.hpp>
+#include <tessel/backend/cpu/simd/vector.hpp>
 #include <tessel/backend/shared/gemm.hpp>
 
 #include <algorithm>
@@ -60,12 +60,6 @@ inline constexpr index_t per_cache_line = cache_line / sizeof(T);
 template <class T>
 constexpr index_t padded_stride(index_t columns) {
     return ((columns + per_cache_line<T> - 1) / per_cache_line<T> | 1) * per_cache_line<T>;
-}
-
-/// Selects the first `count` lanes of a vector, or all of them.
-template <class Isa, class T>
-TESSEL_HOST_INLINE first_bytes<Isa> first_lanes(index_t count) {
-    return first_bytes<Isa>(count * index_t{sizeof(T)});
 }
 
 /// Zeroes a block whose rows are contiguous.

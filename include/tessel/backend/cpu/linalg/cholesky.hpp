@@ -81,8 +81,8 @@ public:
             index_t failed = 0;
             best_kernel<cholesky_leaf_kernel<T>>()(rows.column_range(0, in_leaf), &failed);
             if (failed != 0) *info_ = static_cast<std::int32_t>(k * width_ + i + failed);
-            solve_in_place(self, rows.column_range(0, count).transposed(), {.upper = false, .unit_diagonal = false},
-                           rows.from(0, in_leaf));
+            solve_in_place(self, rows.column_range(0, count).transposed(),
+                           {.upper = false, .unit_diagonal = false}, rows.from(0, in_leaf));
         }
         for (index_t i = 1; i < u.rows; ++i) std::fill_n(u.row(i), i, T{});
         self.copy(home, u.transposed());
@@ -104,9 +104,8 @@ public:
     }
 
 private:
-    static index_t panel_width(index_t n) {
-        return n <= 128 ? n : n <= 384 ? 32 : n <= 1200 ? 64 : 128;
-    }
+    /// From a sweep on two cores of a Sapphire Rapids Xeon.
+    static index_t panel_width(index_t n) { return n <= 128 ? n : n <= 512 ? 96 : 128; }
 
     /// Block j of columns, from its diagonal down.
     template <class Element>

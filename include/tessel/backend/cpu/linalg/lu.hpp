@@ -87,9 +87,9 @@ public:
     }
 
 private:
+    /// From a sweep of square matrices on two cores of a Sapphire Rapids Xeon.
     static index_t panel_width(index_t m, index_t n) {
-        const index_t size = std::min(m, n);
-        return n <= 96 ? n : size <= 384 ? 32 : size <= 1200 ? 64 : 128;
+        return n <= 128 ? n : std::min(m, n) <= 512 ? 64 : 128;
     }
 
     static index_t leaf_height(index_t m) { return round_up(m, lu_leaf<T>::row_unit); }

@@ -12,6 +12,7 @@ namespace tessel::detail::host::inline TESSEL_BUILD::linalg {
 template <class T>
 inline constexpr index_t unblocked_elements = (32 << 10) / sizeof(T);
 
+/// From a sweep of square matrices on two cores of a Sapphire Rapids Xeon.
 inline index_t reflections_per_block(index_t columns) {
     return columns <= 384 ? 32 : columns <= 1200 ? 48 : 96;
 }

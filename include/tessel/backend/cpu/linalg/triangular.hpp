@@ -42,24 +42,37 @@ struct substitute_kernel {
         }
         for (index_t i = 0; i < x.rows && !divides && !unit; ++i) diagonal[i] = 1 / diagonal[i];
 
-        for (index_t j = 0; j < x.columns; j += lanes<Isa, T>) {
-            const auto part = first_lanes<Isa, T>(x.columns - j);
-            vec<Isa, T> rows[leaf_size] = {};
+        constexpr int n = lanes<Isa, T>;
+        for (index_t j = 0; j < x.columns; j += n) {
+            // The last columns, if they do not fill a vector, go through a padded copy.
+            T padded[leaf_size][n];
+            const block<T> given = x.column_range(j, std::min<index_t>(n, x.columns - j));
+            const block<T> strip = given.columns == n ? given : block<T>{padded[0], x.rows, n, n};
+            if (given.columns < n) {
+                std::memset(padded, 0, sizeof padded);
+                copy_columns(strip, given, given.columns);
+            }
+            vec<Isa, T> rows[leaf_size];
             TESSEL_UNROLL
             for (int i = 0; i < leaf_size; ++i) {
                 if (i == x.rows) break;
-                part.load(rows[i], x.row(i) + j);
+                load<Isa>(rows[i], strip.row(i));
                 TESSEL_UNROLL
                 for (int k = 0; k < leaf_size; ++k) {
                     if (k < i) rows[i] -= lower[i][k] * rows[k];
                 }
                 rows[i] = divides ? rows[i] / diagonal[i] : rows[i] * diagonal[i];
+                store<Isa>(strip.row(i), rows[i]);
             }
-            // Short rows share a vector's span of memory, so an earlier store would stall a load.
-            TESSEL_UNROLL
-            for (int i = 0; i < leaf_size; ++i) {
-                if (i < x.rows) part.store(x.row(i) + j, rows[i]);
-            }
+            if (given.columns < n) copy_columns(given, strip, given.columns);
+        }
+    }
+
+private:
+    TESSEL_HOST_INLINE static void copy_columns(const block<T>& to, const block<T>& from,
+                                                index_t count) {
+        for (index_t j = 0; j < count; ++j) {
+            for (index_t i = 0; i < to.rows; ++i) to.row(i)[j] = from.row(i)[j];
         }
     }
 };
