@@ -110,7 +110,11 @@ TEST_CASE("random shapes, axes, lengths, norms and layouts follow the definition
         run(s, mode_of(round), [&] { y = function(x, lengths, axes, {norm}); });
         CHECK(is_single(y.type()) == is_single(type));
         CHECK(is_complex(y.type()) == (kind != transform::irfftn));
-        check_near(y, by_definition(kind, before, lengths, axes, norm), y.size() < 4 ? 16 : 4);
+        // In double, the simulator's cuFFT has the error of a plain Bluestein transform on each
+        // axis.
+        const bool is_library_double = on_gpu && round % 4 < 2 && !is_single(type);
+        const double epsilons = y.size() < 4 ? 16 : is_library_double ? 4 * lengths.rank : 4;
+        check_near(y, by_definition(kind, before, lengths, axes, norm), epsilons);
         CHECK(distance(x, before) == 0);
     }
 }
