@@ -187,6 +187,9 @@ TEST_CASE("a bad adapter config is refused by the name of its key, before memory
         check_config(config, R"("lora_alpha" must be)");
     check_config(R"({"use_rslora": 1})", R"("use_rslora" must be)");
     check_config(R"({"peft_type": 3})", R"("peft_type" must be)");
-    check_config(R"({"rank_pattern": {"0": 2}})", R"("rank_pattern" must be empty)");
+    check_config(R"({"rank_pattern": {"0": 2}})", R"("r" is 2, but)");
+    check_config(R"({"rank_pattern": {"0": 0}})", R"("rank_pattern" must be)");
+    check_config(R"({"use_dora": true})", "use_dora is not supported");
+    check_config(R"({"target_modules": "0{1}"})", R"("0{1}" is not supported)");
     check_refused([&] { nn::add_lora(model, {.alpha = inf}); }, {"finite"});
 }

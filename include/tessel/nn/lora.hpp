@@ -1,8 +1,7 @@
 // LoRA: fine-tuning through small adapters, while the model's own weights stay frozen.
 #pragma once
 
-#include <tessel/io/atomic_file.hpp>
-#include <tessel/nn/peft_config.hpp>
+#include <tessel/nn/peft_folder.hpp>
 #include <tessel/nn/sequential.hpp>
 
 #include <algorithm>
@@ -12,14 +11,6 @@
 #include <vector>
 
 namespace tessel::detail {
-
-inline constexpr const char* peft_weights = "adapter_model.safetensors";
-inline constexpr const char* peft_config = "adapter_config.json";
-
-/// The key of the factor "A" or "B" for the layer whose own keys start with `prefix`.
-inline std::string peft_key(const std::string& prefix, const char* factor) {
-    return concat("base_model.model.", prefix, "lora_", factor, ".weight");
-}
 
 template <class T, class Backend>
 struct named_adapter {
@@ -35,14 +26,23 @@ using adapter_list = std::vector<named_adapter<T, Backend>>;
 template <class T, class Backend>
 adapter_list<T, Backend> make_adapters(const basic_stream<Backend>& s,
                                        const nn::inventory<T, Backend>& all,
-                                       const nn::lora_options& options) {
+                                       const std::vector<adapter_plan>& plans) {
     adapter_list<T, Backend> made;
-    for (const auto& [prefix, layer] : chosen_linears("lora", all, options.layers)) {
-        const nn::parameter<T, Backend> a(s, {options.rank, layer->shape()[1]});
-        const nn::parameter<T, Backend> b(s, {layer->shape()[0], options.rank});
-        made.push_back({prefix, layer, {a, b, options.alpha / static_cast<double>(options.rank)}});
+    for (const auto& [name, rank, alpha] : plans) {
+        const auto [prefix, layer] = chosen_linears("lora", all, {name})[0];
+        const nn::parameter<T, Backend> a(s, {rank, layer->shape()[1]});
+        const nn::parameter<T, Backend> b(s, {layer->shape()[0], rank});
+        made.push_back({prefix, layer, {a, b, alpha / static_cast<double>(rank)}});
     }
     return made;
+}
+
+template <class T, class Backend>
+std::vector<linear_shape> linear_shapes(const nn::inventory<T, Backend>& all) {
+    std::vector<linear_shape> shapes;
+    for (const auto& [prefix, layer] : all.linears)
+        shapes.push_back({layer_name(prefix), layer->shape()[0], layer->shape()[1]});
+    return shapes;
 }
 
 /// Freezes the model, and gives it these adapters in place of any that it has. It cannot fail.
@@ -73,26 +73,25 @@ state_list peft_state(const adapter_list<T, Backend>& adapters) {
     return entries;
 }
 
-/// Checks, without making any adapter, that `file` holds just those that `options` describes.
 template <class T, class Backend>
-void check_adapters(const array_file& file, const std::filesystem::path& config,
-                    const nn::inventory<T, Backend>& all, const nn::lora_options& options) {
-    state_list expected;
-    const auto expect = [&](const std::string& key, index_t rows, index_t columns) {
-        expected.emplace_back().name = key;
-        expected.back().info.shape = {rows, columns};
-    };
-    for (const auto& [prefix, layer] : chosen_linears("lora", all, options.layers)) {
-        const std::string a = peft_key(prefix, "A");
-        if (file.contains(a) && file.info(a).shape.size() == 2 &&
-            file.info(a).shape[0] != options.rank) {
-            fail<io_error>(path_text(config), "\"r\" is ", options.rank, ", but ", a, " is ",
-                           file.info(a));
-        }
-        expect(a, options.rank, layer->shape()[1]);
-        expect(peft_key(prefix, "B"), layer->shape()[0], options.rank);
+std::vector<base_tensor> base_tensors(const nn::inventory<T, Backend>& all) {
+    std::vector<base_tensor> tensors;
+    state_list constants = all.constants;
+    for (const auto& [prefix, layer] : all.linears) {
+        if (!parts_of(*layer).compressed) continue;
+        const std::string name = prefix + "weight";
+        std::erase_if(constants, [&](const state_entry& e) { return e.name.starts_with(name); });
+        tensors.push_back({expected_floats(name, {layer->shape()[0], layer->shape()[1]})});
     }
-    check_state(file, expected);
+    for (const state_entry& entry : constants) tensors.push_back({entry});
+    for (const auto& p : all.parameters) {
+        if (name_ends_with(p.name, "lora_A.weight") || name_ends_with(p.name, "lora_B.weight"))
+            continue;
+        const auto uses = std::count_if(all.parameters.begin(), all.parameters.end(),
+                                        [&](const auto& other) { return p.is(other); });
+        tensors.push_back({p.state(p.name), p.trainable(), uses > 1});
+    }
+    return tensors;
 }
 
 // A `Model` has `stream()`, `contents()` and `next_key()`, as a `sequential` has.
@@ -108,7 +107,7 @@ void add_adapters(Model& model, const nn::lora_options& options) {
         if (layer->lora())
             fail("lora", "the model already has adapters; merge or unload them first");
     }
-    const auto adapters = make_adapters(model.stream(), all, options);
+    const auto adapters = make_adapters(model.stream(), all, plan_adapters(options, linear_shapes(all)));
     for (const auto& [prefix, layer, adapter] : adapters) {
         const auto inputs = static_cast<double>(layer->shape()[1]);
         adapter.a.fill_uniform(model.next_key(), 1 / std::sqrt(inputs));
@@ -142,33 +141,46 @@ void merge_adapters(const Model& model) {
 
 template <class Model>
 void save_adapters(const std::filesystem::path& folder, const Model& model) {
-    const auto adapters = attached_adapters(model.contents());
-    nn::lora_options options{adapters[0].adapter.rank(), adapters[0].adapter.alpha()};
-    for (const auto& [prefix, layer, adapter] : adapters) {
-        if (adapter.rank() != options.rank || adapter.scale != adapters[0].adapter.scale)
-            fail("save_lora", "the adapters differ in rank or scale; use the model's save()");
-        options.layers.push_back(layer_name(prefix));
-    }
-    std::error_code reported_by_the_write;
-    std::filesystem::create_directories(folder, reported_by_the_write);
-    atomic_file config(folder / peft_config);
-    config.write(peft_config_text(options));
-    save_state(folder / peft_weights, peft_state(adapters), {{"format", "pt"}});
-    config.commit();
+    const auto all = model.contents();
+    const auto adapters = attached_adapters(all);
+    std::vector<adapter_plan> plans;
+    for (const auto& [prefix, layer, adapter] : adapters)
+        plans.push_back({layer_name(prefix), adapter.rank(), adapter.alpha()});
+    write_peft_folder(folder, plans, peft_state(adapters), base_tensors(all));
 }
 
+/// A tensor that the model's contents list only once `unfreeze` has been called.
+struct frozen_tensor {
+    state_entry expected;
+    std::function<void()> unfreeze;
+};
+
 template <class Model>
-void load_adapters(const std::filesystem::path& folder, Model& model) {
-    const auto all = model.contents();
-    nn::lora_options options = read_peft_config(folder / peft_config);
+void load_adapters(const std::filesystem::path& folder, Model& model,
+                   const std::optional<frozen_tensor>& frozen = std::nullopt) {
+    const peft_settings settings(folder / peft_config);
     const array_file file(folder / peft_weights);
+    auto all = model.contents();
+    std::vector<base_tensor> tensors = base_tensors(all);
+    if (frozen) tensors.push_back({frozen->expected});
+    const peft_changes changes = plan_peft_load(settings, file, linear_shapes(all), tensors);
+    const auto adapters = make_adapters(model.stream(), all, changes.adapters);
+
+    if (frozen && changes.replaced.contains(frozen->expected.name)) frozen->unfreeze();
     for (const auto& [prefix, layer] : all.linears) {
-        if (file.contains(peft_key(prefix, "A"))) options.layers.push_back(layer_name(prefix));
+        if (changes.replaced.contains(prefix + "weight")) layer->decompress();
     }
-    check_adapters(file, folder / peft_config, all, options);
-    const auto adapters = make_adapters(model.stream(), all, options);
-    load_entries(file, peft_state(adapters));
+    all = model.contents();
+    state_list entries = peft_state(adapters);
+    for (const base_tensor& tensor : base_tensors(all)) {
+        if (changes.replaced.contains(tensor.entry.name))
+            entries.push_back(tensor.under_peft_key(changes.adapters));
+    }
+    load_entries(file, entries);
     attach(all, adapters);
+    for (const auto& p : all.parameters) {
+        if (changes.replaced.contains(p.name)) p.set_trainable(true);
+    }
     // Layers that are added later start as they would after `add_lora`.
     for (std::size_t i = 0; i < adapters.size(); ++i) model.next_key();
 }
@@ -198,14 +210,16 @@ void merge_lora(sequential<T, Backend>& model) {
     detail::merge_adapters(model);
 }
 
-/// Writes the adapters alone into `folder`, as PEFT's `save_pretrained` does.
+/// Writes the adapters into `folder`, as PEFT's `save_pretrained` does, with any other parameters
+/// that have been made trainable.
 template <class T, class Backend>
 void save_lora(const std::filesystem::path& folder, const sequential<T, Backend>& model) {
     detail::save_adapters(folder, model);
 }
 
 /// `add_lora` with the adapters in a folder from `save_lora` or PEFT. They replace any that the
-/// model has. If it throws, nothing has changed.
+/// model has. Any other tensors in the folder, such as PEFT's `modules_to_save`, overwrite the
+/// model's own, and train. If the folder is refused, nothing has changed.
 template <class T, class Backend>
 void load_lora(const std::filesystem::path& folder, sequential<T, Backend>& model) {
     detail::load_adapters(folder, model);

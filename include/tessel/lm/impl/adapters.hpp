@@ -1,0 +1,58 @@
+// The definitions behind <tessel/lm/adapters.hpp>.
+#pragma once
+
+#include <tessel/lm/adapters.hpp>
+#include <tessel/nn/lora.hpp>
+
+namespace tessel::detail::language::inline TESSEL_ARRAYS {
+
+/// transformers keeps the matrices of GPT-2's blocks transposed, and a square one would fit.
+inline bool is_transposed_matrix(const std::string& key) {
+    return name_pattern::matches(R"((.*\.)?h\.\d+\.\w+\.c_\w+(\.base_layer)?\.weight)", key.substr(0, 200), "lora");
+}
+
+inline constexpr const char* whole_matrix_rule =
+    " is a whole matrix of a GPT-2 block, which is not supported beside adapters";
+
+/// A decoder as the functions for a `sequential` take their model.
+struct adapted_decoder {
+    lm::decoder& model;
+
+    const tessel::stream& stream() const { return model.stream(); }
+    nn::inventory<float> contents() const { return model.contents<float>(); }
+    random_key next_key() const { return model.next_key(); }
+};
+
+} // namespace tessel::detail::language::inline TESSEL_ARRAYS
+
+namespace tessel::nn::inline TESSEL_ARRAYS {
+
+TESSEL_LM_ONCE void save_lora(const std::filesystem::path& folder, const lm::decoder& model) {
+    using namespace detail::language;
+    for (const any_named_parameter& p : model.parameters()) {
+        if (p.trainable() && is_transposed_matrix(p.name))
+            detail::fail("save_lora", p.name, whole_matrix_rule);
+    }
+    save_lora(folder, static_cast<const module&>(model));
+}
+
+TESSEL_LM_ONCE void load_lora(const std::filesystem::path& folder, lm::decoder& model) {
+    using namespace detail::language;
+    const array_file file(folder / detail::peft_weights);
+    for (const std::string& key : file.names()) {
+        if (is_transposed_matrix(key)) detail::fail<io_error>(file.path(), key, whole_matrix_rule);
+    }
+    const lm::config& config = model.config();
+    const std::string table =
+        config.architecture == lm::architecture::gpt2 ? "transformer.wte" : "model.embed_tokens";
+    std::optional<detail::frozen_tensor> embedding{
+        {detail::expected_floats(table + ".weight", {config.vocabulary, config.width}),
+         [&] { model.unfreeze(table); }}};
+    for (const any_named_parameter& p : model.parameters()) {
+        if (p.name == table + ".weight") embedding.reset();
+    }
+    adapted_decoder adapted{model};
+    detail::load_adapters(folder, adapted, embedding);
+}
+
+} // namespace tessel::nn::inline TESSEL_ARRAYS
