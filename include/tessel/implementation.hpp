@@ -118,6 +118,7 @@
 #include <tessel/numeric/sparse_files.hpp>
 #endif
 #if TESSEL_IMPLEMENTS(LM)
+#include <tessel/lm/adapters.hpp>
 #include <tessel/lm/generator.hpp>
 #include <tessel/lm/sampling.hpp>
 #include <tessel/lm/save_quantized.hpp>
