@@ -1,5 +1,6 @@
 // Chat templates. tests/programs/chat_templates.py compares the language itself with Jinja.
 #include "support/files.hpp"
+#include "support/gguf.hpp"
 #include "text/sample_tokenizers.hpp"
 
 #include <tessel/text/chat.hpp>
@@ -107,6 +108,20 @@ TEST_CASE("a folder's template is found where transformers looks for it") {
     check_refused<ts::io_error>(text, {"chat_template.jinja: line 2", "\"include\" is not supported"});
 }
 
+TEST_CASE("a GGUF file's template gets that file's special tokens") {
+    const scratch_folder folder;
+    gguf_draft file;
+    const auto read = [&] { return chat_template(folder.write("model.gguf", file.bytes())); };
+    check_refused<ts::io_error>(read, {"model.gguf", "no chat template"});
+    file.set("tokenizer.chat_template", "{{ bos_token }} {{ eos_token }} {{ pad_token }}.");
+    file.metadata["tokenizer.ggml.tokens"] =
+        file.packed(9, 8, std::uint64_t{2}) + file.text("E") + file.text("B");
+    file.set("tokenizer.ggml.bos_token_id", 1);
+    file.set("tokenizer.ggml.eos_token_id", 0);
+    file.set("tokenizer.ggml.padding_token_id", -1);
+    CHECK(read().render({}).text == "B E .");
+}
+
 TEST_CASE("a template gets the date in English") {
     const auto today = [] {
         const std::time_t now = std::time(nullptr);
@@ -139,10 +154,10 @@ TEST_CASE("what a template cannot do is refused by name") {
 
 TEST_CASE("a template's size, nesting and work have limits") {
     check_unreadable(std::string((1 << 18) + 1, 'a'), "262144");
-    check_unreadable("{{" + times("(", 100), "more than 64 deep");
-    check_unreadable("{{" + times("not ", 100), "more than 64 deep");
+    check_unreadable("{{" + times("(", 100) + "}}", "more than 64 deep");
+    check_unreadable("{{" + times("not ", 100) + "}}", "more than 64 deep");
     check_unreadable(times("{% if x %}", 100), "more than 64 deep");
-    check_unreadable("{{ 1" + times("+1", 300), "more than 200");
+    check_unreadable("{{ 1" + times("+1", 300) + "}}", "more than 200");
     check_fails("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "more than 400 deep");
     check_fails("{{ 'a' * 10000000000 }}", "16777216");
     check_fails("{{ range(1000000) }}", "100000");
@@ -153,6 +168,7 @@ TEST_CASE("a template's size, nesting and work have limits") {
     check_fails(repeating("[n.x]"), "more than 64 deep");
     check_fails(repeating("[n.x, n.x]"), "16777216");
     check_fails(repeating("n"), "namespace");
+    check_fails("{{ range(9999) | select('in', range(9999)) }}", "limit on a template's work");
     check_fails("{% set x = 'a' * 1000 * 999 %}" + repeating("x + 'b'"), "limit on a template's work");
 }
 

@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <optional>
+#include <set>
 
 namespace tessel::detail::jinja {
 
@@ -94,15 +95,13 @@ inline bool is_less(const value& a, const value& b) {
 /// The positions of `keys` in a stable order.
 inline std::vector<std::size_t> sorted_order(const std::vector<value>& keys,
                                              bool descends = false) {
-    std::vector<std::size_t> order;
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-        // Inserting by bisection needs no strict order, which mixed numbers might lack.
-        const auto goes_before = [&](std::size_t a, std::size_t b) {
-            return descends ? is_less(keys[b], keys[a]) : is_less(keys[a], keys[b]);
-        };
-        order.insert(std::upper_bound(order.begin(), order.end(), i, goes_before), i);
-    }
-    return order;
+    const auto goes_before = [&](std::size_t a, std::size_t b) {
+        return descends ? is_less(keys[b], keys[a]) : is_less(keys[a], keys[b]);
+    };
+    // Unlike std::sort, a tree stays within bounds if mixed numbers have no strict order.
+    std::multiset<std::size_t, decltype(goes_before)> order(goes_before);
+    for (std::size_t i = 0; i < keys.size(); ++i) order.insert(i);
+    return {order.begin(), order.end()};
 }
 
 struct json_writer {

@@ -120,6 +120,7 @@ public:
     void assign(const value& key, const value& item) const {
         refuse_namespace(item);
         if (is(kind::dictionary)) {
+            held_->bytes += keys().size(); // comparing two takes quadratic time
             account_for(key);
             account_for(item);
         }
