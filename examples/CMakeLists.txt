@@ -17,9 +17,10 @@ target_link_libraries(example_support INTERFACE tessel::zlib)
 
 if(TARGET tessel::text)
     set(generate_libraries tessel::text)
+    set(finetune_chat_libraries tessel::text)
 else()
     message(STATUS "tessel: examples without those of text: PCRE2 or utf8proc was not found")
-    list(REMOVE_ITEM examples embed tokenize generate)
+    list(REMOVE_ITEM examples embed finetune_chat generate tokenize)
 endif()
 
 # The planner has no kernels but for its probe of a GPU, so it is compiled once, and not by nvcc.

@@ -7,6 +7,7 @@
 
 #include <tessel/core/push_macros.inc>
 
+#include <tessel/lm/adapters.hpp>
 #include <tessel/lm/model.hpp>
 #include <tessel/lm/save_quantized.hpp>
 
