@@ -14,8 +14,10 @@ namespace {
 using dialogue = std::vector<ts::text::message>;
 
 std::vector<dialogue> sample_dialogues() {
-    return {{{"user", "Who are you?"}, {"assistant", "I am Pebble, the lighthouse keeper's assistant."}},
-            {{"user", "When is the lamp lit?"}, {"assistant", "The lamp is lit at dusk, and Pebble winds it."}},
+    return {{{"user", "Who are you?"},
+             {"assistant", "I am Pebble, the lighthouse keeper's assistant."}},
+            {{"user", "When is the lamp lit?"},
+             {"assistant", "The lamp is lit at dusk, and Pebble winds it."}},
             {{"user", "What do you eat?"},
              {"assistant", "Nothing, but the keeper likes herring."},
              {"user", "And the cat?"},
@@ -50,26 +52,33 @@ std::vector<lesson> make_lessons(const ts::lm::model& llm, const std::vector<dia
             if (turn->role != "assistant" || turn == turns.begin()) continue;
             const dialogue question(turns.begin(), turn);
             const std::vector<int> asked = llm.encode(question);
-            const std::vector<int> whole = llm.encode({dialogue(turns.begin(), turn + 1), {.add_generation_prompt = false}});
+            const std::vector<int> whole =
+                llm.encode({dialogue(turns.begin(), turn + 1), {.add_generation_prompt = false}});
             const index_t start =
-                std::mismatch(whole.begin(), whole.end(), asked.begin(), asked.end()).first - whole.begin();
+                std::mismatch(whole.begin(), whole.end(), asked.begin(), asked.end()).first -
+                whole.begin();
             if (start == 0 || start == std::ssize(whole))
-                throw std::runtime_error("the chat template does not put an answer after its prompt");
+                throw std::runtime_error(
+                    "the chat template does not put an answer after its prompt");
             const ts::ndarray ids = ts::asarray(s, whole);
-            lessons.push_back({question, ids[{ts::newaxis, ts::range(0, -1)}], ids[ts::range(start, ids.size())]});
+            lessons.push_back({question, ids[{ts::newaxis, ts::range(0, -1)}],
+                               ids[ts::range(start, ids.size())]});
         }
     }
     if (lessons.empty()) throw std::runtime_error("the dialogues have no answers to learn");
     return lessons;
 }
 
-void print_answers(const char* title, const ts::lm::model& llm, const std::vector<lesson>& lessons) {
+void print_answers(const char* title, const ts::lm::model& llm,
+                   const std::vector<lesson>& lessons) {
     std::vector<ts::lm::prompt> prompts;
-    for (std::size_t i = 0; i < lessons.size() && i < 4; ++i) prompts.emplace_back(lessons[i].question);
+    for (std::size_t i = 0; i < lessons.size() && i < 4; ++i)
+        prompts.emplace_back(lessons[i].question);
     const auto answers = llm.generate(prompts, {.max_tokens = 24, .temperature = 0});
     std::printf("%s\n", title);
     for (std::size_t i = 0; i < answers.size(); ++i)
-        std::printf("  %s -> %s\n", lessons[i].question.back().content.c_str(), answers[i].text.c_str());
+        std::printf("  %s -> %s\n", lessons[i].question.back().content.c_str(),
+                    answers[i].text.c_str());
 }
 
 void train(ts::lm::decoder& model, const std::vector<lesson>& lessons, int epochs, double rate) {

@@ -35,17 +35,21 @@ TEST_CASE("an adapter with modules_to_save acts as the merged model does, and is
     parts.tensors.clear();
     parts.add(layer + ".lora_A.weight", {1, 16});
     parts.add(layer + ".lora_B.weight", {16, 1});
-    for (const char* name : {"model.embed_tokens.weight", "lm_head.weight", "model.norm.weight",
-                             "model.layers.0.self_attn.k_proj.weight", "model.layers.0.self_attn.k_proj.bias"}) {
+    for (const char* name :
+         {"model.embed_tokens.weight", "lm_head.weight", "model.norm.weight",
+          "model.layers.0.self_attn.k_proj.weight", "model.layers.0.self_attn.k_proj.bias"}) {
         parts.add(name, merged.tensors.at(name).shape);
         merged.tensors[name] = parts.tensors[name];
     }
     for (int i = 0; i < 16 * 16; ++i) {
-        merged.tensors[layer + ".weight"].values[i] += 3 * parts.tensors[layer + ".lora_B.weight"].values[i / 16] *
-                                                       parts.tensors[layer + ".lora_A.weight"].values[i % 16];
+        merged.tensors[layer + ".weight"].values[i] +=
+            3 * parts.tensors[layer + ".lora_B.weight"].values[i / 16] *
+            parts.tensors[layer + ".lora_A.weight"].values[i % 16];
     }
-    write_adapter(folder, R"({"r": 1, "lora_alpha": 3, "target_modules": ["v_proj"], "layers_to_transform": 1,
-        "modules_to_save": ["embed_tokens", "lm_head", "norm", "0.self_attn.k_proj"]})", parts, parts.tensors);
+    write_adapter(
+        folder, R"({"r": 1, "lora_alpha": 3, "target_modules": ["v_proj"], "layers_to_transform": 1,
+        "modules_to_save": ["embed_tokens", "lm_head", "norm", "0.self_attn.k_proj"]})",
+        parts, parts.tensors);
     ts::nn::load_lora(folder.path(), model);
     check_close(logits_of(model), merged.logits(tokens), {1e-4});
 
@@ -60,7 +64,8 @@ TEST_CASE("a refused adapter leaves a language model frozen as it was") {
     const tiny_model gpt2("gpt2");
     lm::decoder model = gpt2.load(s);
     const auto refused = [&](const std::string& name, const char* cause) {
-        write_adapter(folder, R"({"modules_to_save": ["wte", "lm_head"]})", gpt2, {{name, gpt2.tensors.at(name)}});
+        write_adapter(folder, R"({"modules_to_save": ["wte", "lm_head"]})", gpt2,
+                      {{name, gpt2.tensors.at(name)}});
         check_refused<ts::io_error>([&] { ts::nn::load_lora(folder.path(), model); }, {cause});
     };
     refused("transformer.wte.weight", "missing: base_model.model.lm_head.weight");
@@ -70,7 +75,8 @@ TEST_CASE("a refused adapter leaves a language model frozen as it was") {
 
 TEST_CASE("the end of a name chooses that layer in every block") {
     lm::decoder model = tiny_model("llama").load(ts::stream());
-    check_refused([&] { ts::nn::add_lora(model, {.layers = {"proj"}}); }, {"no linear layer \"proj\""});
+    check_refused([&] { ts::nn::add_lora(model, {.layers = {"proj"}}); },
+                  {"no linear layer \"proj\""});
     ts::nn::add_lora(model, {.rank = 2, .layers = {"q_proj", "1.mlp.up_proj"}});
     index_t trained = 0;
     for (const auto& p : model.parameters()) trained += p.trainable() ? p.size() : 0;

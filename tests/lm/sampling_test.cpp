@@ -25,7 +25,9 @@ std::vector<double> chances(std::vector<double> x, const options& o, const std::
     std::sort(sorted.rbegin(), sorted.rend());
     const double temperature = o.temperature.value_or(0);
     const auto weight = [&](double logit) {
-        return logit == sorted[0] ? 1 : temperature == 0 ? 0 : std::exp((logit - sorted[0]) / temperature);
+        return logit == sorted[0] ? 1
+               : temperature == 0 ? 0
+                                  : std::exp((logit - sorted[0]) / temperature);
     };
     if (const index_t k = o.top_k.value_or(0); k > 0 && k < std::ssize(x)) sorted.resize(k);
     double nucleus = 0;
@@ -57,10 +59,10 @@ TEST_CASE("tokens are drawn as often as the filters and the penalty say") {
     const ts::ndarray all = ts::broadcast_to(ts::asarray(s, logits), {rows, 8});
     token_sampler sampler(s, rows, 8);
     // In the last case, a nucleus that was measured after min-p would lose a token.
-    for (options o : {options{.temperature = 1.5F, .repetition_penalty = 3},
-                      options{.temperature = 1e9F, .top_k = 2},
-                      options{.temperature = 2, .min_p = 0.5F},
-                      options{.temperature = 1, .top_k = 6, .top_p = 0.7F, .min_p = 0.3F}}) {
+    for (options o :
+         {options{.temperature = 1.5F, .repetition_penalty = 3},
+          options{.temperature = 1e9F, .top_k = 2}, options{.temperature = 2, .min_p = 0.5F},
+          options{.temperature = 1, .top_k = 6, .top_p = 0.7F, .min_p = 0.3F}}) {
         for (index_t row = 0; row < rows; ++row) {
             o.seed = row;
             sampler.start(row, o, seen);
@@ -127,7 +129,9 @@ TEST_CASE("a sequence gets the tokens that ts::sample gives for its seed and its
     ts::buffer<int> token(s, 1);
     for (const ts::sample_options o : {ts::sample_options{0}, {1}, {0.8F, 20}, {1.3F, 0, 0.3F}}) {
         const std::vector<int> prompt(random() % 9);
-        sampler.start(0, {.temperature = o.temperature, .top_k = o.top_k, .top_p = o.top_p, .seed = 7}, prompt);
+        sampler.start(0,
+                      {.temperature = o.temperature, .top_k = o.top_k, .top_p = o.top_p, .seed = 7},
+                      prompt);
         sampler.draw(x);
         const ts::ndarray length = ts::full(s, {}, std::ssize(prompt));
         ts::sample(s, token, x.as<float, 2>(), {7}, length.as<index_t, 0>(), o);
@@ -197,7 +201,8 @@ TEST_CASE("generation_config.json means what it means to transformers") {
     CHECK(!greedy.temperature);
     CHECK(greedy.end_tokens == std::vector{2});
 
-    const options sampled = read("\xef\xbb\xbf{\r\n" R"("do_sample": true, "top_p": 0.5,
+    const options sampled = read("\xef\xbb\xbf{\r\n"
+                                 R"("do_sample": true, "top_p": 0.5,
         "eos_token_id": [2, 7], "stop_strings": "\n", "max_new_tokens": 9, "min_p": null})");
     const options all = ts::detail::with_defaults({.top_p = 1, .stop = {"."}}, sampled);
     CHECK(all.temperature == 1.0F);

@@ -16,12 +16,14 @@ TEST_CASE("patterns for layers match as Python's regular expressions do") {
     const auto matches = [](const char* pattern) {
         return ts::detail::name_pattern::matches(pattern, "model.layers.12.attn.q_proj", "config");
     };
-    for (const char* pattern : {R"(.*\.(q|v)_proj)", R"(^model\.layers\.\d+\.\w*?\.[p-r_]+oj$)",
-                                "(?!.*vision).*(?:k|q)_projs?", "x|(.*)*[^a-i]", "(?=m)([a-z_]+.|12.)+"}) {
+    for (const char* pattern :
+         {R"(.*\.(q|v)_proj)", R"(^model\.layers\.\d+\.\w*?\.[p-r_]+oj$)",
+          "(?!.*vision).*(?:k|q)_projs?", "x|(.*)*[^a-i]", "(?=m)([a-z_]+.|12.)+"}) {
         INFO(pattern);
         CHECK(matches(pattern));
     }
-    for (const char* pattern : {"q_proj", "model", R"(.*\.\d\..*)", "(?!.*attn).*", ".*^q_proj", ""}) {
+    for (const char* pattern :
+         {"q_proj", "model", R"(.*\.\d\..*)", "(?!.*attn).*", ".*^q_proj", ""}) {
         INFO(pattern);
         CHECK(!matches(pattern));
     }
@@ -34,17 +36,20 @@ TEST_CASE("a PEFT config chooses the layers, and the rank and alpha of each") {
     const auto read = [&](const char* config) {
         return ts::detail::peft_settings(folder.write("adapter_config.json", config));
     };
-    const auto listed = read(R"({"target_modules": ["q", "head", "m.h.2.v"], "layers_to_transform": [1],
+    const auto listed =
+        read(R"({"target_modules": ["q", "head", "m.h.2.v"], "layers_to_transform": [1],
         "exclude_modules": ["x.q"], "modules_to_save": ["kept"], "use_dora": false, "loftq_config": {},
         "r": 4, "lora_alpha": 3, "use_rslora": true, "rank_pattern": {"v": 9}, "alpha_pattern": {"^m.*": 5}})");
-    for (const char* layer : {"m.h.1.q", "m.h.1.e.0.q", "m.h.2.v", "head"}) CHECK(listed.is_target(layer));
+    for (const char* layer : {"m.h.1.q", "m.h.1.e.0.q", "m.h.2.v", "head"})
+        CHECK(listed.is_target(layer));
     for (const char* layer : {"m.h.0.q", "m.h.0.e.1.q", "m.h.1.qq", "m.h.1.x.q", "m.h.1.kept.q"})
         CHECK(!listed.is_target(layer));
     CHECK(listed.plan_for("head").alpha == 3 * 2);
     CHECK(listed.plan_for("m.h.2.v").rank == 9);
     CHECK(listed.plan_for("m.h.2.v").alpha == 5 * 3);
 
-    const auto nested = read(R"({"target_modules": ["q"], "layers_to_transform": 1, "layers_pattern": "e"})");
+    const auto nested =
+        read(R"({"target_modules": ["q"], "layers_to_transform": 1, "layers_pattern": "e"})");
     CHECK(nested.is_target("m.h.0.e.1.q"));
     CHECK(!nested.is_target("m.h.1.e.0.q"));
 }
@@ -62,8 +67,10 @@ TEST_CASE("layers that train beside the adapters are saved and loaded with them"
         if (p.trainable()) p.fill_uniform(tuned.next_key(), 0.5);
     }
     nn::save_lora(folder.path(), tuned);
-    check_mentions(read_text(folder / "adapter_config.json"), {R"("modules_to_save": ["2"])", "alpha_pattern"});
-    CHECK(ts::array_file(folder / "adapter_model.safetensors").contains("base_model.model.0.base_layer.bias"));
+    check_mentions(read_text(folder / "adapter_config.json"),
+                   {R"("modules_to_save": ["2"])", "alpha_pattern"});
+    CHECK(ts::array_file(folder / "adapter_model.safetensors")
+              .contains("base_model.model.0.base_layer.bias"));
 
     auto model = three_linears(s);
     nn::load_lora(folder.path(), model);

@@ -1,5 +1,5 @@
-// peft_calls MODEL ADAPTER OUT, for compare_peft.py. It loads the adapter and writes the logits of a
-// few tokens. Then it takes a training step, and writes the new logits and the new adapter.
+// peft_calls MODEL ADAPTER OUT, for compare_peft.py. It loads the adapter and writes the logits of
+// a few tokens. Then it takes a training step, and writes the new logits and the new adapter.
 #include <tessel/lm/adapters.hpp>
 #include <tessel/modules.hpp>
 

@@ -107,7 +107,8 @@ void add_adapters(Model& model, const nn::lora_options& options) {
         if (layer->lora())
             fail("lora", "the model already has adapters; merge or unload them first");
     }
-    const auto adapters = make_adapters(model.stream(), all, plan_adapters(options, linear_shapes(all)));
+    const auto adapters =
+        make_adapters(model.stream(), all, plan_adapters(options, linear_shapes(all)));
     for (const auto& [prefix, layer, adapter] : adapters) {
         const auto inputs = static_cast<double>(layer->shape()[1]);
         adapter.a.fill_uniform(model.next_key(), 1 / std::sqrt(inputs));

@@ -92,7 +92,8 @@ private:
 
     positions atom(const positions& starts, int depth) {
         if (peek() == '(') {
-            if (take("(?=") || take("(?!")) return lookahead(starts, pattern_[at_ - 1] == '=', depth + 1);
+            if (take("(?=") || take("(?!"))
+                return lookahead(starts, pattern_[at_ - 1] == '=', depth + 1);
             if (!take("(?:")) ++at_;
             return group(starts, depth + 1);
         }
@@ -130,7 +131,8 @@ private:
         do {
             allowed |= character();
             const char first = pattern_[at_ - 1];
-            if (!pattern_.substr(at_).starts_with("-]") && take("-")) allowed |= between(first, next());
+            if (!pattern_.substr(at_).starts_with("-]") && take("-"))
+                allowed |= between(first, next());
         } while (!take("]"));
         return is_negated ? ~allowed : allowed;
     }

@@ -155,9 +155,11 @@ private:
         for (const json& list : one_or_more(config_["layers_pattern"]))
             lists += (lists.empty() ? "" : "|") + list.string();
         // With no pattern, a block's number is the first one in the name.
-        const std::string before = lists.empty() ? R"(((?!\.\d+\.).)*)" : concat(R"((.*\.)?()", lists, ")");
+        const std::string before =
+            lists.empty() ? R"(((?!\.\d+\.).)*)" : concat(R"((.*\.)?()", lists, ")");
         for (const json& number : numbers) {
-            if (name_pattern::matches(concat(before, R"(\.)", number.integer(), R"(\..*)"), layer, source()))
+            if (name_pattern::matches(concat(before, R"(\.)", number.integer(), R"(\..*)"), layer,
+                                      source()))
                 return true;
         }
         return numbers.empty();
@@ -175,8 +177,9 @@ private:
 };
 
 /// There must be some adapters.
-TESSEL_OUTLINE inline std::string peft_config_text(const std::vector<adapter_plan>& adapters,
-                                    const std::vector<std::string>& modules_to_save) {
+TESSEL_OUTLINE inline std::string
+peft_config_text(const std::vector<adapter_plan>& adapters,
+                 const std::vector<std::string>& modules_to_save) {
     const auto append = [](std::string& list, const char* separator, const std::string& item) {
         list += (list.empty() ? "" : separator) + item;
     };
@@ -184,8 +187,8 @@ TESSEL_OUTLINE inline std::string peft_config_text(const std::vector<adapter_pla
     std::string ranks;
     std::string alphas;
     for (const auto& [layer, rank, alpha] : adapters) {
-        // The targets are one regular expression, which PEFT matches against whole names. It matches
-        // a list by suffix, so there "0" would also select "2.0".
+        // The targets are one regular expression, which PEFT matches against whole names. It
+        // matches a list by suffix, so there "0" would also select "2.0".
         std::string name;
         for (const char c : layer) name += c == '.' ? "\\." : std::string{c};
         append(targets, "|", name);

@@ -26,13 +26,16 @@ struct base_tensor {
     bool is_trainable = false;
     bool is_shared = false;
 
-    std::string owner() const { return entry.name.substr(0, (std::max)(entry.name.rfind('.') + 1, std::size_t{1}) - 1); }
+    std::string owner() const {
+        return entry.name.substr(0, (std::max)(entry.name.rfind('.') + 1, std::size_t{1}) - 1);
+    }
 
     /// PEFT wraps a layer that has an adapter, which gives the layer's own tensors other keys.
     state_entry under_peft_key(const std::vector<adapter_plan>& adapters) const {
         const std::string layer = owner();
         state_entry keyed = entry;
-        if (std::any_of(adapters.begin(), adapters.end(), [&](const adapter_plan& one) { return one.layer == layer; }))
+        if (std::any_of(adapters.begin(), adapters.end(),
+                        [&](const adapter_plan& one) { return one.layer == layer; }))
             keyed.name.insert(layer.size(), ".base_layer");
         keyed.name.insert(0, peft_prefix);
         return keyed;
@@ -52,8 +55,8 @@ struct linear_shape {
 };
 
 /// A name in the options that no layer has selects all the layers whose names end with it.
-TESSEL_OUTLINE inline std::vector<adapter_plan> plan_adapters(const nn::lora_options& options,
-                                               const std::vector<linear_shape>& linears) {
+TESSEL_OUTLINE inline std::vector<adapter_plan>
+plan_adapters(const nn::lora_options& options, const std::vector<linear_shape>& linears) {
     std::set<std::string> chosen;
     for (const std::string& name : options.layers) {
         std::set<std::string> found;
@@ -80,9 +83,10 @@ struct peft_changes {
 
 /// Checks that the file holds just what the settings describe, without taking any memory. As in
 /// PEFT, it may also hold other tensors of the model, such as biases.
-TESSEL_OUTLINE inline peft_changes plan_peft_load(const peft_settings& settings, const array_file& file,
-                                   const std::vector<linear_shape>& linears,
-                                   const std::vector<base_tensor>& tensors) {
+TESSEL_OUTLINE inline peft_changes plan_peft_load(const peft_settings& settings,
+                                                  const array_file& file,
+                                                  const std::vector<linear_shape>& linears,
+                                                  const std::vector<base_tensor>& tensors) {
     peft_changes changes;
     state_list expected;
     for (const auto& [layer, out, in] : linears) {
@@ -112,14 +116,18 @@ TESSEL_OUTLINE inline peft_changes plan_peft_load(const peft_settings& settings,
 
 /// Writes the `factors` of the adapters, and any other tensors that train.
 TESSEL_OUTLINE inline void write_peft_folder(const std::filesystem::path& folder,
-                              const std::vector<adapter_plan>& adapters, state_list factors,
-                              const std::vector<base_tensor>& tensors) {
+                                             const std::vector<adapter_plan>& adapters,
+                                             state_list factors,
+                                             const std::vector<base_tensor>& tensors) {
     // A module can be among the `modules_to_save` if its name selects no other, and if PEFT can
     // copy it. Otherwise its tensors go into the file by themselves.
     const auto can_be_saved_whole = [&](const std::string& part) {
-        const auto is_adapted = [&](const adapter_plan& one) { return peft_settings::lies_within(one.layer, part); };
+        const auto is_adapted = [&](const adapter_plan& one) {
+            return peft_settings::lies_within(one.layer, part);
+        };
         const auto is_in_the_way = [&](const base_tensor& t) {
-            return peft_settings::lies_within(t.owner(), part) && (t.owner() != part || t.is_shared || !t.entry.get);
+            return peft_settings::lies_within(t.owner(), part) &&
+                   (t.owner() != part || t.is_shared || !t.entry.get);
         };
         return !part.empty() && std::none_of(adapters.begin(), adapters.end(), is_adapted) &&
                std::none_of(tensors.begin(), tensors.end(), is_in_the_way);

@@ -8,7 +8,8 @@ namespace tessel::detail::language::inline TESSEL_ARRAYS {
 
 /// transformers keeps the matrices of GPT-2's blocks transposed, and a square one would fit.
 inline bool is_transposed_matrix(const std::string& key) {
-    return name_pattern::matches(R"((.*\.)?h\.\d+\.\w+\.c_\w+(\.base_layer)?\.weight)", key.substr(0, 200), "lora");
+    return name_pattern::matches(R"((.*\.)?h\.\d+\.\w+\.c_\w+(\.base_layer)?\.weight)",
+                                 key.substr(0, 200), "lora");
 }
 
 inline constexpr const char* whole_matrix_rule =

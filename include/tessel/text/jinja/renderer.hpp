@@ -211,7 +211,8 @@ private:
         for (const std::string& keyword : n.names) given.keywords.emplace_back(keyword, *operand++);
         spend(n.names.size() * n.names.size());
         // A filter may read its arguments once for each element.
-        const std::uint64_t elements = operands[0].own_bytes() / (operands[0].is_text() ? 1 : item_bytes);
+        const std::uint64_t elements =
+            operands[0].own_bytes() / (operands[0].is_text() ? 1 : item_bytes);
         for (std::size_t i = 1; n.callee != nullptr && i < operands.size(); ++i)
             spend(elements * operands[i].total_bytes() / item_bytes);
         if (n.callee != nullptr) return (*n.callee)(std::move(given));
