@@ -9,6 +9,7 @@
 #include <tessel/lm/impl/layers.hpp>
 #include <tessel/ndarray/attention.hpp>
 #include <tessel/ops/gated.hpp>
+#include <tessel/ops/rope.hpp>
 
 #include <cmath>
 #include <deque>
@@ -43,6 +44,14 @@ struct pass {
     index_t batch;
     ndarray angles; ///< RoPE's table, if the model has RoPE
     const attention_function& attend;
+
+    /// RoPE, which overwrites the heads unless a gradient or `compile` needs them.
+    ndarray turn(ndarray heads) const {
+        if (!angles.has_value()) return heads;
+        if (is_recorded(heads)) return tessel::rope(heads, angles);
+        dispatch(op::rope{}, heads.stream(), {heads.elements()}, {heads.elements(), angles.elements()});
+        return heads;
+    }
 };
 
 inline ndarray last_along(const ndarray& x, int axis, index_t count) {
@@ -74,15 +83,12 @@ public:
         const index_t turned = heads_ + key_heads_; // the queries and the keys come first
         const array_shape shape{p.batch, x.extent(0) / p.batch, turned + key_heads_, head_size_};
         const ndarray all = moveaxis(tessel::reshape(to_heads(norm(x)), shape), 2, 1);
-        const auto turn = [&](const ndarray& heads) {
-            return p.angles.has_value() ? tessel::rope(heads, p.angles) : heads;
-        };
-        const ndarray both = key_norm_ ? all : turn(slice_along(all, 1, 0, turned));
+        const ndarray both = key_norm_ ? all : p.turn(slice_along(all, 1, 0, turned));
         ndarray q = slice_along(both, 1, 0, heads_);
         ndarray k = slice_along(both, 1, heads_, key_heads_);
         if (key_norm_) {
-            q = turn(query_norm_(q));
-            k = turn(key_norm_(k));
+            q = p.turn(query_norm_(q));
+            k = p.turn(key_norm_(k));
         }
         ndarray bypass = last_along(x, 0, rows);
         const ndarray mixed = p.attend({layer_, last_along(q, 2, rows / p.batch), k,
