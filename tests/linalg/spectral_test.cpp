@@ -98,7 +98,7 @@ arrays two_diagonals(const ts::stream& s, index_t n) {
 
 TEST_CASE("eigh and svd decompose random matrices in any layout", "[spectral]") {
     const ts::stream s;
-    std::mt19937 random(18);
+    std::mt19937 random(18); // NOLINT(bugprone-random-generator-seed): the cases must repeat
     for (int round = 0; round < (on_gpu ? 8 : 16); ++round) {
         const auto up_to = [&](index_t most) { return 1 + static_cast<index_t>(random() % most); };
         const index_t m = up_to(round < 6 ? 6 : on_gpu ? 20 : 70);

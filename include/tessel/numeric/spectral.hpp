@@ -2,7 +2,9 @@
 // Leading axes are a batch. A matrix that holds NaN or an infinity gives NaN, and no error.
 #pragma once
 
-#include <tessel/ndarray.hpp>
+#include <tessel/ndarray/array.hpp>
+
+#include <optional>
 
 namespace tessel::linalg::inline TESSEL_ARRAYS {
 

@@ -34,8 +34,9 @@ public:
         e_ = off_diagonal;
         scratch_.gathered = spare[0];
         scratch_.factors = spare[1];
+        constexpr index_t least_subtree = 2 * index_t{largest_leaf};
         int depth = 0;
-        while (1 << depth < team.threads && n_ >> (depth + 1) > largest_leaf) ++depth;
+        while (1 << depth < team.threads && n_ >> (depth + 1) >= least_subtree) ++depth;
         parallel_tasks(index_t{1} << depth, team.threads, [&](index_t path, int thread) {
             node part{0, n_};
             for (int level = depth - 1; level >= 0; --level)

@@ -133,12 +133,17 @@ public:
         double own = (from_below ? sums.below_slope : sums.above_slope)[lane] * offset * offset;
         double other =
             (from_below ? sums.above_slope : sums.below_slope)[lane] * to_other * to_other;
-        if (is_first && other_pole_ != 0) { // the true weights give a better first guess
+        if (is_first) { // the true weights give a better first guess
             own = e.weight[origin];
-            other = e.weight[from_below ? root + 1 : root];
+            if (other_pole_ != 0) other = e.weight[from_below ? root + 1 : root];
         }
         const double next = root_of_model(value + own / offset - other / to_other, own, other);
-        if (std::abs(next - offset) <= rounding * std::abs(offset)) return true;
+        // No pole is nearer than the origin, so a step leaves about its square as the error.
+        const double step = next - offset;
+        if (!is_first && 4 * step * step <= e.tolerance * offset * offset) {
+            offset = next;
+            return true;
+        }
         if (high_ - low_ <= rounding * std::abs(offset) || steps_ == most_steps) return true;
         const bool is_inside = next > low_ && next < high_;
         offset = is_inside && steps_ < most_model_steps ? next : middle();
@@ -173,15 +178,16 @@ private:
     int steps_ = 0;
 };
 
-/// Finds the roots from `next` up to `end`. A lane that has finished takes the next root.
-TESSEL_OUTLINE inline void find_roots(const secular_equation& e, index_t next, index_t end) {
+/// Finds the roots from `begin` up to `end`. A lane that has finished takes another. The last root
+/// takes longest, so it comes first.
+TESSEL_OUTLINE inline void find_roots(const secular_equation& e, index_t begin, index_t end) {
     const auto evaluate = best_kernel<secular_sums>();
     root_search searches[root_group];
     secular_sums sums;
-    for (index_t left = end - next; left > 0;) {
+    for (index_t left = end - begin; left > 0;) {
         for (int lane = 0; lane < root_group; ++lane) {
             root_search& search = searches[lane];
-            if (search.root < 0 && next < end) search = root_search(e, next++);
+            if (search.root < 0 && end > begin) search = root_search(e, --end);
             sums.d[lane] = e.d[search.origin];
             sums.mate[lane] = e.mate[search.origin];
             sums.offset[lane] = search.root < 0 ? -1 : search.offset;
