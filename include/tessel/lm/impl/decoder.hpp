@@ -61,19 +61,19 @@ TESSEL_LM_ONCE nn::any_parameter decoder::unfreeze(const std::string& layer) {
 TESSEL_LM_ONCE std::vector<named_matrix> decoder::matrices() const {
     const detail::language::network& parts = network_of(*this);
     std::vector<named_matrix> all;
-    const auto check = [](const auto& layer) {
+    const auto check_frozen = [](const auto& layer) {
         if (layer.is_frozen()) return;
         detail::fail("lm::decoder", layer.matrix().request.parts[0].name,
                      " or a layer beside it has been unfrozen or merged with an adapter");
     };
     const auto add = [&](const auto&... layers) {
-        (check(layers), ...);
+        (check_frozen(layers), ...);
         (all.push_back(layers.matrix()), ...);
     };
     add(parts.embedding);
     for (const auto& one : parts.blocks)
         add(one.attention.to_heads, one.attention.from_heads, one.mlp.widen, one.mlp.narrow);
-    check(parts.head);
+    check_frozen(parts.head);
     if (!parts.is_tied) add(parts.head);
     return all;
 }

@@ -49,7 +49,8 @@ struct pass {
     ndarray turn(ndarray heads) const {
         if (!angles.has_value()) return heads;
         if (is_recorded(heads)) return tessel::rope(heads, angles);
-        dispatch(op::rope{}, heads.stream(), {heads.elements()}, {heads.elements(), angles.elements()});
+        dispatch(op::rope{}, heads.stream(), {heads.elements()},
+                 {heads.elements(), angles.elements()});
         return heads;
     }
 };
