@@ -56,6 +56,9 @@ TEST_CASE("an adapter with modules_to_save acts as the merged model does, and is
     ts::nn::save_lora(folder / "ours", model);
     ts::nn::load_lora(folder / "ours", again);
     check_close(logits_of(again), logits_of(model));
+
+    ts::nn::unload_lora(model);
+    check_close(logits_of(model), tiny_model("qwen2").logits(tokens), {1e-4});
 }
 
 TEST_CASE("a refused adapter leaves a language model frozen as it was") {

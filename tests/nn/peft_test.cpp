@@ -78,6 +78,14 @@ TEST_CASE("layers that train beside the adapters are saved and loaded with them"
     CHECK(model.parameters().back().trainable());
     CHECK(!model.parameters().front().trainable());
 
+    // Neither loading it twice nor swapping it leaves anything behind.
+    auto plain = three_linears(s);
+    nn::add_lora(plain);
+    nn::save_lora(folder / "plain", plain);
+    nn::load_lora(folder.path(), model);
+    nn::load_lora(folder / "plain", model);
+    check_close(fetch(s, model(x)), fetch(s, plain(x)));
+
     auto untouched = three_linears(s);
     const auto check_config = [&](const char* config, const char* cause) {
         folder.write("adapter_config.json", config);

@@ -94,7 +94,32 @@ std::vector<base_tensor> base_tensors(const nn::inventory<T, Backend>& all) {
     return tensors;
 }
 
-// A `Model` has `stream()`, `contents()` and `next_key()`, as a `sequential` has.
+// A `Model` has `stream()`, `contents()`, `next_key()` and `replaced()`, as a `sequential` has.
+
+/// The base tensors with these names, which are no longer compressed afterwards.
+template <class Model>
+std::vector<base_tensor> writable_tensors(const Model& model, const std::set<std::string>& names) {
+    if (names.empty()) return {};
+    for (const auto& [prefix, layer] : model.contents().linears) {
+        if (names.contains(prefix + "weight")) layer->decompress();
+    }
+    std::vector<base_tensor> tensors = base_tensors(model.contents());
+    std::erase_if(tensors, [&](const base_tensor& t) { return !names.contains(t.entry.name); });
+    return tensors;
+}
+
+/// Gives the model its own values back, but for the tensors in `kept`.
+template <class Model>
+void restore_tensors(Model& model, const std::set<std::string>& kept = {}) {
+    std::set<std::string> names;
+    for (const auto& original : model.replaced()) {
+        if (!kept.contains(original.first)) names.insert(original.first);
+    }
+    for (const base_tensor& tensor : writable_tensors(model, names)) {
+        tensor.entry.set(model.replaced().at(tensor.entry.name));
+        model.replaced().erase(tensor.entry.name);
+    }
+}
 
 template <class Model>
 void add_adapters(Model& model, const nn::lora_options& options) {
@@ -117,14 +142,15 @@ void add_adapters(Model& model, const nn::lora_options& options) {
 }
 
 template <class Model>
-void drop_adapters(const Model& model) {
-    for (const auto& named : attached_adapters(model.contents()))
-        named.layer->set_lora(std::nullopt);
+void drop_adapters(Model& model) {
+    const auto adapters = attached_adapters(model.contents());
+    restore_tensors(model);
+    for (const auto& named : adapters) named.layer->set_lora(std::nullopt);
     for (const auto& p : model.contents().parameters) p.set_trainable(true);
 }
 
 template <class Model>
-void merge_adapters(const Model& model) {
+void merge_adapters(Model& model) {
     const auto& s = model.stream();
     const auto factor = [](const auto& p) { return as_in_out_matrix(p, p.master()); };
     for (const auto& [prefix, layer, adapter] : attached_adapters(model.contents())) {
@@ -137,6 +163,7 @@ void merge_adapters(const Model& model) {
         weight.refresh();
     }
     for (const auto& p : model.contents().parameters) p.set_trainable(true);
+    model.replaced().clear();
     finish_writes(s);
 }
 
@@ -147,7 +174,10 @@ void save_adapters(const std::filesystem::path& folder, const Model& model) {
     std::vector<adapter_plan> plans;
     for (const auto& [prefix, layer, adapter] : adapters)
         plans.push_back({layer_name(prefix), adapter.rank(), adapter.alpha()});
-    write_peft_folder(folder, plans, peft_state(adapters), base_tensors(all));
+    std::vector<base_tensor> tensors = base_tensors(all);
+    for (base_tensor& t : tensors)
+        t.may_have_changed |= t.entry.get && model.replaced().contains(t.entry.name);
+    write_peft_folder(folder, plans, peft_state(adapters), tensors);
 }
 
 /// A tensor that the model's contents list only once `unfreeze` has been called.
@@ -168,16 +198,16 @@ void load_adapters(const std::filesystem::path& folder, Model& model,
     const auto adapters = make_adapters(model.stream(), all, changes.adapters);
 
     if (frozen && changes.replaced.contains(frozen->expected.name)) frozen->unfreeze();
-    for (const auto& [prefix, layer] : all.linears) {
-        if (changes.replaced.contains(prefix + "weight")) layer->decompress();
-    }
-    all = model.contents();
     state_list entries = peft_state(adapters);
-    for (const base_tensor& tensor : base_tensors(all)) {
-        if (changes.replaced.contains(tensor.entry.name))
-            entries.push_back(tensor.under_peft_key(changes.adapters));
+    replaced_tensors originals;
+    for (const base_tensor& tensor : writable_tensors(model, changes.replaced)) {
+        entries.push_back(tensor.under_peft_key(changes.adapters));
+        originals[tensor.entry.name] = tensor.entry.get();
     }
     load_entries(file, entries);
+    model.replaced().merge(originals); // which keeps any older originals
+    restore_tensors(model, changes.replaced);
+    all = model.contents();
     attach(all, adapters);
     for (const auto& p : all.parameters) {
         if (changes.replaced.contains(p.name)) p.set_trainable(true);
@@ -212,7 +242,7 @@ void merge_lora(sequential<T, Backend>& model) {
 }
 
 /// Writes the adapters into `folder`, as PEFT's `save_pretrained` does, with any other parameters
-/// that have been made trainable.
+/// that are trainable or were loaded with them.
 template <class T, class Backend>
 void save_lora(const std::filesystem::path& folder, const sequential<T, Backend>& model) {
     detail::save_adapters(folder, model);
@@ -220,7 +250,8 @@ void save_lora(const std::filesystem::path& folder, const sequential<T, Backend>
 
 /// `add_lora` with the adapters in a folder from `save_lora` or PEFT. They replace any that the
 /// model has. Any other tensors in the folder, such as PEFT's `modules_to_save`, overwrite the
-/// model's own, and train. If the folder is refused, nothing has changed.
+/// model's own until the adapters are unloaded or replaced, and they train. If the folder is
+/// refused, nothing has changed.
 template <class T, class Backend>
 void load_lora(const std::filesystem::path& folder, sequential<T, Backend>& model) {
     detail::load_adapters(folder, model);

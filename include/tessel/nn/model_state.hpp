@@ -8,6 +8,9 @@
 
 namespace tessel::detail {
 
+/// The model's own values of the tensors that its adapters' folder has replaced, by their names.
+using replaced_tensors = std::map<std::string, array>;
+
 /// What a model's keys start with in a checkpoint.
 inline constexpr const char* model_prefix = "model.";
 

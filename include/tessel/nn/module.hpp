@@ -131,6 +131,9 @@ public:
     /// A line for each module, with its kind and its number of parameters.
     std::string summary() const;
 
+    /// For the library's own use.
+    detail::replaced_tensors& replaced() const;
+
     /// For the library's own use: all that the model holds, with each name of a shared parameter.
     detail::module_contents contents() const;
 

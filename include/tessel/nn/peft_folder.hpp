@@ -23,7 +23,7 @@ inline std::string peft_key(const std::string& prefix, const char* factor) {
 /// A tensor of the model itself, and not of an adapter.
 struct base_tensor {
     state_entry entry; ///< only a name and a shape, while the tensor is compressed
-    bool is_trainable = false;
+    bool may_have_changed = false;
     bool is_shared = false;
 
     std::string owner() const {
@@ -114,7 +114,7 @@ TESSEL_OUTLINE inline peft_changes plan_peft_load(const peft_settings& settings,
     return changes;
 }
 
-/// Writes the `factors` of the adapters, and any other tensors that train.
+/// Writes the `factors` of the adapters, and any other tensors that may have changed.
 TESSEL_OUTLINE inline void write_peft_folder(const std::filesystem::path& folder,
                                              const std::vector<adapter_plan>& adapters,
                                              state_list factors,
@@ -134,10 +134,11 @@ TESSEL_OUTLINE inline void write_peft_folder(const std::filesystem::path& folder
     };
     std::set<std::string> whole;
     for (const base_tensor& tensor : tensors) {
-        if (tensor.is_trainable && can_be_saved_whole(tensor.owner())) whole.insert(tensor.owner());
+        if (tensor.may_have_changed && can_be_saved_whole(tensor.owner()))
+            whole.insert(tensor.owner());
     }
     for (const base_tensor& tensor : tensors) {
-        if (tensor.is_trainable || whole.contains(tensor.owner()))
+        if (tensor.may_have_changed || whole.contains(tensor.owner()))
             factors.push_back(tensor.under_peft_key(adapters));
     }
     std::error_code reported_by_the_write;

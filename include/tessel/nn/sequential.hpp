@@ -43,10 +43,15 @@ public:
         changes_ = std::move(other.changes_);
         layers_ = std::move(other.layers_);
         activations_ = std::move(other.activations_);
+        replaced_ = std::move(other.replaced_);
         return *this;
     }
 
     const basic_stream<Backend>& stream() const { return stream_; }
+
+    /// For the library's own use.
+    detail::replaced_tensors& replaced() { return replaced_; }
+    const detail::replaced_tensors& replaced() const { return replaced_; }
 
     /// A key for a new layer. The 2^40 sequences from it on are that layer's alone.
     random_key next_key() {
@@ -315,6 +320,7 @@ private:
     std::vector<std::unique_ptr<layer<T, Backend>>> layers_;
     std::vector<std::unique_ptr<detail::fusible_activation<T, Backend>>>
         activations_; // at the activations' places
+    detail::replaced_tensors replaced_;
 };
 
 /// x + branch(x). Its keys are those of a PyTorch `Sequential` subclass that does the same.

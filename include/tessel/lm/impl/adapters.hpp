@@ -22,6 +22,7 @@ struct adapted_decoder {
     const tessel::stream& stream() const { return model.stream(); }
     nn::inventory<float> contents() const { return model.contents<float>(); }
     random_key next_key() const { return model.next_key(); }
+    replaced_tensors& replaced() const { return model.replaced(); }
 };
 
 } // namespace tessel::detail::language::inline TESSEL_ARRAYS

@@ -15,6 +15,7 @@ struct typed_module {
     const tessel::stream& stream() const { return model.stream(); }
     nn::inventory<T> contents() const { return model.template contents<T>(); }
     random_key next_key() const { return model.next_key(); }
+    replaced_tensors& replaced() const { return model.replaced(); }
 };
 
 /// Calls `visit` with the `typed_module`. Doubles are for checking gradients, and have no adapters.

@@ -30,6 +30,7 @@ struct module_node {
     std::string description;
     std::vector<std::function<void(module_contents&, const std::string&)>> parts;
     std::vector<child> children;
+    replaced_tensors replaced;
 
     /// Calls `visit(node, prefix)` for this node and then for all below it.
     void walk(const std::function<void(module_node&, const std::string&)>& visit,
@@ -224,6 +225,8 @@ TESSEL_MODULES_ONCE void module::add_part(part_lister list) {
 TESSEL_MODULES_ONCE void module::set_description(std::string text) {
     node().description = std::move(text);
 }
+
+TESSEL_MODULES_ONCE detail::replaced_tensors& module::replaced() const { return node().replaced; }
 
 TESSEL_MODULES_ONCE random_key module::next_key() {
     node().model->key.sequence += std::uint64_t{1} << 40;
