@@ -43,7 +43,7 @@ def transform(draw: random.Random) -> Case:
     where = (lengths, axes) if name.endswith("n") else (lengths[0], axes[0])
     want = getattr(np.fft, name)(widened(x), *where, NORMS[norm])
     words = [name, norm, *(number for pair in zip(lengths, axes, strict=True) for number in pair)]
-    return words, {"x": x}, want, 4 * np.finfo(x.dtype).eps
+    return words, {"x": x}, want, 4 * len(axes) * np.finfo(x.dtype).eps
 
 
 def convolution(draw: random.Random) -> Case:

@@ -48,6 +48,22 @@ struct framing {
     }
 };
 
+/// Pads both ends of the last axis. `pad` would look up every sample by its index, which takes
+/// longer than the transforms do, so it gets only the ends of a long signal.
+TESSEL_OUTLINE inline ndarray with_margins(const ndarray& x, index_t margin, pad_mode mode) {
+    const int axis = x.ndim() - 1;
+    const index_t length = x.extent(axis), end = margin + 1;
+    std::vector<pad_width> widths(static_cast<std::size_t>(x.ndim()));
+    widths.back() = {margin, margin};
+    if (length < 4 * end) return pad(x, widths, {mode});
+    const ndarray ends = tessel::concat(
+        {slice_along(x, axis, 0, end), slice_along(x, axis, length - end, end)}, axis);
+    const ndarray padded = pad(ends, widths, {mode});
+    return tessel::concat({slice_along(padded, axis, 0, margin), x,
+                           slice_along(padded, axis, margin + 2 * end, margin)},
+                          axis);
+}
+
 /// Slaney's scale has 15 mels up to 1 kHz, and 27 more for each factor of 6.4.
 struct mel_converter {
     static constexpr double knee_hertz = 1000, knee_mels = 15;
@@ -105,11 +121,7 @@ TESSEL_FFT_ONCE ndarray stft(const ndarray& x, index_t n_fft, const stft_options
         fail("stft", "the signal ", x.shape(), " is shorter than a frame of n_fft = ", n_fft);
 
     ndarray padded = as_type(x, signal_type(x.type()));
-    if (margin > 0) {
-        std::vector<pad_width> widths(static_cast<std::size_t>(x.ndim()));
-        widths.back() = {margin, margin};
-        padded = pad(padded, widths, {options.padding});
-    }
+    if (margin > 0) padded = with_margins(padded, margin, options.padding);
     const ndarray frames = frames_of("stft", padded, n_fft, f.hop) * f.window;
     return matrix_transpose((options.onesided ? rfft : fft)(frames, {}, -1, {options.norm}));
 }

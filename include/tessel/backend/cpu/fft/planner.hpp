@@ -109,7 +109,8 @@ private:
                 const index_t columns = length / rows;
                 // The last term breaks ties in favour of a square, whose tiles are the smallest.
                 const double cost = matrix_cost(rows, columns) + transpose_cost(rows, columns) +
-                                    matrix_cost(columns, rows) + static_cast<double>(length / low);
+                                    matrix_cost(columns, rows) +
+                                    static_cast<double>(std::max(rows, columns));
                 if (cost <= best.cost) best = {length, rows, cost};
             }
         }

@@ -66,7 +66,9 @@ struct transpose_tile {
                     TESSEL_UNROLL
                     for (int i = 0; i < side; ++i) {
                         if (i > 0 && i < height) step_by(source, o.from.stride);
-                        part.load(x[i].parts, source); // the last row stands in for missing ones
+                        V edge; // apart, so that `x` stays in registers if Clang calls `load`
+                        part.load(edge.parts, source);
+                        x[i] = edge; // the last row stands in for missing ones
                     }
                 }
                 if (o.angles != nullptr) turn_square(x, o, turn);
@@ -81,7 +83,8 @@ struct transpose_tile {
                     const first_bytes<Isa> part(height * size);
                     TESSEL_UNROLL
                     for (int i = 0; i < side; ++i) {
-                        if (i < width) part.store(target + i * o.to.stride, x[i].parts);
+                        const V edge = x[i];
+                        if (i < width) part.store(target + i * o.to.stride, edge.parts);
                     }
                 }
             }
