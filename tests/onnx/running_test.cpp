@@ -79,6 +79,16 @@ TEST_CASE("Slice takes the largest integers for the ends") {
     check_array(y.at("b"), {3, 2, 1});
 }
 
+TEST_CASE("Det takes a batch, and needs no cuSOLVER") {
+    const ts::stream s;
+    const onnx::model model = graph().input("x").node("Det", {"x"}, {"y"}).output("y").load(s);
+    for (const index_t n : {2, 10}) {
+        const ndarray swaps = ts::flip(ts::eye(s, n, n, {.type = dtype::f32}), 0);
+        const ndarray x = ts::stack({swaps * 2, swaps * 0});
+        check_array(model({{"x", x}}).at("y"), {-std::pow(2, n), 0});
+    }
+}
+
 TEST_CASE("the host's shape arithmetic agrees with the device's") {
     const ts::stream s;
     const numbers a{7, -7, 7, -7, 0, 5}, b{2, 2, -2, -2, 3, 5};

@@ -19,7 +19,6 @@ constexpr const char* aligns_whole_pixels = "the last pixel lies on the corner, 
 
 /// The starts of the names of the cases that may fail, each with its reason.
 constexpr std::pair<std::string_view, const char*> excuses[] = {
-    {"test_det_", "Det is not supported"},
     {"test_dft_inverse", "it expects a rounding error of 1.9e-7 where the result is exactly 0"},
     {"test_not_", "it uses opset 1"},
     {"test_resize_downsample_scales_cubic_align_corners", aligns_whole_pixels},

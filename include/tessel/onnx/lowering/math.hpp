@@ -3,6 +3,7 @@
 
 #include <tessel/engine/rewrites/dense_layers.hpp>
 #include <tessel/engine/rewrites/recognize_activations.hpp>
+#include <tessel/numeric/solve.hpp>
 #include <tessel/onnx/lowering/common.hpp>
 
 namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
@@ -248,6 +249,7 @@ inline definitions math_definitions() {
          TESSEL_LOWERS_TO(running(n, cumulative_prod))},
         {"CumSum", "x axis", "exclusive:i reverse:i", TESSEL_LOWERS_TO(running(n, cumulative_sum))},
 
+        {"Det", "x", "", TESSEL_LOWERS_TO(detail::as_type(linalg::det(n[0]), n.type(0)))},
         {"Einsum", "x more*", "equation:s!", lower_einsum},
         {"Gemm", "a b c?", "alpha:f beta:f transA:i transB:i", lower_gemm},
         {"MatMul", "a b", "", TESSEL_LOWERS_TO(matmul(n[0], n[1]))}};
