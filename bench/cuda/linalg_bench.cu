@@ -33,6 +33,9 @@ void add_linalg(const table& t) {
     t.add<S>("cholesky", all, rows, [](S& o) { la::try_cholesky(o.a); }, launch::direct);
     t.add<S>("lu", large, rows, [](S& o) { la::lu_factor(o.a); }, launch::direct);
     t.add<S>("qr", large, rows, [](S& o) { la::qr(o.a); }, launch::direct);
+    const shapes spectral{{1, 256}, {1, 1024}, {1000, 32}, {10000, 3}, {10000, 8}};
+    t.add<S>("eigh", spectral, rows, [](S& o) { la::eigh(o.a); }, launch::direct);
+    t.add<S>("svd", spectral, rows, [](S& o) { la::svd(o.a); }, launch::direct);
 }
 
 const registration added([] {

@@ -14,5 +14,7 @@ def linalg_job(op: str, dtype: torch.dtype, batch: int, n: int) -> Callable[[], 
         "cholesky": lambda: torch.linalg.cholesky_ex(a),
         "lu": lambda: torch.linalg.lu_factor_ex(a),
         "qr": lambda: torch.linalg.qr(a),
+        "eigh": lambda: torch.linalg.eigh(a),
+        "svd": lambda: torch.linalg.svd(a),
     }
     return jobs[op]

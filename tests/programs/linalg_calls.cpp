@@ -27,6 +27,18 @@ std::vector<ndarray> call(const std::string& name, const ndarray& a, const ndarr
     if (name == "diagonal") return {la::diagonal(a, {whole}), la::trace(a, {whole})};
     if (name == "matrix_power") return {la::matrix_power(a, whole)};
     if (name == "cross") return {la::cross(a, b, whole)};
+    if (name == "pinv") return {la::pinv(a), ts::astype(la::matrix_rank(a), a.type())};
+    if (name == "lstsq") return {la::lstsq(a, b).solution};
+    // The vectors' signs are arbitrary, so these two give a function of the matrix instead.
+    if (name == "eigh") {
+        const auto [w, v] = la::eigh(a);
+        const ndarray scaled = v * ts::expand_dims(ts::sin(w), -2);
+        return {w, la::eigvalsh(a), ts::matmul(scaled, ts::matrix_transpose(v))};
+    }
+    if (name == "svd") {
+        const auto [u, sigma, vh] = la::svd(a, {.full_matrices = false});
+        return {sigma, la::svdvals(a), ts::matmul(u, vh)};
+    }
     if (name == "lu") {
         const auto [p, l, u] = la::lu(a);
         return {p, l, u};

@@ -63,6 +63,17 @@ def draw_cases(seed: int, largest: int) -> Iterator[Case]:
     yield case("lu", x, list(scipy.linalg.lu(x)))
     yield case("qr", x, list(np.linalg.qr(x, "complete" if flag else "reduced")), 0, flag)
 
+    values, vectors = np.linalg.eigh(a)  # of the lower triangle
+    yield case("eigh", a, [values, values, vectors * np.sin(values)[..., None, :] @ vectors.mT])
+    left, values, right = np.linalg.svd(x, full_matrices=False)
+    yield case("svd", x, [values, values, left @ right])
+    twice = np.concatenate([x, x], axis=-1 - flag)  # of lower rank, for half the shapes
+    rank = np.linalg.matrix_rank(twice, rtol=1e-6)
+    yield case("pinv", twice, [np.linalg.pinv(twice, rtol=1e-6), rank])
+    one = twice.reshape(-1, *twice.shape[-2:])[0]
+    targets = rounded(rng.normal(size=(len(one), sides)))
+    yield case("lstsq", one, [np.linalg.lstsq(one, targets, rcond=1e-6)[0]], targets)
+
     power, offset, axis = draw.randint(-3, 4), draw.randint(-m, n), draw.choice([0, -1])
     yield case("matrix_power", a, [np.linalg.matrix_power(a, power)], 0, power)
     diagonal = np.linalg.diagonal(x, offset=offset)
