@@ -1,5 +1,5 @@
-// Many solves of small systems, beside NumPy, which runs them on one thread. This file is also built
-// for CUDA, into bench_sparse.
+// Many solves of small systems, beside NumPy, which runs them on one thread. This file is also
+// built for CUDA, into bench_sparse.
 
 #include "numpy_peer.hpp"
 
@@ -42,7 +42,8 @@ const registration small_solves_added([] {
     }
     solves.add("tessel", [](const small_systems& p) -> job {
         const ts::stream s;
-        const ts::ndarray all = ts::reshape(ts::asarray(s, p.rows, p.type), {p.count, p.n + 1, p.n});
+        const ts::ndarray all =
+            ts::reshape(ts::asarray(s, p.rows, p.type), {p.count, p.n + 1, p.n});
         const ts::ndarray a = ts::clone(all[{ts::ellipsis, ts::range(0, p.n), ts::range()}]);
         const ts::ndarray b = ts::clone(all[{ts::range(), p.n, ts::range(), ts::newaxis}]);
         const auto x = share(ts::ndarray());

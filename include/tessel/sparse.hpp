@@ -1,5 +1,5 @@
-// Sparse matrices, their files, and iterative solvers. docs/sparse.md is their manual. On CUDA, link
-// tessel::cusparse.
+// Sparse matrices, their files, and iterative solvers. docs/sparse.md is their manual. On CUDA,
+// link tessel::cusparse.
 #pragma once
 
 #include <tessel/core/push_macros.inc>

@@ -1,9 +1,9 @@
 // A libFuzzer target for each parser, chosen by --parser=NAME. Any failure but a refusal is a find.
 #include <tessel/io/array_file.hpp>
-#include <tessel/io/json.hpp>
 #include <tessel/io/formats/matrix_market.hpp>
 #include <tessel/io/formats/scipy_npz.hpp>
 #include <tessel/io/gguf.hpp>
+#include <tessel/io/json.hpp>
 #include <tessel/io/zlib.hpp>
 
 #include <cstdlib>

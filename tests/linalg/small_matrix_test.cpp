@@ -33,7 +33,8 @@ TEST_CASE("small matrices of every order are solved and factored", "[small]") {
                                      : ts::matrix_transpose(ts::clone(ts::matrix_transpose(x)));
         };
         const ndarray a = in_some_layout(ts::normal(s, {count, n, n}, {1}, {.type = type}), n);
-        const ndarray b = in_some_layout(ts::normal(s, {count, n, width}, {2}, {.type = type}), n / 2);
+        const ndarray b =
+            in_some_layout(ts::normal(s, {count, n, width}, {2}, {.type = type}), n / 2);
         const ndarray identity = ts::eye(s, n, n, {.type = type});
         const ndarray positive = ts::matmul(a, ts::matrix_transpose(a)) + identity;
         const ndarray lower_half = ts::tril(positive) + ts::triu(ts::full_like(a, not_a_number), 1);

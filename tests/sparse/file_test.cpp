@@ -25,7 +25,8 @@ TEST_CASE("a symmetric file's diagonal is not mirrored") {
 TEST_CASE("Matrix Market files are read in every form") {
     check_reads(banner + "coordinate pattern general\n1 3 2\n1 3\n1 1\n", {1, 0, 1});
     check_reads(banner + "coordinate integer skew-symmetric\n2 2 1\n2 1 5\n", {0, -5, 5, 0});
-    check_reads(banner + "coordinate real symmetric\n3 3 2\n1 2 1\n3 1 2\n", {0, 1, 2, 1, 0, 0, 2, 0, 0});
+    check_reads(banner + "coordinate real symmetric\n3 3 2\n1 2 1\n3 1 2\n",
+                {0, 1, 2, 1, 0, 0, 2, 0, 0});
     check_reads(banner + "array real general\n2 3\n1\n2\n3\n0\n5 6\n", {1, 3, 5, 2, 0, 6});
     check_reads(banner + "array real symmetric\n2 2\n1\n2\n3\n", {1, 2, 2, 3});
     check_reads(banner + "array real skew-symmetric\n2 2\n7\n", {0, -7, 7, 0});
@@ -39,8 +40,9 @@ TEST_CASE("Matrix Market files are read in every form") {
 TEST_CASE("Matrix Market files are read as people write them") {
     for (const char* end : {"\n", "\r\n", "\r"}) {
         std::string text = "\xef\xbb\xbf";
-        for (const char* line : {"%%matrixmarket\tMATRIX Coordinate REAL General ", "% caf\xe9", "",
-                                 "  2\t2  2", "\t% indented", "2 1 3 % why", " ", "1\t2\t4\t", "%", ""})
+        for (const char* line :
+             {"%%matrixmarket\tMATRIX Coordinate REAL General ", "% caf\xe9", "", "  2\t2  2",
+              "\t% indented", "2 1 3 % why", " ", "1\t2\t4\t", "%", ""})
             text += line + std::string(end);
         check_reads(text, {0, 4, 3, 0});
         check_refused<ts::io_error>([&] { read_text(text + "1 1 1"); }, {"line 11"});
@@ -73,7 +75,8 @@ TEST_CASE("a damaged Matrix Market file is refused, with the line and the cause"
     refused(general + "2 2 1\n1 1 1 0\n", {"line 3", "extra"});
     refused(general + std::string((1 << 20) + 1, '%'), {"line 2", "limit"});
     refused(banner + "coordinate real symmetric\n2 3 0\n", {"square"});
-    refused(banner + "coordinate real symmetric\n2 2 3\n1 1 1\n1 2 1\n2 1 1\n", {"line 5", "(2, 1)"});
+    refused(banner + "coordinate real symmetric\n2 2 3\n1 1 1\n1 2 1\n2 1 1\n",
+            {"line 5", "(2, 1)"});
     refused(banner + "coordinate real skew-symmetric\n2 2 1\n1 1 1\n", {"line 3", "diagonal"});
     refused(banner + "array real general\n1 1\n1 2\n", {"line 3", "extra"});
 }
@@ -90,11 +93,13 @@ TEST_CASE("written matrices are read back bit for bit") {
     const ts::stream s;
     const scratch_folder folder;
     for (const ts::dtype type : {ts::dtype::f64, ts::dtype::f32}) {
-        const csr_matrix a = sparse::from_dense(ts::triu(ts::normal(s, {6, 4}, {1}, {.type = type})));
+        const csr_matrix a =
+            sparse::from_dense(ts::triu(ts::normal(s, {6, 4}, {1}, {.type = type})));
         sparse::write_matrix_market(folder / "a.mtx", a);
         sparse::save_npz(folder / "a.npz", a);
-        for (const csr_matrix& back : {sparse::read_matrix_market(s, folder / "a.mtx", {.type = type}),
-                                       sparse::load_npz(s, folder / "a.npz")}) {
+        for (const csr_matrix& back :
+             {sparse::read_matrix_market(s, folder / "a.mtx", {.type = type}),
+              sparse::load_npz(s, folder / "a.npz")}) {
             CHECK(back.type() == type);
             CHECK(back.shape() == a.shape());
             check_values(sparse::to_dense(back), sparse::to_dense(a).values<double>());

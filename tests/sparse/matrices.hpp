@@ -1,4 +1,5 @@
-// What the tests of sparse matrices share. The comparison with SciPy is tests/programs/sparse_peer.py.
+// What the tests of sparse matrices share. The comparison with SciPy is
+// tests/programs/sparse_peer.py.
 #pragma once
 
 #include "ndarray/arrays.hpp"

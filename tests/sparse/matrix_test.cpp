@@ -47,12 +47,14 @@ TEST_CASE("a row that is longer than a task is shared among several") {
     const ndarray x = ts::arange(s, double{n});
     const ndarray want = ts::asarray(s, {3, 3, 0, n * (n - 1) / 2, 3, 3, 0});
     check_values(ts::matmul(a, x), want.values<double>());
-    check_values(ts::matmul(a, ts::stack({x, -x}, 1)), ts::stack({want, -want}, 1).values<double>());
+    check_values(ts::matmul(a, ts::stack({x, -x}, 1)),
+                 ts::stack({want, -want}, 1).values<double>());
 }
 
 TEST_CASE("empty rows at the end read nothing, and overwrite their output") {
     const ts::stream s;
-    const csr_matrix a({3, 2}, ts::asarray(s, {0, 0, 1, 1}), ts::asarray(s, {1}), ts::asarray(s, {2}));
+    const csr_matrix a({3, 2}, ts::asarray(s, {0, 0, 1, 1}), ts::asarray(s, {1}),
+                       ts::asarray(s, {2}));
     const ndarray y = ts::full(s, 3, double{not_a_number});
     ts::dispatch(ts::op::sparse_product{}, s, {y.elements()},
                  {a.values().elements(), a.offsets().elements(), a.indices().elements(),
@@ -120,8 +122,9 @@ TEST_CASE("products have gradients of any order, and can be compiled and capture
         };
         check_slope([&](const ndarray& v) { return loss(a.values(), v); }, x);
         check_slope([&](const ndarray& values) { return loss(values, x); }, a.values());
-        check_slope([&](const ndarray& values) { return ts::sum(ts::grad<1>(loss)(values, x) * x); },
-                    a.values());
+        check_slope(
+            [&](const ndarray& values) { return ts::sum(ts::grad<1>(loss)(values, x) * x); },
+            a.values());
 
         const auto both = [&](const ndarray& v) {
             return ts::sum(ts::grad(loss)(a.values(), v)) + ts::grad<1>(loss)(a.values(), v);
@@ -137,13 +140,15 @@ TEST_CASE("products have gradients of any order, and can be compiled and capture
         [&](const ndarray& values) {
             const ndarray at = ts::asarray(s, {1, 0, 1});
             const csr_matrix summed = sparse::from_triplets({2, 2}, at, at, values);
-            return ts::sum(ts::square(sparse::diagonal(sparse::from_dense(sparse::to_dense(summed)))));
+            return ts::sum(
+                ts::square(sparse::diagonal(sparse::from_dense(sparse::to_dense(summed)))));
         },
         ts::normal(s, 3, {3}));
 
     const csr_matrix fresh = grid_matrix(2).on(s);
     check_refused<ts::capture_error>(
-        [&] { run(s, mode::captured, [&] { ts::matrix_transpose(fresh); }); }, {"before the capture"});
+        [&] { run(s, mode::captured, [&] { ts::matrix_transpose(fresh); }); },
+        {"before the capture"});
 }
 
 TEST_CASE("invalid CSR arrays and triplets are refused") {
@@ -151,7 +156,10 @@ TEST_CASE("invalid CSR arrays and triplets are refused") {
     const auto refused = [&](const ts::nested_list& offsets, const ts::nested_list& indices,
                              const char* words) {
         check_refused(
-            [&] { csr_matrix({2, 3}, ts::asarray(s, offsets), ts::asarray(s, indices), ts::ones(s, 3)); },
+            [&] {
+                csr_matrix({2, 3}, ts::asarray(s, offsets), ts::asarray(s, indices),
+                           ts::ones(s, 3));
+            },
             {"csr_matrix", words});
     };
     refused({0, 3}, {0, 1, 2}, "need 3 offsets");
@@ -165,7 +173,8 @@ TEST_CASE("invalid CSR arrays and triplets are refused") {
     refused({0., 1., 3.}, {0, 1, 2}, "integers");
     refused({0, 1, 2}, {0, 1}, "2 entries, but the values are [3]");
     const ndarray two = ts::asarray(s, {0, 1});
-    check_refused([&] { csr_matrix({3, 3}, ts::asarray(s, {0, 2, 1, 2}), two, two); }, {"not fall"});
+    check_refused([&] { csr_matrix({3, 3}, ts::asarray(s, {0, 2, 1, 2}), two, two); },
+                  {"not fall"});
     check_refused([&] { sparse::from_triplets({2, 1}, two, two, two); }, {"columns[1] is 1"});
     check_refused([&] { sparse::from_triplets({2, index_t{1} << 31}, two, two, two); }, {"2^31"});
     check_refused([&] { sparse::from_dense(two); }, {"from_dense", "[2]"});

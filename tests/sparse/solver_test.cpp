@@ -44,8 +44,9 @@ TEST_CASE("each solver converges with each kind of matrix and preconditioner") {
             const index_t with_jacobi = iterations(a, inverse);
             if (type == ts::dtype::f32) continue;
             CHECK(with_jacobi < iterations(a, {}));
-            CHECK(with_jacobi == iterations([&](const ndarray& x) { return ts::matmul(a, x); },
-                                            [&](const ndarray& r) { return inverse.values() * r; }));
+            CHECK(with_jacobi ==
+                  iterations([&](const ndarray& x) { return ts::matmul(a, x); },
+                             [&](const ndarray& r) { return inverse.values() * r; }));
         }
     }
 }
@@ -134,8 +135,9 @@ TEST_CASE("NaN, singular matrices and unreachable tolerances end without converg
     const sparse::solver_options endless{.max_iterations = index_t{1} << 60};
     for (const method& m : methods) {
         INFO(m.name);
-        for (const auto& result : {m.solve(a, b * not_a_number, endless), m.solve(a, b * inf, endless),
-                                   m.solve(a.with_values(a.values() * not_a_number), b, endless)}) {
+        for (const auto& result :
+             {m.solve(a, b * not_a_number, endless), m.solve(a, b * inf, endless),
+              m.solve(a.with_values(a.values() * not_a_number), b, endless)}) {
             CHECK(!result.converged);
             CHECK(std::isnan(result.residual));
             CHECK(ts::all(ts::isnan(result.solution)).item<bool>());
@@ -144,13 +146,15 @@ TEST_CASE("NaN, singular matrices and unreachable tolerances end without converg
         spoiled.preconditioner = [](const ndarray& r) { return r * not_a_number; };
         CHECK(!m.solve(a, b, spoiled).converged);
         CHECK(!m.solve(a.with_values(a.values() * 0), b, endless).converged);
-        const auto singular = m.solve(sparse::from_diagonal(ts::asarray(s, {1, 0})), ts::ones(s, 2), {});
+        const auto singular =
+            m.solve(sparse::from_diagonal(ts::asarray(s, {1, 0})), ts::ones(s, 2), {});
         CHECK(!singular.converged);
         CHECK(singular.residual > 0.7);
 
         // The recurrence goes below this tolerance, but the true residual in float cannot.
-        const auto rounded = m.solve(grid_matrix(3).on(s, ts::dtype::f32), ts::astype(b, ts::dtype::f32),
-                                     {.tolerance = 1e-12, .max_iterations = 1000});
+        const auto rounded =
+            m.solve(grid_matrix(3).on(s, ts::dtype::f32), ts::astype(b, ts::dtype::f32),
+                    {.tolerance = 1e-12, .max_iterations = 1000});
         CHECK(!rounded.converged);
         CHECK(rounded.residual < 1e-6);
         CHECK(rounded.iterations < 1000);
@@ -198,7 +202,8 @@ TEST_CASE("solvers refuse what they cannot do") {
     check_refused([&] { sparse::cg(a, b, {.check_every = 0}); }, {"check_every"});
     check_refused([&] { sparse::gmres(a, b, {.restart = 0}); }, {"gmres", "restart"});
     check_refused([&] { sparse::cg([](const ndarray& x) { return ts::sum(x); }, b); }, {"4 real"});
-    check_refused<ts::capture_error>([&] { run(s, mode::captured, [&] { sparse::cg(a, b); }); }, {"cg"});
+    check_refused<ts::capture_error>([&] { run(s, mode::captured, [&] { sparse::cg(a, b); }); },
+                                     {"cg"});
     const auto solution = [&](const ndarray& x) { return sparse::cg(a, x).solution; };
     check_refused([&] { ts::compile(solution)(b); }, {"cg", "compile"});
     const auto scaled = [&](const ndarray& t) {

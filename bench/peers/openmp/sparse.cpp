@@ -1,5 +1,5 @@
-// The sparse product as an OpenMP loop, and conjugate gradients as three fused loops in one parallel
-// region. The rows are shared out in equal parts or on demand, and the faster way counts.
+// The sparse product as an OpenMP loop, and conjugate gradients as three fused loops in one
+// parallel region. The rows are shared out in equal parts or on demand, and the faster way counts.
 
 #include "sparse.hpp"
 
@@ -54,8 +54,10 @@ void solve(const sparse_problem& a, double* x, double* scratch) {
             curvature[k] += sum;
 #pragma omp barrier
             const double alpha = rho[k] / curvature[k];
-            const int begin = static_cast<int>(1LL * n * omp_get_thread_num() / omp_get_num_threads());
-            const int end = static_cast<int>(1LL * n * (omp_get_thread_num() + 1) / omp_get_num_threads());
+            const int begin =
+                static_cast<int>(1LL * n * omp_get_thread_num() / omp_get_num_threads());
+            const int end =
+                static_cast<int>(1LL * n * (omp_get_thread_num() + 1) / omp_get_num_threads());
             sum = 0;
 #pragma omp simd reduction(+ : sum)
             for (int i = begin; i < end; ++i) {

@@ -212,7 +212,8 @@ struct fixed_lu {
     TESSEL_INLINE T determinant() const {
         T product = 1;
         TESSEL_UNROLL_FIXED
-        for (int k = 0; k < N; ++k) product *= select(pivots[k] == k, factors(k, k), -factors(k, k));
+        for (int k = 0; k < N; ++k)
+            product *= select(pivots[k] == k, factors(k, k), -factors(k, k));
         return product;
     }
 

@@ -29,7 +29,8 @@ csr_matrix load_npz(const stream& s, const std::filesystem::path& path,
                     const read_options& options = {});
 
 /// Writes what `scipy.sparse.load_npz` reads.
-void save_npz(const std::filesystem::path& path, const csr_matrix& a, const compression& codec = {});
+void save_npz(const std::filesystem::path& path, const csr_matrix& a,
+              const compression& codec = {});
 
 } // namespace tessel::sparse::inline TESSEL_ARRAYS
 

@@ -18,9 +18,9 @@ public:
     /// No matrix. Functions refuse it.
     csr_matrix() = default;
 
-    /// Row i has the entries from `offsets[i]` up to `offsets[i + 1]`. Their columns, `indices`, may
-    /// be in any order, but may not repeat. It waits, to check and copy those two arrays, and shares
-    /// `values`. Integer values become doubles.
+    /// Row i has the entries from `offsets[i]` up to `offsets[i + 1]`. Their columns, `indices`,
+    /// may be in any order, but may not repeat. It waits, to check and copy those two arrays, and
+    /// shares `values`. Integer values become doubles.
     csr_matrix(const array_shape& shape, const ndarray& offsets, const ndarray& indices,
                const ndarray& values);
 
@@ -49,7 +49,8 @@ public:
 
     /// For the library's own use.
     friend const std::shared_ptr<const detail::csr_pattern>& pattern_of(const csr_matrix& a) {
-        if (!a.pattern_) detail::fail("csr_matrix", "it holds no matrix: it was never set, or was moved");
+        if (!a.pattern_)
+            detail::fail("csr_matrix", "it holds no matrix: it was never set, or was moved");
         return a.pattern_;
     }
 

@@ -116,12 +116,11 @@ void run_small_task(const basic_stream<Backend>& s, const char* op, small_task t
     const auto exchanges = as_matrices(s, pivots, 2);
     const auto matrices = as_matrices(s, a, 3);
     const auto sides = as_matrices(s, b, 3);
-    run_small_matrices(queue_of(s),
-                       small_problem<T>{task, info.count, static_cast<int>(a.extent(-1)),
-                                        result.extent(-1), as_small_batch(to),
-                                        as_small_batch(statuses), as_small_batch(matrices),
-                                        as_small_batch(sides), as_small_batch(exchanges),
-                                        first_row});
+    run_small_matrices(
+        queue_of(s),
+        small_problem<T>{task, info.count, static_cast<int>(a.extent(-1)), result.extent(-1),
+                         as_small_batch(to), as_small_batch(statuses), as_small_batch(matrices),
+                         as_small_batch(sides), as_small_batch(exchanges), first_row});
     to.commit();
     statuses.commit();
     exchanges.commit();

@@ -1,9 +1,9 @@
 // What an iterative solver keeps on the device.
 //
-// Its vectors are the rows of one matrix, padded with zeros to whole SIMD vectors. Its scalars are a
-// `krylov_state`. Each step of a solver is one pass over some rows, which gives up to two sums and
-// ends by updating the scalars. Once the status is not `running`, the steps do nothing. The host can
-// therefore queue many iterations without waiting, and still gets the one that converged.
+// Its vectors are the rows of one matrix, padded with zeros to whole SIMD vectors. Its scalars are
+// a `krylov_state`. Each step of a solver is one pass over some rows, which gives up to two sums
+// and ends by updating the scalars. Once the status is not `running`, the steps do nothing. The
+// host can therefore queue many iterations without waiting, and still gets the one that converged.
 #pragma once
 
 #include <tessel/core/math.hpp>
@@ -45,7 +45,9 @@ struct state {
     status now = status::running;
     unsigned arrivals = 0; ///< the blocks of a GPU that have finished this step
 
-    static constexpr index_t doubles_after(index_t restart) { return (restart + 3) * (restart + 1); }
+    static constexpr index_t doubles_after(index_t restart) {
+        return (restart + 3) * (restart + 1);
+    }
 
     TESSEL_INLINE double* cosines() { return reinterpret_cast<double*>(this + 1); }
     TESSEL_INLINE double* sines() { return cosines() + (restart + 1); }

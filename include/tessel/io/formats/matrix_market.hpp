@@ -142,7 +142,8 @@ private:
         const std::size_t kept = unread_.size();
         buffer_.erase(0, buffer_.size() - kept);
         buffer_.resize(kept + piece);
-        buffer_.resize(kept + in_.read_some(std::as_writable_bytes(std::span(buffer_).last(piece))));
+        buffer_.resize(kept +
+                       in_.read_some(std::as_writable_bytes(std::span(buffer_).last(piece))));
         check_limit(in_.source(), in_.position(), "unpacked bytes; ts::zlib(limit) sets another",
                     byte_limit_);
         unread_ = buffer_;

@@ -11,8 +11,8 @@ namespace tessel::detail {
 class scipy_npz_reader {
 public:
     scipy_npz_reader(const std::filesystem::path& path, const compression& codec)
-        : format_(read_format(std::make_shared<const input_file>(path), codec)), file_(path, codec) {
-    }
+        : format_(read_format(std::make_shared<const input_file>(path), codec)),
+          file_(path, codec) {}
 
     sparse_entries read(index_t max_extent) && {
         const std::vector<index_t> shape = integers("shape");
@@ -131,7 +131,8 @@ private:
     void read_diagonals(index_t count, index_t length) {
         for (index_t k = 0; const index_t offset : integers("offsets", count)) {
             for (index_t j = 0; j < length; ++j, ++k) {
-                if (j < found_.columns && offset <= j && offset > j - found_.rows && values_[k] != 0)
+                if (j < found_.columns && offset <= j && offset > j - found_.rows &&
+                    values_[k] != 0)
                     found_.add_entry(j - offset, j, values_[k]);
             }
         }

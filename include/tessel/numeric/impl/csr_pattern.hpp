@@ -76,8 +76,9 @@ public:
         constexpr const char* function = "matrix_transpose";
         const stream& s = offsets.stream();
         if (queue_of(s).capturing()) {
-            fail<capture_error>(function, "the first transpose or gradient of a sparse matrix waits; "
-                                          "call matrix_transpose on it once before the capture");
+            fail<capture_error>(function,
+                                "the first transpose or gradient of a sparse matrix waits; "
+                                "call matrix_transpose on it once before the capture");
         }
         sparse_positions all = positions();
         std::swap(all.rows, all.columns);

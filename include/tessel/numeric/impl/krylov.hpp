@@ -13,8 +13,8 @@ inline void check_solver_call(const char* function, const sparse::linear_operato
     queue_of(b.stream()).refuse_in_capture(function);
     const auto check_square = [&](const char* what, const sparse::csr_matrix& m) {
         if (m.has_value() && m.shape() != any_dims{b.extent(-1), b.extent(-1)})
-            fail(function, what, " must be [n, n] and b [..., n], but they are ", m.shape(), " and ",
-                 b.shape());
+            fail(function, what, " must be [n, n] and b [..., n], but they are ", m.shape(),
+                 " and ", b.shape());
     };
     check_square("a", a.matrix());
     check_square("the preconditioner", options.preconditioner.matrix());
@@ -100,7 +100,8 @@ inline kernel_op::backward_fn adjoint_solve(krylov_method method, const sparse::
         const sparse::solver_result adjoint =
             solve_iteratively(method, transposed, pass.gradient(), options);
         if (!adjoint.converged && is_finite(adjoint.residual)) {
-            fail<error>(name_of(method), "the solve for the gradient did not converge: its residual is ",
+            fail<error>(name_of(method),
+                        "the solve for the gradient did not converge: its residual is ",
                         adjoint.residual, " after ", adjoint.iterations, " iterations");
         }
         pass.add(0, adjoint.solution);
@@ -109,7 +110,8 @@ inline kernel_op::backward_fn adjoint_solve(krylov_method method, const sparse::
             const index_t count = x.shape().without(-1).count();
             return tessel::matrix_transpose(tessel::reshape(x, {count, pattern->rows}));
         };
-        pass.add(1, -sampled_product(*pattern, as_columns(adjoint.solution), as_columns(pass.output())));
+        pass.add(
+            1, -sampled_product(*pattern, as_columns(adjoint.solution), as_columns(pass.output())));
     };
 }
 

@@ -1,8 +1,8 @@
 // The loops of the iterative solvers. ops/detail/krylov_steps.hpp has their steps.
 //
 // Every method runs in cycles, and each cycle starts from the true residual b - A x. That is the
-// restart of GMRES. The other two normally need one cycle, and get another if they break down, or if
-// rounding has made their own residual too hopeful.
+// restart of GMRES. The other two normally need one cycle, and get another if they break down, or
+// if rounding has made their own residual too hopeful.
 #pragma once
 
 #include <tessel/numeric/impl/csr_pattern.hpp>
@@ -17,7 +17,9 @@ namespace tessel::detail::inline TESSEL_ARRAYS {
 enum class krylov_method { cg, bicgstab, gmres };
 
 inline const char* name_of(krylov_method method) {
-    return method == krylov_method::cg ? "cg" : method == krylov_method::gmres ? "gmres" : "bicgstab";
+    return method == krylov_method::cg      ? "cg"
+           : method == krylov_method::gmres ? "gmres"
+                                            : "bicgstab";
 }
 
 /// Solves systems of one size, one at a time. Its arguments have been checked. No gradient follows
@@ -70,7 +72,8 @@ public:
                         any_view(&state_, spec(dtype::f64, {state_doubles}), cpu{}), true);
         run_cycles();
         x.assign(vector(row::x) * (is_finite(state_.residual) ? unit : not_a_number<double>));
-        return {{}, state_.iterations, state_.residual / norm_of_b_, state_.now == status::converged};
+        return {
+            {}, state_.iterations, state_.residual / norm_of_b_, state_.now == status::converged};
     }
 
 private:
@@ -177,7 +180,8 @@ private:
         }
         const ndarray y = a.function()(read_only_view(s_, view(from)));
         if (y.shape() != any_dims{n_} || is_complex(y.type()))
-            fail(name_, "a function must give ", n_, " real numbers, not ", y.type(), " ", y.shape());
+            fail(name_, "a function must give ", n_, " real numbers, not ", y.type(), " ",
+                 y.shape());
         // The solution does not depend on the preconditioner, so that needs no gradient.
         if (is_tracked(value_of(y)) && &a == &a_)
             fail(name_, "a gradient cannot follow a function into a solver; pass a csr_matrix");
@@ -186,7 +190,8 @@ private:
         write_elements(s_, name_, view(to), value_of(y).view);
     }
 
-    void run(step kind, const krylov::arguments& with = {}, const sparse::csr_matrix& m = {}) const {
+    void run(step kind, const krylov::arguments& with = {},
+             const sparse::csr_matrix& m = {}) const {
         const any_view outputs[] = {value_of(vectors_).view, value_of(scalars_).view};
         const op::krylov_step op{kind, with};
         if (!m.has_value()) return dispatch(op, s_, outputs, {});

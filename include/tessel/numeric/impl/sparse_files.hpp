@@ -21,9 +21,11 @@ inline sparse::csr_matrix matrix_from(const char* function, const stream& s,
                                       const sparse_entries& found, std::optional<dtype> type) {
     const compressed_rows sorted(found);
     std::vector<double> sums(sorted.indices.size());
-    for (std::size_t k = 0; k < found.values.size(); ++k) sums[sorted.entry_of[k]] += found.values[k];
-    return {std::make_shared<csr_pattern>(s, function, found.columns, sorted.offsets, sorted.indices),
-            as_type(uploaded(s, function, sums), type.value_or(found.type))};
+    for (std::size_t k = 0; k < found.values.size(); ++k)
+        sums[sorted.entry_of[k]] += found.values[k];
+    return {
+        std::make_shared<csr_pattern>(s, function, found.columns, sorted.offsets, sorted.indices),
+        as_type(uploaded(s, function, sums), type.value_or(found.type))};
 }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS
@@ -39,7 +41,8 @@ TESSEL_SPARSE_ONCE csr_matrix read_matrix_market(const stream& s, const std::fil
     return matrix_from(function, s, std::move(file).read(options.max_extent), options.type);
 }
 
-TESSEL_SPARSE_ONCE void write_matrix_market(const std::filesystem::path& path, const csr_matrix& a) {
+TESSEL_SPARSE_ONCE void write_matrix_market(const std::filesystem::path& path,
+                                            const csr_matrix& a) {
     using namespace detail;
     const sparse_positions at = pattern_of(a)->positions();
     const std::vector<double> values = a.values().values<double>();
@@ -58,7 +61,8 @@ TESSEL_SPARSE_ONCE csr_matrix load_npz(const stream& s, const std::filesystem::p
                                        const read_options& options) {
     using namespace detail;
     check_read_options("load_npz", s, options);
-    return matrix_from("load_npz", s, scipy_npz_reader(path, options.codec).read(options.max_extent),
+    return matrix_from("load_npz", s,
+                       scipy_npz_reader(path, options.codec).read(options.max_extent),
                        options.type);
 }
 

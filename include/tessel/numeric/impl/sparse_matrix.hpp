@@ -58,7 +58,8 @@ inline void check_rows(const char* function, const csr_pattern::numbers& offsets
         row.assign(indices.begin() + offsets[i], indices.begin() + offsets[i + 1]);
         std::sort(row.begin(), row.end());
         if (const auto twice = std::adjacent_find(row.begin(), row.end()); twice != row.end())
-            fail(function, "row ", i, " has column ", *twice, " twice; from_triplets sums such entries");
+            fail(function, "row ", i, " has column ", *twice,
+                 " twice; from_triplets sums such entries");
     }
 }
 
@@ -105,7 +106,8 @@ inline ndarray multiply_along(const sparse::csr_matrix& a, const ndarray& x, int
     };
     if (x.ndim() <= 2 && axis == 0) return times(x);
     const ndarray moved = moveaxis(x, axis, 0);
-    const ndarray y = times(tessel::reshape(moved, {a.columns(), moved.shape().without(0).count()}));
+    const ndarray y =
+        times(tessel::reshape(moved, {a.columns(), moved.shape().without(0).count()}));
     return moveaxis(tessel::reshape(y, moved.shape().with(0, a.rows())), 0, axis);
 }
 
@@ -170,8 +172,9 @@ TESSEL_SPARSE_ONCE csr_matrix from_diagonal(const ndarray& values) {
     csr_pattern::numbers offsets(static_cast<std::size_t>(values.size()) + 1);
     for (std::size_t i = 0; i < offsets.size(); ++i) offsets[i] = static_cast<std::int32_t>(i);
     const csr_pattern::numbers indices(offsets.begin(), offsets.end() - 1);
-    return {std::make_shared<csr_pattern>(values.stream(), function, values.size(), offsets, indices),
-            reals};
+    return {
+        std::make_shared<csr_pattern>(values.stream(), function, values.size(), offsets, indices),
+        reals};
 }
 
 TESSEL_SPARSE_ONCE ndarray to_dense(const csr_matrix& a) {
@@ -194,15 +197,15 @@ namespace tessel::inline TESSEL_ARRAYS {
 TESSEL_SPARSE_ONCE ndarray matmul(const sparse::csr_matrix& a, const ndarray& x) {
     const int axis = (std::max)(x.ndim() - 2, 0);
     if (x.ndim() == 0 || x.extent(axis) != a.columns())
-        detail::fail("matmul", "a's columns must equal x's rows, but a is ", a.shape(), " and x is ",
-                     x.shape());
+        detail::fail("matmul", "a's columns must equal x's rows, but a is ", a.shape(),
+                     " and x is ", x.shape());
     return detail::multiply_along(a, x, axis);
 }
 
 TESSEL_SPARSE_ONCE ndarray matmul(const ndarray& x, const sparse::csr_matrix& a) {
     if (x.ndim() == 0 || x.extent(-1) != a.rows())
-        detail::fail("matmul", "x's columns must equal a's rows, but x is ", x.shape(), " and a is ",
-                     a.shape());
+        detail::fail("matmul", "x's columns must equal a's rows, but x is ", x.shape(),
+                     " and a is ", a.shape());
     return detail::multiply_along(matrix_transpose(a), x, x.ndim() - 1);
 }
 

@@ -248,19 +248,24 @@ template <class T>
 struct gmres_normalize : step_without_sums {
     T factor = 0;
 
-    TESSEL_INLINE void start(state& s) { factor = static_cast<T>(i == 0 ? 1 / s.residual : s.beta); }
+    TESSEL_INLINE void start(state& s) {
+        factor = static_cast<T>(i == 0 ? 1 / s.residual : s.beta);
+    }
     template <class V>
     TESSEL_INLINE void apply(cross_section<V> v, V*) const {
         v[row::basis + i] = factor * v[row::r];
     }
 };
 
-/// Removes the part along vector i - 1, and measures that along `source`, which at last is r itself.
+/// Removes the part along vector i - 1, and measures that along `source`, which at last is r
+/// itself.
 template <class T>
 struct gmres_project : step_defaults {
     T part = 0;
 
-    TESSEL_INLINE void start(state& s) { part = i > 0 ? static_cast<T>(s.column(s.size)[i - 1]) : 0; }
+    TESSEL_INLINE void start(state& s) {
+        part = i > 0 ? static_cast<T>(s.column(s.size)[i - 1]) : 0;
+    }
     template <class V>
     TESSEL_INLINE void apply(cross_section<V> v, V* sums) const {
         if (i > 0) v[row::r] -= part * v[row::basis + i - 1];

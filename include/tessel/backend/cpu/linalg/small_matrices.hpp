@@ -1,8 +1,8 @@
 // Factors and solves many small matrices, with one matrix in each SIMD lane.
 //
 // A group of matrices is transposed into a buffer in L1, in which each element is a vector. The
-// textbook algorithms then run on vectors. Each lane has its own pivots, so rows are exchanged under
-// masks. The order is a run-time value, so that one kernel serves all sizes.
+// textbook algorithms then run on vectors. Each lane has its own pivots, so rows are exchanged
+// under masks. The order is a run-time value, so that one kernel serves all sizes.
 #pragma once
 
 #include <tessel/backend/cpu/launch/transpose.hpp>

@@ -1,5 +1,6 @@
-// Runs a step of an iterative solver. Each task sums in SIMD lanes, and the tasks' sums are added in
-// order, in double. The tasks depend only on the length, so the number of threads changes no bit.
+// Runs a step of an iterative solver. Each task sums in SIMD lanes, and the tasks' sums are added
+// in order, in double. The tasks depend only on the length, so the number of threads changes no
+// bit.
 #pragma once
 
 #include <tessel/backend/cpu/sparse/product.hpp>
@@ -33,9 +34,8 @@ TESSEL_OUTLINE inline void sum_over_tasks(index_t length, double (&totals)[2], c
         return length / krylov::padding * task / tasks * krylov::padding;
     };
     double sums[most_tasks][2];
-    for_each_local_task(tasks, [&](index_t task) {
-        call(body, start_of(task), start_of(task + 1), sums[task]);
-    });
+    for_each_local_task(
+        tasks, [&](index_t task) { call(body, start_of(task), start_of(task + 1), sums[task]); });
     for (index_t task = 0; task < tasks; ++task) {
         totals[0] += sums[task][0];
         totals[1] += sums[task][1];

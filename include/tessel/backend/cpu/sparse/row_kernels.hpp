@@ -1,8 +1,9 @@
 // Multiplies a run of rows of a CSR matrix by a vector or by a dense matrix.
 //
-// With a vector, a plain loop loses most of its time in two ways. It mispredicts the end of each row
-// when their lengths vary, and it waits for memory, as the hardware prefetcher stops at each page.
-// Both kernels here prefetch, and the one for AVX-512 takes the end of a row in one masked gather.
+// With a vector, a plain loop loses most of its time in two ways. It mispredicts the end of each
+// row when their lengths vary, and it waits for memory, as the hardware prefetcher stops at each
+// page. Both kernels here prefetch, and the one for AVX-512 takes the end of a row in one masked
+// gather.
 #pragma once
 
 #include <tessel/backend/cpu/simd/horizontal.hpp>

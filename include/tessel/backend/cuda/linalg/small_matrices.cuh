@@ -73,7 +73,8 @@ __global__ void small_matrix_kernel(TESSEL_GRID_CONSTANT small_problem<T> proble
 
 template <class T>
 void run_small_matrices(queue& q, const small_problem<T>& problem) {
-    if (problem.order <= 4) return launch_over<small_matrix_kernel<T, 4>>(q, problem.count, problem);
+    if (problem.order <= 4)
+        return launch_over<small_matrix_kernel<T, 4>>(q, problem.count, problem);
     launch_over<small_matrix_kernel<T, small_order_on_gpu>>(q, problem.count, problem);
 }
 
