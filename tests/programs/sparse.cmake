@@ -19,6 +19,6 @@ foreach(backend IN LISTS TESSEL_BACKENDS)
         "${CMAKE_CURRENT_LIST_DIR}/sparse_calls.cpp")
     target_compile_options(sparse_calls_${backend} PRIVATE -O0)
     target_link_libraries(sparse_calls_${backend} PRIVATE tessel::zlib)
-    tessel_add_test(sparse/scipy BACKEND ${backend} COMMAND "${TESSEL_PYTHON}" -B
+    tessel_add_test(sparse/scipy BACKEND ${backend} LAUNCH_LAST COMMAND "${TESSEL_PYTHON}" -B
         "${CMAKE_CURRENT_LIST_DIR}/sparse_peer.py" 40 $<TARGET_FILE:sparse_calls_${backend}>)
 endforeach()

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <tessel/backend/cpu/sparse/krylov.hpp>
-#include <tessel/ops/detail/krylov_steps.hpp>
+#include <tessel/ops/detail/gmres_steps.hpp>
 #include <tessel/ops/sparse_product.hpp>
 #ifdef TESSEL_CUDA_KERNELS
 #include <tessel/backend/cuda/sparse/krylov.cuh>
