@@ -27,7 +27,7 @@ struct sparse_problem {
 
     /// `size` is the side of a grid, or the number of rows of an uneven matrix.
     sparse_problem(graph kind, int size) : n(rows_of(kind, size)) {
-        std::mt19937 engine(1);
+        std::mt19937 engine(size);
         std::vector<std::vector<int>> neighbours(n);
         const auto join = [&](int i, int j) {
             neighbours[i].push_back(j);

@@ -69,11 +69,6 @@ def conjugate_gradients(a: Tensor, b: Tensor, inverse_diagonal: Tensor | None) -
 
 def job_for(group: str, case: str) -> Job:
     kind, size = case.split("-")
-    if group == "small-solves":
-        count, n = map(int, size.split("x"))
-        matrices = torch.rand(count, n, n, dtype=getattr(torch, kind)) + n * torch.eye(n)
-        sides = torch.rand_like(matrices[..., :1])
-        return lambda: torch.linalg.solve(matrices, sides)
     a, diagonal = laplacian(kind, int(size))
     x = torch.rand_like(diagonal)
     if group == "sparse-product":

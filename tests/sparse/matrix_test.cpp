@@ -13,7 +13,7 @@ ndarray whole_numbers(const ts::stream& s, const ts::array_shape& shape, ts::dty
 
 TEST_CASE("products match a plain loop on random patterns, types and layouts") {
     const ts::stream s;
-    std::mt19937 engine(1);
+    std::mt19937 engine(1); // NOLINT(bugprone-random-generator-seed)
     const auto below = [&](index_t n) { return static_cast<index_t>(engine() % n); };
     for (int round = 0; round < 24; ++round) {
         INFO("round " << round);

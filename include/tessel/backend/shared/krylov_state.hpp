@@ -77,6 +77,11 @@ struct cross_section {
     TESSEL_INLINE V& operator[](int number) const { return first[number * stride]; }
 };
 
+template <class Step>
+concept reads_scalars = requires { &Step::start; };
+template <class Step>
+concept gives_sums = requires { &Step::finish; };
+
 template <class T>
 struct workspace {
     T* vectors;

@@ -10,7 +10,7 @@
 namespace tessel::detail::krylov {
 
 template <class T>
-struct gmres_normalize : step_without_sums {
+struct gmres_normalize : step_base {
     T factor = 0;
 
     TESSEL_INLINE void start(state& s) {
@@ -25,7 +25,7 @@ struct gmres_normalize : step_without_sums {
 /// Removes the part along vector i - 1, and measures that along `source`, which at last is r
 /// itself.
 template <class T>
-struct gmres_project : step_defaults {
+struct gmres_project : step_base {
     T part = 0;
 
     TESSEL_INLINE void start(state& s) {
@@ -75,7 +75,7 @@ struct gmres_project : step_defaults {
 
 /// Solves the triangular system, for the weight of each vector of the basis.
 template <class T>
-struct gmres_solve : step_defaults {
+struct gmres_solve : step_base {
     static constexpr bool runs_when_halted = true;
 
     template <class V>
@@ -91,7 +91,7 @@ struct gmres_solve : step_defaults {
 };
 
 template <class T>
-struct gmres_combine : step_without_sums {
+struct gmres_combine : step_base {
     static constexpr bool runs_when_halted = true;
     const double* weights = nullptr;
     int count = 0;

@@ -1,8 +1,9 @@
 // The steps of the iterative solvers, which are written once for both back ends.
 //
-// A step's `start` reads the scalars. Its `apply` then runs for each position of the vectors, and
-// its `finish` runs once, with the totals. backend/shared/krylov_state.hpp explains the layout, and
-// numeric/impl/krylov_solver.hpp puts the steps in order.
+// A step's `start`, if it has one, reads the scalars. Its `apply` then runs for each position of
+// the vectors. If that adds to the sums, `finish` runs once with the totals.
+// backend/shared/krylov_state.hpp explains the layout, and numeric/impl/krylov_solver.hpp puts the
+// steps in order.
 #pragma once
 
 #include <tessel/backend/shared/krylov_state.hpp>
@@ -36,21 +37,13 @@ struct arguments {
     bool operator==(const arguments&) const = default;
 };
 
-struct step_defaults : arguments {
+struct step_base : arguments {
     static constexpr bool runs_when_halted = false;
-    static constexpr bool has_sums = true;
-
-    TESSEL_INLINE void start(state&) {}
-    TESSEL_INLINE void finish(state&, double, double) const {}
-};
-
-struct step_without_sums : step_defaults {
-    static constexpr bool has_sums = false;
 };
 
 /// Turns r = A x into the true residual, and starts a cycle.
 template <class T>
-struct residual : step_defaults {
+struct residual : step_base {
     static constexpr bool runs_when_halted = true;
 
     template <class V>
@@ -69,7 +62,7 @@ struct residual : step_defaults {
 
 /// Applies a diagonal preconditioner.
 template <class T>
-struct scale : step_without_sums {
+struct scale : step_base {
     static constexpr bool runs_when_halted = true;
 
     template <class V>
@@ -80,7 +73,7 @@ struct scale : step_without_sums {
 
 /// Ends a cycle with the update of x that is still due.
 template <class T>
-struct advance : step_without_sums {
+struct advance : step_base {
     static constexpr bool runs_when_halted = true;
     T alpha = 0;
 
@@ -94,7 +87,7 @@ struct advance : step_without_sums {
 // Conjugate gradients. x is updated one step late, in the pass that reads p anyway.
 
 template <class T>
-struct cg_weight : step_defaults {
+struct cg_weight : step_base {
     template <class V>
     TESSEL_INLINE void apply(cross_section<V> v, V* sums) const {
         sums[0] += v[row::r] * v[row::z];
@@ -110,7 +103,7 @@ struct cg_weight : step_defaults {
 };
 
 template <class T>
-struct cg_direction : step_without_sums {
+struct cg_direction : step_base {
     T alpha = 0;
     T beta = 0;
 
@@ -131,7 +124,7 @@ struct cg_direction : step_without_sums {
 };
 
 template <class T>
-struct cg_curvature : step_defaults {
+struct cg_curvature : step_base {
     template <class V>
     TESSEL_INLINE void apply(cross_section<V> v, V* sums) const {
         sums[0] += v[row::p] * v[row::q];
@@ -144,7 +137,7 @@ struct cg_curvature : step_defaults {
 
 /// It also does the work of `cg_weight`, unless the preconditioner needs a pass of its own.
 template <class T>
-struct cg_update : step_defaults {
+struct cg_update : step_base {
     T alpha = 0;
 
     TESSEL_INLINE void start(state& s) { alpha = static_cast<T>(s.alpha); }
@@ -165,7 +158,7 @@ struct cg_update : step_defaults {
 // BiCGSTAB, preconditioned from the right.
 
 template <class T>
-struct bicgstab_direction : step_without_sums {
+struct bicgstab_direction : step_base {
     T beta = 0;
     T omega = 0;
 
@@ -192,7 +185,7 @@ struct bicgstab_curvature : cg_curvature<T> {
 };
 
 template <class T>
-struct bicgstab_half : step_defaults {
+struct bicgstab_half : step_base {
     T alpha = 0;
 
     TESSEL_INLINE void start(state& s) { alpha = static_cast<T>(s.alpha); }
@@ -209,7 +202,7 @@ struct bicgstab_half : step_defaults {
 };
 
 template <class T>
-struct bicgstab_omega : step_defaults {
+struct bicgstab_omega : step_base {
     template <class V>
     TESSEL_INLINE void apply(cross_section<V> v, V* sums) const {
         sums[0] += v[row::t] * v[row::r];
@@ -221,7 +214,7 @@ struct bicgstab_omega : step_defaults {
 };
 
 template <class T>
-struct bicgstab_update : step_defaults {
+struct bicgstab_update : step_base {
     T omega = 0;
 
     TESSEL_INLINE void start(state& s) { omega = static_cast<T>(s.omega); }

@@ -47,7 +47,7 @@ void run_krylov_step(queue& q, const krylov::workspace<T>& w, const Step& given)
     q.submit([w, given] {
         if (w.scalars->now != krylov::status::running && !Step::runs_when_halted) return;
         Step step = given;
-        step.start(*w.scalars);
+        if constexpr (krylov::reads_scalars<Step>) step.start(*w.scalars);
         const auto kernel = best_kernel<krylov_kernel<T, Step>>();
         const auto body = [&](index_t begin, index_t end, double* sums) {
             kernel(&step, w.vectors + begin, w.stride, end - begin, sums);
@@ -57,7 +57,7 @@ void run_krylov_step(queue& q, const krylov::workspace<T>& w, const Step& given)
                        [](const void* erased, index_t begin, index_t end, double* sums) {
                            (*static_cast<decltype(&body)>(erased))(begin, end, sums);
                        });
-        step.finish(*w.scalars, totals[0], totals[1]);
+        if constexpr (krylov::gives_sums<Step>) step.finish(*w.scalars, totals[0], totals[1]);
     });
 }
 

@@ -57,12 +57,12 @@ template <class T, class Step>
 __global__ void __launch_bounds__(krylov_threads)
     krylov_kernel(krylov::workspace<T> w, Step step, double* of_blocks) {
     if (w.scalars->now != krylov::status::running && !Step::runs_when_halted) return;
-    step.start(*w.scalars);
+    if constexpr (krylov::reads_scalars<Step>) step.start(*w.scalars);
     T sums[2] = {};
 #pragma unroll 1
     for (index_t i = global_thread(); i < w.length; i += grid_threads())
         step.apply(krylov::cross_section<T>{w.vectors + i, w.stride}, sums);
-    if constexpr (Step::has_sums) {
+    if constexpr (krylov::gives_sums<Step>) {
         double2 pair{sums[0], sums[1]};
         if (sum_pairs_in_grid(pair, of_blocks, &w.scalars->arrivals))
             step.finish(*w.scalars, pair.x, pair.y);
@@ -74,7 +74,8 @@ void run_krylov_step(queue& q, const krylov::workspace<T>& w, const Step& step) 
     constexpr index_t resident_blocks = 8;
     const index_t blocks = (std::min)(ceil_div(w.length, krylov_threads),
                                       q.context().info.processors * resident_blocks);
-    const auto of_blocks = Step::has_sums ? q.allocate(2 * blocks * sizeof(double)) : nullptr;
+    const auto of_blocks =
+        krylov::gives_sums<Step> ? q.allocate(2 * blocks * sizeof(double)) : nullptr;
     launch_kernel(q, krylov_kernel<T, Step>, static_cast<unsigned>(blocks), krylov_threads, 0, w,
                   step, of_blocks ? static_cast<double*>(of_blocks->data) : nullptr);
 }
