@@ -1,4 +1,4 @@
-# What an application does to a library. `./dev matrix` builds job.cpp and older_cpu.cpp in more ways.
+# What an application does to a library. `./dev matrix` builds the jobs and older_cpu.cpp in more ways.
 
 tessel_add_program(fast_math cpu HEADER_ONLY job.cpp)
 target_compile_options(fast_math_cpu PRIVATE -ffast-math -fno-rtti -funsigned-char)
@@ -35,3 +35,8 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     tessel_add_test(guest/plugin BACKEND cpu COMMAND plugin_host_cpu $<TARGET_FILE:plugin>
         OUTPUT "^unloaded$")
 endif()
+
+tessel_add_program(array_job cpu WITHOUT_KERNELS array_job.cpp)
+target_compile_options(array_job_cpu PRIVATE -O0)
+tessel_add_test(guest/arrays BACKEND cpu COMMAND array_job_cpu "${PROJECT_SOURCE_DIR}/tests/data"
+    OUTPUT "^0 faults")

@@ -51,7 +51,7 @@ void check_solvers(const ts::stream& s) {
     expect_close(ts::matmul(a, vectors), vectors * values, 1e-10, "eigh");
 
     const auto solved = ts::sparse::cg(ts::sparse::from_dense(a), b, {.tolerance = 1e-12});
-    expect_close(ts::matmul(a, solved.x), b, 1e-10, "cg");
+    expect_close(ts::matmul(a, solved.solution), b, 1e-10, "cg");
 }
 
 /// The stored outputs are ONNX Runtime's.
@@ -74,7 +74,7 @@ int main(int argc, char** argv) try {
     check_transforms(s);
     check_solvers(s);
     for (const char* name : {"resnet", "mobilenet", "encoder"}) check_model(s, data + "/onnx/" + name);
-    std::printf("%d faults on %s\n", faults, ts::devices()[0].architecture.c_str());
+    std::printf("%d faults\n", faults);
     return faults;
 } catch (const std::exception& error) {
     std::printf("%s\n", error.what());

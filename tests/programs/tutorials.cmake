@@ -29,3 +29,4 @@ add_tutorial(kernel "^mean 60.2 F$")
 add_tutorial(pytorch "^class [0-9]: [0-9.]+%$"
     "${CMAKE_CURRENT_SOURCE_DIR}/data/onnx/resnet.onnx" "${CMAKE_CURRENT_LIST_DIR}/rings.png")
 add_tutorial(training "^accuracy 0.9[5-9], error of the distance 0.0")
+add_tutorial(numerical "^50 Hz, amplitude 3.0, error of the drift 0.0[0-2]$")
