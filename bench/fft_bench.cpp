@@ -101,4 +101,10 @@ const registration added([] {
 });
 
 } // namespace
+
+void fftw_parallel_loop(void* (*task)(char*), char* arguments, std::size_t size, int count, void*) {
+    ts::detail::host::parallel_tasks(count, count,
+                                     [=](index_t i, int) { task(arguments + i * size); });
+}
+
 } // namespace bench

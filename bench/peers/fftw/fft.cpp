@@ -74,6 +74,8 @@ job fftw_on(const fft_problem& p, int thread_count) {
 const registration added([] {
     fftw_init_threads();
     fftwf_init_threads();
+    fftw_threads_set_callback(fftw_parallel_loop, nullptr);
+    fftwf_threads_set_callback(fftw_parallel_loop, nullptr);
     transforms.add("FFTW:few", [](const fft_problem& p) {
         return fftw_on(p, p.points() <= 1 << 15 ? 1 : threads());
     });
