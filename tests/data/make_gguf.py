@@ -1,4 +1,8 @@
-"""Writes blocks.gguf with the gguf package: random blocks of each type, and what it decodes."""
+"""Writes GGUF files with the gguf package.
+
+blocks.gguf has random blocks of each type, and what the package decodes from them. seed.gguf is
+short enough for the fuzzer to start from.
+"""
 
 from pathlib import Path
 
@@ -18,9 +22,9 @@ def random_rows(kind: gguf.GGMLQuantizationType, random: np.random.Generator) ->
                 return rows
 
 
-def main() -> None:
+def write(file: str, types: list[str], with_values: bool) -> None:
     random = np.random.default_rng(19)
-    writer = gguf.GGUFWriter(Path(__file__).with_name("blocks.gguf"), "none")
+    writer = gguf.GGUFWriter(Path(__file__).with_name(file), "none")
     writer.add_int8("small", -3)
     writer.add_uint64("large", 1 << 40)
     writer.add_float32("half", 0.5)
@@ -29,11 +33,12 @@ def main() -> None:
     writer.add_array("counts", [1, -2, 3])
     writer.add_array("scores", [0.25, -1.0])
     writer.add_array("nested", [[1, 2], [3]])
-    for name in TYPES:
+    for name in types:
         kind = gguf.GGMLQuantizationType[name]
         rows = random_rows(kind, random)
         writer.add_tensor(name, rows, raw_dtype=kind)
-        writer.add_tensor(f"{name} decoded", gguf.dequantize(rows, kind))
+        if with_values:
+            writer.add_tensor(f"{name} decoded", gguf.dequantize(rows, kind))
     writer.add_tensor("Q2_K", np.zeros((1, 84), np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q2_K)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -42,4 +47,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    write("blocks.gguf", TYPES, with_values=True)
+    write("seed.gguf", ["F16", "Q5_1", "Q4_K", "Q6_K"], with_values=False)

@@ -98,7 +98,7 @@ TEST_CASE("a saved quantised model gives the same logits as one that is quantise
 }
 
 TEST_CASE("saving and loading a quantised model refuse what does not fit") {
-    constexpr auto int4 = lm::weight_format::int4;
+    constexpr auto format = lm::weight_format::int4;
     const ts::stream s;
     const scratch_folder source, saved, other;
     tiny_model model("llama");
@@ -107,13 +107,13 @@ TEST_CASE("saving and loading a quantised model refuse what does not fit") {
     check_refused(
         [&] { lm::save_quantized(s, source.path(), saved.path(), lm::weight_format::f32); },
         {"int8 or int4"});
-    check_refused([&] { lm::save_quantized(s, source.path(), source.path(), int4); },
+    check_refused([&] { lm::save_quantized(s, source.path(), source.path(), format); },
                   {"new, empty or a saved model"});
-    check_refused([&] { lm::save_quantized(s, source.path(), other.path(), int4); },
+    check_refused([&] { lm::save_quantized(s, source.path(), other.path(), format); },
                   {"holds config.json"});
     CHECK(contents_of_file(other / "config.json") == "mine");
-    lm::save_quantized(s, source.path(), saved.path(), int4);
-    check_refused([&] { lm::save_quantized(s, saved.path(), other / "new", int4); },
+    lm::save_quantized(s, source.path(), saved.path(), format);
+    check_refused([&] { lm::save_quantized(s, saved.path(), other / "new", format); },
                   {"not a Hugging Face folder"});
     check_refused<ts::io_error>(
         [&] { ts::load_quantized(s, ts::array_file(saved.path()), "lm_head.weight"); },
