@@ -152,6 +152,7 @@ private:
     std::vector<Held> numbers(std::uint64_t count) {
         expect(count, sizeof(Stored));
         std::vector<Held> list(static_cast<std::size_t>(count));
+        // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 here is a number
         for (std::size_t i = 0; i < list.size(); ++i) list[i] = static_cast<Held>(number<Stored>());
         return list;
     }

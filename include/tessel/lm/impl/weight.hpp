@@ -2,6 +2,9 @@
 #pragma once
 
 #include <tessel/lm/impl/weight_piece.hpp>
+#include <tessel/lm/weight.hpp>
+#include <tessel/ndarray/elementwise.hpp>
+#include <tessel/ndarray/statistics.hpp>
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
 

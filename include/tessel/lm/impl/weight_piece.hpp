@@ -1,9 +1,10 @@
 // The forms in which a matrix of a language model is kept, and how each is made and used.
 #pragma once
 
-#include <tessel/lm/weight.hpp>
-#include <tessel/ndarray.hpp>
+#include <tessel/ndarray/creation.hpp>
 #include <tessel/ndarray/impl/common.hpp>
+#include <tessel/ndarray/manipulation.hpp>
+#include <tessel/ndarray/operators.hpp>
 #include <tessel/ops/block_weights.hpp>
 #include <tessel/ops/cast.hpp>
 #include <tessel/ops/embedding.hpp>

@@ -11,6 +11,8 @@
 #include <tessel/backend/cpu/gemm/block_rounding.hpp>
 #include <tessel/backend/cpu/gemm/quantized.hpp>
 
+#include <utility>
+
 namespace tessel::detail::host::inline TESSEL_BUILD::low_bit {
 
 /// The microkernels for one width of code.

@@ -47,12 +47,6 @@ private:
     TESSEL_HOST_INLINE static void add_block(float* sums, const panel_cursor<Isa, Bits>& w,
                                              int column, const tile& x) {
         using floats = vec<Isa, float>;
-        const auto add = [sums](int i, const floats& factor, const floats& other) {
-            float* const to = sums + i * half_panel;
-            floats total;
-            load<Isa>(total, to);
-            store<Isa>(to, total + factor * other);
-        };
         floats factors[2];
         TESSEL_UNROLL
         for (int slice = 0; slice < slices; ++slice) {
@@ -66,13 +60,23 @@ private:
             TESSEL_UNROLL
             for (int i = 0; i < 2 * Rows; ++i) {
                 const floats sum = __builtin_convertvector(exact[i / 2][i % 2], floats);
-                add(i, sum * x.scales[i / 2], factors[i % 2]);
+                add_product<Isa>(sums + i * half_panel, sum * x.scales[i / 2], factors[i % 2]);
             }
         }
         if (!w.has_offset()) return;
         w.get_offsets(factors, column);
         TESSEL_UNROLL
-        for (int i = 0; i < 2 * Rows; ++i) add(i, x.totals[i / 2] - floats{}, factors[i % 2]);
+        for (int i = 0; i < 2 * Rows; ++i)
+            add_product<Isa>(sums + i * half_panel, x.totals[i / 2] - floats{}, factors[i % 2]);
+    }
+
+    /// One expression, so that any compiler fuses it just as it does in the kernel for AMX.
+    template <class Isa>
+    TESSEL_HOST_INLINE static void add_product(float* to, const vec<Isa, float>& a,
+                                               const vec<Isa, float>& b) {
+        vec<Isa, float> total;
+        load<Isa>(total, to);
+        store<Isa>(to, total + a * b);
     }
 
     /// The order is 0, 4, 1, 5, ... where steps s and s + 4 share a plane and a slice.
@@ -124,9 +128,9 @@ private:
                 const int step = step_of(slice, (pass * pass_steps + turn) % block_steps);
                 words<Isa> codes[2];
                 w.get_codes(codes, column, step);
-                TESSEL_UNROLL
-                for (int h = 0; h < 2; ++h) {
-                    if (Bits == 8) codes[h] = codes[h] >> 4 * pass & int{low_nibble_mask};
+                if constexpr (Bits == 8) {
+                    codes[0] = codes[0] >> 4 * pass & low_nibbles;
+                    codes[1] = codes[1] >> 4 * pass & low_nibbles;
                 }
                 TESSEL_UNROLL
                 for (int r = 0; r < Rows; ++r) {

@@ -80,7 +80,7 @@ public:
         TESSEL_UNROLL
         for (int h = 0; h < 2; ++h) {
             load_plane(codes[h], Bits == 8 ? step : step % 4, column + h * half_panel);
-            if constexpr (Bits < 8) codes[h] = codes[h] >> step / 4 * 4 & int{low_nibble_mask};
+            if constexpr (Bits < 8) codes[h] = codes[h] >> step / 4 * 4 & low_nibbles;
             if constexpr (Bits == 5 || Bits == 6) {
                 vec<Isa, std::uint32_t> high;
                 load_plane(high, high_plane(Bits, step), column + h * half_panel);
