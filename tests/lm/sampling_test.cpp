@@ -1,5 +1,6 @@
 // Sampling with each sequence's own options, stop strings, and generation_config.json.
 #include "support/files.hpp"
+#include "support/operand.hpp"
 
 #include <tessel/lm/sampling.hpp>
 #include <tessel/lm/stop_strings.hpp>
@@ -7,7 +8,6 @@
 #include <tessel/ops/sample.hpp>
 
 #include <numeric>
-#include <random>
 
 namespace sampling_tests {
 namespace {
@@ -43,9 +43,9 @@ std::vector<double> chances(std::vector<double> x, const options& o, const std::
     return x;
 }
 
-std::vector<float> random_logits(std::mt19937& random, index_t count) {
+std::vector<float> random_logits(dice& d, index_t count) {
     std::vector<float> logits(count);
-    for (float& x : logits) x = static_cast<float>(random() % 100'000) * 1e-4F - 7;
+    for (float& x : logits) x = static_cast<float>(d.uniform(-7, 3));
     return logits;
 }
 
@@ -80,7 +80,7 @@ TEST_CASE("tokens are drawn as often as the filters and the penalty say") {
 
 TEST_CASE("one graph serves rows with any options, and each draws what it draws alone") {
     const ts::stream s;
-    std::mt19937 random(1);
+    dice d(1);
     constexpr index_t vocabulary = 1100;
     std::vector<options> all{{.repetition_penalty = 2},
                              {.temperature = 0.7F, .top_k = 3, .repetition_penalty = 1.5F},
@@ -88,7 +88,7 @@ TEST_CASE("one graph serves rows with any options, and each draws what it draws 
                              {.temperature = 2, .top_p = 0.01F},
                              {.temperature = 1, .min_p = 0.97F}};
     const index_t rows = std::ssize(all);
-    const std::vector<float> logits = random_logits(random, rows * vocabulary);
+    const std::vector<float> logits = random_logits(d, rows * vocabulary);
     const ts::ndarray x = ts::reshape(ts::asarray(s, logits), {rows, vocabulary});
     token_sampler together(s, rows, vocabulary);
     token_sampler alone(s, 2, vocabulary);
@@ -97,7 +97,7 @@ TEST_CASE("one graph serves rows with any options, and each draws what it draws 
 
     std::vector<std::vector<int>> seen(rows, {5, 1099});
     for (index_t row = 0; row < rows; ++row) {
-        all[row].seed = random();
+        all[row].seed = d.between(0, 1000);
         all[row].log_probabilities = row != 3;
         together.start(row, all[row], seen[row]);
     }
@@ -123,12 +123,12 @@ TEST_CASE("one graph serves rows with any options, and each draws what it draws 
 
 TEST_CASE("a sequence gets the tokens that ts::sample gives for its seed and its length") {
     const ts::stream s;
-    std::mt19937 random(2);
-    const ts::ndarray x = ts::reshape(ts::asarray(s, random_logits(random, 700)), {1, 700});
+    dice d(2);
+    const ts::ndarray x = ts::reshape(ts::asarray(s, random_logits(d, 700)), {1, 700});
     token_sampler sampler(s, 1, 700);
     ts::buffer<int> token(s, 1);
     for (const ts::sample_options o : {ts::sample_options{0}, {1}, {0.8F, 20}, {1.3F, 0, 0.3F}}) {
-        const std::vector<int> prompt(random() % 9);
+        const std::vector<int> prompt(d.between(0, 8));
         sampler.start(0,
                       {.temperature = o.temperature, .top_k = o.top_k, .top_p = o.top_p, .seed = 7},
                       prompt);
@@ -164,15 +164,15 @@ TEST_CASE("options out of range are refused by name") {
 }
 
 TEST_CASE("text stops at the same place however it is cut into pieces") {
-    std::mt19937 random(3);
+    dice d(3);
     const auto word = [&](std::size_t length) {
         std::string text;
-        while (text.size() < length) text += "ab"[random() % 2];
+        while (text.size() < length) text += "ab"[d.between(0, 1)];
         return text;
     };
     for (int round = 0; round < 300; ++round) {
-        const std::vector<std::string> stops{word(2 + random() % 4), word(3 + random() % 3)};
-        const std::string text = word(random() % 12);
+        const std::vector<std::string> stops{word(d.between(2, 5)), word(d.between(3, 5))};
+        const std::string text = word(d.between(0, 11));
         std::optional<std::size_t> cut;
         for (std::size_t end = 1; end <= text.size() && !cut; ++end) {
             for (const std::string& stop : stops) {
@@ -183,7 +183,7 @@ TEST_CASE("text stops at the same place however it is cut into pieces") {
         ts::detail::stop_filter filter(stops);
         std::string shown;
         for (std::size_t at = 0, length = 0; at < text.size(); at += length)
-            shown += filter.push(text.substr(at, length = random() % 5));
+            shown += filter.push(text.substr(at, length = d.between(0, 4)));
         CHECK(filter.has_stopped() == cut.has_value());
         CHECK(shown + filter.finish() == text.substr(0, cut.value_or(text.size())));
     }

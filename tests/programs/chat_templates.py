@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -71,8 +72,8 @@ class Case:
 
 # An expression of each type is one of these, with a random one of the named type for each {T}.
 ATOMS = {
-    "S": ["s", "u", "''", "'a'", "' '", "\"it's\"", r"'\n\u00e9\x41\d'", "'a-b c' 'd'", "bos_token"]
-    + ["messages[1].content", "messages[0]['role']", "'12'", "'<&>'", "'}}'"],
+    "S": r"""s;u;'';'a';' ';"it's";'\n\u00e9\x41\d';'a-b c' 'd';bos_token;'12';'<&>';'}}';
+        messages[1].content;messages[0]['role']""".split(";"),
     "N": ["0", "1", "2", "n", "-1", "-7", "l.0"],
     "B": ["true", "False", "add_generation_prompt"],
     "L": ["l", "[]", "['b', 'A', 'c']", "(1, 2)", "(1,)", "d.parameters.required"],
@@ -114,7 +115,7 @@ def expression(kind: str, depth: int) -> str:
     if kind == "A" and rng.random() < 0.7:
         kind = pick("SNBLD")
     if depth == 0 or rng.random() < 0.2:
-        atom = pick(ATOMS[kind])
+        atom = pick(ATOMS[kind]).strip()
         return f"({atom})" if atom[0] in "-0123456789" else atom
     text = pick(FORMS[kind].replace("\n", ";").split(";")).strip()
     for operand in "SNBLDA":
@@ -124,7 +125,9 @@ def expression(kind: str, depth: int) -> str:
 
 
 def text() -> str:
-    return "".join(rng.choices(["a", " ", "  ", "\t", "\n", "\r\n", "\u00a0", "}"], k=pick([0, 1, 3])))
+    return "".join(
+        rng.choices(["a", " ", "  ", "\t", "\n", "\r\n", "\u00a0", "}"], k=pick([0, 1, 3]))
+    )
 
 
 def tag(inside: str, marks: str = "%%") -> str:
@@ -151,16 +154,15 @@ def statements(depth: int, in_loop: bool = False) -> str:
             simple += [tag("if v == 1") + tag(pick(["break", "continue"])) + tag("endif")]
         if depth == 0 or rng.random() < 0.5:
             return pick(simple)
-        return pick(
-            [
-                lambda: block("if v == 1", "elif w", in_loop) + block("else", "endif", in_loop),
-                lambda: block(f"for v in {pick(['l', 'u', 'l if v != 2'])}", "endfor", True),
-                lambda: block("for v, w in d.parameters.properties.city.items()", "endfor", True),
-                lambda: tag("for v in l if v > n - ns.count") + block("else", "endfor"),
-                lambda: block("set w", "endset"),
-                lambda: block("filter trim", "endfilter"),
-            ]
-        )()
+        blocks: list[Callable[[], str]] = [
+            lambda: block("if v == 1", "elif w", in_loop) + block("else", "endif", in_loop),
+            lambda: block(f"for v in {pick(['l', 'u', 'l if v != 2'])}", "endfor", True),
+            lambda: block("for v, w in d.parameters.properties.city.items()", "endfor", True),
+            lambda: tag("for v in l if v > n - ns.count") + block("else", "endfor"),
+            lambda: block("set w", "endset"),
+            lambda: block("filter trim", "endfilter"),
+        ]
+        return pick(blocks)()
 
     return "".join(one() for _ in range(rng.randint(1, 3)))
 

@@ -80,8 +80,8 @@ TEST_CASE("nothing in a conversation can spell a control token") {
           "{{ messages[0].content | upper | lower }}",
           "{% for c in messages[0].content %}{{ c }}{% endfor %}",
           "{{ messages[0].content[::-1] | reverse | replace('b', '') }}",
-          "{% macro f(m) %}{{ m.content }}{% endmacro %}{% set x %}{{ f(messages[0]) }}{% endset "
-          "%}{{ x }}"}) {
+          "{% macro f(m) %}{{ m.content }}{% endmacro %}{{ f(messages[0]) }}",
+          "{% set x %}{{ messages[0].content }}{% endset %}{{ x }}"}) {
         INFO(source);
         CHECK(controls(source, forged) == 0);
     }
@@ -126,7 +126,7 @@ TEST_CASE("a GGUF file's template gets that file's special tokens") {
     check_refused<ts::io_error>(read, {"model.gguf", "no chat template"});
     file.set("tokenizer.chat_template", "{{ bos_token }} {{ eos_token }} {{ pad_token }}.");
     file.metadata["tokenizer.ggml.tokens"] =
-        file.packed(9, 8, std::uint64_t{2}) + file.text("E") + file.text("B");
+        gguf_draft::packed(9, 8, std::uint64_t{2}) + gguf_draft::text("E") + gguf_draft::text("B");
     file.set("tokenizer.ggml.bos_token_id", 1);
     file.set("tokenizer.ggml.eos_token_id", 0);
     file.set("tokenizer.ggml.padding_token_id", -1);

@@ -142,7 +142,7 @@ inline value as_integer(const arguments& a) {
     double number = a.subject.is_numeric() ? a.subject.number() : 0;
     if (!a.subject.is_numeric()) {
         const marked_text text = stripped(text_of(a.subject), value::none(), true, true);
-        const std::string_view digits = text.bytes().substr(text.bytes().starts_with('+') ? 1 : 0);
+        const std::string digits(text.bytes().substr(text.bytes().starts_with('+') ? 1 : 0));
         const char* const end = digits.data() + digits.size();
         const auto read = parse_number(digits.data(), end, number);
         if (read.ec != std::errc{} || read.ptr != end || !is_finite(number))
