@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tessel/lm/generator.hpp>
-#include <tessel/ndarray.hpp>
+#include <tessel/modules.hpp>
 #include <tessel/plan/model.hpp>
 
 namespace bench {

@@ -1,5 +1,5 @@
 // Language models, with their tokenizers and chat templates. docs/language-models.md is the manual.
-// It needs the target tessel::text. <tessel/lm/generator.hpp> has the part that does not.
+// It needs the target tessel::text. Generation on token ids, in lm/generator.hpp, does not.
 #pragma once
 
 #include <tessel/modules.hpp>

@@ -1,10 +1,6 @@
 // The models as modules: their logits, their files and their gradients.
 #include "lm/tiny_model.hpp"
 
-#include <tessel/ndarray/losses.hpp>
-#include <tessel/nn/modules/adapters.hpp>
-#include <tessel/nn/training.hpp>
-
 TEST_CASE("each family's logits are those of plain loops") {
     const ts::stream s;
     for (const auto& [family, window] :

@@ -1,8 +1,6 @@
 // The cache and the generator, against the model that has neither.
 #include "lm/tiny_model.hpp"
 
-#include <tessel/nn/modules/adapters.hpp>
-
 namespace {
 
 /// The tokens of each sequence, by its number.

@@ -7,7 +7,7 @@
 
 #include <tessel/io/state.hpp>
 #include <tessel/lm/generator.hpp>
-#include <tessel/ndarray.hpp>
+#include <tessel/modules.hpp>
 
 #include <map>
 #include <numeric>
@@ -37,7 +37,7 @@ public:
     void write(const scratch_folder& folder, const std::string& file = "model.safetensors") const {
         std::string text;
         for (const auto& [key, value] : config)
-            text += (text.empty() ? "{\"" : ", \"") + key + "\": " + value;
+            text += ts::detail::concat(text.empty() ? "{\"" : ", \"", key, "\": ", value);
         folder.write("config.json", text + "}");
         ts::state_list entries;
         std::map<std::string, stored> copies = tensors;
@@ -250,7 +250,7 @@ private:
     index_t window_;
     bool is_gpt2_;
     index_t key_heads_, head_size_;
-    std::mt19937 dice_{19};
+    std::mt19937 dice_{19}; // NOLINT(bugprone-random-generator-seed): the model must repeat
 };
 
 inline std::vector<int> random_tokens(index_t count, unsigned seed) {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <tessel/lm/weight_source.hpp>
-#include <tessel/ndarray.hpp>
 #include <tessel/ndarray/impl/common.hpp>
 #include <tessel/nn/modules/linear.hpp>
 #include <tessel/nn/modules/norms.hpp>
@@ -86,8 +85,8 @@ private:
 class stacked_linear : public modules::linear {
 public:
     stacked_linear(const nn::scope& where, const std::shared_ptr<nn::linear<float>>& ready,
-                   const ndarray& bias_slice)
-        : linear(where, ready), layer(ready), own_bias(bias_slice) {
+                   ndarray bias_slice)
+        : linear(where, ready), layer(ready), own_bias(std::move(bias_slice)) {
         if (!own_bias.has_value()) return;
         add_part([b = own_bias](module_contents& all, const std::string& prefix) {
             all.constants.push_back(state_of(b.stream(), prefix + "bias", b.as<float, 1>()));
