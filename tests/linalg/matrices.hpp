@@ -63,7 +63,7 @@ public:
 
     /// Matrices of `shape`, still in double, whose range and condition strain `type`.
     ndarray of_kind(kind which, const ts::array_shape& shape, ts::dtype type) {
-        const ndarray x = uniform(shape);
+        ndarray x = uniform(shape);
         const index_t n = shape[-1];
         const double digits = type == ts::dtype::f32 ? 7 : 15;
         const double extreme = type == ts::dtype::f32 ? 1e28 : 1e285;
@@ -81,7 +81,7 @@ public:
 
     /// The same numbers in `type`, row-major, column-major, reversed or with gaps.
     ndarray in_some_layout(const ndarray& numbers, ts::dtype type) {
-        const ndarray x = ts::astype(numbers, type);
+        ndarray x = ts::astype(numbers, type);
         switch (between(0, 3)) {
         case 0: return ts::matrix_transpose(ts::clone(ts::matrix_transpose(x)));
         case 1: return ts::flip(ts::clone(ts::flip(x)));

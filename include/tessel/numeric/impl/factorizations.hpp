@@ -40,13 +40,15 @@ struct cholesky_op final : operation_of<cholesky_op> {
 
 inline linalg::checked_result factor_cholesky(const char* function, const ndarray& x, bool upper,
                                               pivot_check definiteness) {
-    const auto oriented = [upper](const ndarray& m) { return upper ? matrix_transpose(m) : m; };
-    const ndarray a = oriented(as_square_matrices(function, x));
+    ndarray a = as_square_matrices(function, x);
+    if (upper) a = matrix_transpose(a);
     if (a.size() == 0) return {tessel::clone(a), no_failures(a)};
     cholesky_op op;
     op.definiteness = definiteness;
-    const arrays both = call_for_all_outputs(op, std::array{&a});
-    return {oriented(definiteness.waits() ? both[0] : blanked(both[0], both[1])), both[1]};
+    arrays both = call_for_all_outputs(op, std::array{&std::as_const(a)});
+    if (!definiteness.waits()) both[0] = blanked(both[0], both[1]);
+    if (upper) both[0] = matrix_transpose(both[0]);
+    return {std::move(both[0]), std::move(both[1])};
 }
 
 } // namespace tessel::detail::inline TESSEL_ARRAYS

@@ -10,11 +10,12 @@
 namespace tessel::detail::host::inline TESSEL_BUILD::linalg {
 
 /// Turns a leaf of rows that starts on the diagonal into rows of U, and sets `info` if a pivot
-/// fails. Rows must have room for whole vectors. What lies left of the diagonal is overwritten.
+/// fails. Rows must have room for whole vectors. It zeroes what lies left of the diagonal, and the
+/// `margin` columns before the leaf.
 template <class T>
 struct cholesky_leaf_kernel {
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(block<T> u, index_t* info) {
+    TESSEL_HOST_INLINE static void run(block<T> u, index_t margin, index_t* info) {
         constexpr int n = lanes<Isa, T>;
         for (index_t i = 0; i < u.rows; ++i) {
             T* const row = u.row(i);
@@ -23,6 +24,7 @@ struct cholesky_leaf_kernel {
             if (!(pivot > 0)) return void(*info = i + 1);
             const T root = std::sqrt(pivot);
             const T reciprocal = 1 / root;
+            for (index_t j = -margin; j < i / n * n; j += n) store<Isa>(row + j, vec<Isa, T>{});
             for (index_t j = i / n * n; j < u.columns; j += n) {
                 vec<Isa, T> sums;
                 load<Isa>(sums, row + j);
@@ -79,12 +81,11 @@ public:
             self.subtract_product(rows, u.part(0, i, i, count).transposed(),
                                   u.part(0, i, i, rows.columns));
             index_t failed = 0;
-            best_kernel<cholesky_leaf_kernel<T>>()(rows.column_range(0, in_leaf), &failed);
+            best_kernel<cholesky_leaf_kernel<T>>()(rows.column_range(0, in_leaf), i, &failed);
             if (failed != 0) *info_ = static_cast<std::int32_t>(k * width_ + i + failed);
             solve_in_place(self, rows.column_range(0, count).transposed(),
                            {.upper = false, .unit_diagonal = false}, rows.from(0, in_leaf));
         }
-        for (index_t i = 1; i < u.rows; ++i) std::fill_n(u.row(i), i, T{});
         self.copy(home, u.transposed());
     }
 
