@@ -5,7 +5,7 @@
 #pragma once
 
 #include <tessel/numeric/impl/qr.hpp>
-#include <tessel/numeric/impl/spectral.hpp>
+#include <tessel/numeric/spectral.hpp>
 
 #include <cmath>
 

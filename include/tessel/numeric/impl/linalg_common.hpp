@@ -34,6 +34,11 @@ inline ndarray as_square_matrices(const char* function, const ndarray& x) {
 
 inline any_dims batch_axes(const ndarray& x) { return part_of(x.shape(), 0, x.ndim() - 2); }
 
+inline bool is_wide(const ndarray& a) { return a.extent(-2) < a.extent(-1); }
+
+inline ndarray as_row(const ndarray& vectors) { return expand_dims(vectors, -2); }
+inline ndarray as_column(const ndarray& vectors) { return expand_dims(vectors, -1); }
+
 inline ndarray row_slice(const ndarray& x, index_t first, index_t count) {
     return slice_along(x, x.ndim() - 2, first, count);
 }

@@ -10,9 +10,6 @@ namespace tessel::detail::inline TESSEL_ARRAYS {
 /// cuSOLVER waits for the GPU in these decompositions, so `compile` must not capture them.
 inline constexpr bool decompositions_wait = std::same_as<default_backend, cuda>;
 
-inline ndarray as_row(const ndarray& vectors) { return expand_dims(vectors, -2); }
-inline ndarray as_column(const ndarray& vectors) { return expand_dims(vectors, -1); }
-
 /// (x - x^T) / (2 divisors) off the diagonal. It is 0 wherever x is symmetric, even if the divisor
 /// is 0 there, so equal values do no harm unless the function depends on their vectors.
 inline ndarray skew_part_over(const ndarray& x, const ndarray& divisors) {
@@ -97,8 +94,6 @@ struct svd_op final : operation_of<svd_op> {
         pass.add(0, tessel::matmul(left, vh));
     }
 };
-
-inline bool is_wide(const ndarray& a) { return a.extent(-2) < a.extent(-1); }
 
 /// A batch of identity matrices, or of their first rows or columns, like that of `a`.
 inline ndarray identities(const ndarray& a, index_t rows, index_t columns) {
