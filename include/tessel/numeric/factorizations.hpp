@@ -1,7 +1,7 @@
 // LU, Cholesky and QR factorisations of real matrices. Leading axes are a batch.
 #pragma once
 
-#include <tessel/ndarray.hpp>
+#include <tessel/ndarray/array.hpp>
 
 namespace tessel::linalg::inline TESSEL_ARRAYS {
 

@@ -2,7 +2,8 @@
 // and norms. They take any element type.
 #pragma once
 
-#include <tessel/ndarray.hpp>
+#include <tessel/ndarray/manipulation.hpp>
+#include <tessel/ndarray/products.hpp>
 
 #include <string_view>
 
