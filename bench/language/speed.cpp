@@ -6,6 +6,7 @@
 // steps. The prompts are random tokens, as in llama-batched-bench.
 
 #include <tessel/lm/generator.hpp>
+#include <tessel/modules.hpp>
 #include <tessel/runtime/timer.hpp>
 
 #include <cstdio>
