@@ -1,6 +1,7 @@
 // Transforms along one axis without cuFFT, so that ONNX models need no further library. These are
 // the passes of Stockham's FFT, one kernel for each prime factor of the length, in which a thread
 // sums one result. A factor p costs p operations for each point, so a large prime is slow.
+// The passes compute in double, and only the last one rounds to the array's type.
 #pragma once
 
 #include <tessel/backend/cuda/fft/fft_library.hpp>
@@ -23,19 +24,32 @@ struct make_roots {
 };
 
 /// Lines in one of the three forms that a transform reads or writes.
-template <class T>
 struct line_access {
     enum form { complex, real, half_spectrum };
 
-    T* data;
+    void* data;
+    bool is_double;
     form kind;
     index_t length;
     index_t batch; ///< 0 unless it is innermost
 
-    TESSEL_INLINE T* at(index_t line, index_t k) const {
-        if (kind == real) return data + line * length + k;
-        if (kind == half_spectrum) return data + 2 * (line * (length / 2 + 1) + k);
-        return data + 2 * (batch > 0 ? k * batch + line : line * length + k);
+    /// The index of a number's real part.
+    TESSEL_INLINE index_t at(index_t line, index_t k) const {
+        if (kind == real) return line * length + k;
+        if (kind == half_spectrum) return 2 * (line * (length / 2 + 1) + k);
+        return 2 * (batch > 0 ? k * batch + line : line * length + k);
+    }
+
+    TESSEL_INLINE double part(index_t i) const {
+        return is_double ? static_cast<const double*>(data)[i] : static_cast<const float*>(data)[i];
+    }
+
+    TESSEL_INLINE void set_part(index_t i, double value) const {
+        if (is_double) {
+            static_cast<double*>(data)[i] = value;
+        } else {
+            static_cast<float*>(data)[i] = static_cast<float>(value);
+        }
     }
 
     TESSEL_INLINE bool is_real_at(index_t k) const {
@@ -44,23 +58,21 @@ struct line_access {
 
     TESSEL_INLINE complex128 get(index_t line, index_t k) const {
         const bool is_mirrored = kind == half_spectrum && 2 * k > length;
-        const T* const parts = at(line, is_mirrored ? length - k : k);
-        return {parts[0], is_real_at(k) ? 0 : is_mirrored ? -parts[1] : parts[1]};
+        const index_t i = at(line, is_mirrored ? length - k : k);
+        return {part(i), is_real_at(k) ? 0 : is_mirrored ? -part(i + 1) : part(i + 1)};
     }
 
     TESSEL_INLINE void set(index_t line, index_t k, complex128 z) const {
         if (kind == half_spectrum && 2 * k > length) return;
-        T* const parts = at(line, k);
-        parts[0] = static_cast<T>(z.real());
-        if (kind != real) parts[1] = is_real_at(k) ? 0 : static_cast<T>(z.imag());
+        set_part(at(line, k), z.real());
+        if (kind != real) set_part(at(line, k) + 1, is_real_at(k) ? 0 : z.imag());
     }
 };
 
 /// backend/cpu/fft/passes.hpp explains the order of the points.
-template <class T>
 struct plain_pass {
-    line_access<T> to;
-    line_access<T> from;
+    line_access to;
+    line_access from;
     const complex128* roots;
     index_t radix;
     index_t groups;
@@ -94,7 +106,7 @@ inline index_t next_radix(index_t length) {
 /// `y` may be `x`, if both are complex.
 template <class T>
 void transform_plainly(queue& q, const fft_shape& shape, T* y, T* x, bool inverse, double scale) {
-    using access = line_access<T>;
+    using access = line_access;
     const index_t length = shape.lengths[0], points = shape.batch * length;
     const auto table = q.allocate(length * sizeof(complex128));
     auto* const roots = static_cast<complex128*>(table->data);
@@ -105,20 +117,21 @@ void transform_plainly(queue& q, const fft_shape& shape, T* y, T* x, bool invers
         const auto form = shape.kind == fft_kind::complex ? access::complex
                           : shape.kind == real_in         ? access::real
                                                           : access::half_spectrum;
-        return access{data, form, length, shape.batch_is_innermost ? shape.batch : 0};
+        return access{data, shape.is_double, form, length,
+                      shape.batch_is_innermost ? shape.batch : 0};
     };
-    const auto buffers = q.allocate(4 * points * sizeof(T));
+    const auto buffers = q.allocate(2 * points * sizeof(complex128));
     access from = side(x, fft_kind::from_real);
     // A first pass never writes `y`, as that may be `x`. A pass of radix 1 is a copy.
     for (index_t rest = length, pass = 0; rest > 1 || pass < 2; ++pass) {
         const index_t radix = next_radix(rest), repeats = length / rest;
         rest /= radix;
         const bool is_last = rest == 1 && pass > 0;
-        T* const buffer = static_cast<T*>(buffers->data) + pass % 2 * 2 * points;
+        complex128* const buffer = static_cast<complex128*>(buffers->data) + pass % 2 * points;
         const access to =
-            is_last ? side(y, fft_kind::to_real) : access{buffer, access::complex, length, 0};
+            is_last ? side(y, fft_kind::to_real) : access{buffer, true, access::complex, length, 0};
         for_each_index(q, dims<4>{shape.batch, rest, radix, repeats}, radix,
-                       plain_pass<T>{to, from, roots, radix, rest, repeats, is_last ? scale : 1});
+                       plain_pass{to, from, roots, radix, rest, repeats, is_last ? scale : 1});
         from = to;
     }
 }
