@@ -82,7 +82,7 @@ inline duration time_of(const work& w, const device& d) {
     const double memory =
         over(w.bytes, d.bandwidth_for(std::max(w.working_set, w.bytes)), "memory");
     // A CPU core overlaps its loads with its arithmetic only in part, so a GEMM whose two times are
-    // similar pays for some of each. docs/planning.md compares this with measured times.
+    // similar pays for some of each. docs/performance.md compares this with measured times.
     const bool overlaps = d.is_gpu || w.columns == 0;
     const double busy = overlaps ? std::max(compute, memory) : std::hypot(compute, memory);
     return {.compute = compute >= memory ? busy : 0,
