@@ -93,3 +93,20 @@ TEST_CASE("a session reuses a chat's earlier turns, and survives a refused promp
     CHECK(next.reused >= 8);
     CHECK(next.tokens == llm.generate({chat}, {.max_tokens = 3})[0].tokens);
 }
+
+TEST_CASE("a model does not need its files again, nor a prompt the ranges that it was given") {
+    const ts::stream s;
+    const lettered_model files;
+    const lm::model llm(s, files.folder.path());
+    std::filesystem::remove(files.folder / "chat_template.jinja");
+    const std::vector<ts::text::message> chat{{"user", "hi"}};
+    CHECK(llm.encode(chat) == std::vector{20, 7, 8, 3, 25});
+    const lm::model without(s, files.folder.path());
+    check_refused<ts::io_error>([&] { without.encode(chat); }, {"template"});
+
+    std::vector<ts::text::byte_range> ranges{{0, 5}};
+    const lm::prompt quoted("<end>", {.literal = ranges});
+    ranges[0] = {5, 5};
+    CHECK(llm.encode("<end>") == std::vector{3});
+    CHECK(llm.encode(quoted) == std::vector{4, 13});
+}

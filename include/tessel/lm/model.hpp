@@ -5,6 +5,7 @@
 #include <tessel/lm/prompt.hpp>
 #include <tessel/lm/stop_strings.hpp>
 
+#include <exception>
 #include <map>
 
 namespace tessel::lm::inline TESSEL_ARRAYS {
@@ -19,8 +20,8 @@ class model {
 public:
     /// From a Hugging Face folder or a GGUF file.
     model(const stream& s, const std::filesystem::path& path, const model_options& options = {})
-        : path_(path), defaults_(defaults_in(path, options)), tokenizer_(path),
-          network_(s, path, {options.weights}) {}
+        : defaults_(defaults_in(path, options)), tokenizer_(path),
+          network_(s, path, {options.weights}), template_(template_in(path)) {}
 
     /// The module, for fine-tuning and for logits.
     decoder& network() { return network_; }
@@ -29,10 +30,11 @@ public:
     const text::tokenizer& tokenizer() const { return tokenizer_; }
     const generation_options& defaults() const { return defaults_; }
 
-    /// It is read on first use, so a model without a usable template can still continue a text.
+    /// It throws if the model has none that is supported. Such a model can still continue a text.
     const text::chat_template& chat_template() const {
-        std::optional<text::chat_template>& kept = *template_;
-        return kept ? *kept : kept.emplace(path_);
+        if (const auto* problem = std::get_if<std::exception_ptr>(&template_))
+            std::rethrow_exception(*problem);
+        return std::get<text::chat_template>(template_);
     }
 
     /// The tokens that the model reads for a prompt. They are never truncated or padded.
@@ -42,6 +44,7 @@ public:
         const auto* plain = std::get_if<prompt::plain>(&given.given_);
         if (plain == nullptr) return std::get<std::vector<int>>(given.given_);
         text::encode_options whole = plain->options;
+        whole.literal = plain->literal;
         whole.pad_and_truncate = false;
         return tokenizer_.encode(plain->words, whole);
     }
@@ -53,6 +56,8 @@ public:
                                      const text_callback& on_text = {}) const;
 
 private:
+    using template_or_error = std::variant<text::chat_template, std::exception_ptr>;
+
     static generation_options defaults_in(const std::filesystem::path& path,
                                           const model_options& options) {
         const std::filesystem::path file = path / "generation_config.json";
@@ -62,12 +67,18 @@ private:
                    : generation_options();
     }
 
-    std::filesystem::path path_;
+    static template_or_error template_in(const std::filesystem::path& path) {
+        try {
+            return text::chat_template(path);
+        } catch (const error&) {
+            return std::current_exception();
+        }
+    }
+
     generation_options defaults_;
     text::tokenizer tokenizer_;
     decoder network_;
-    std::shared_ptr<std::optional<text::chat_template>> template_ =
-        std::make_shared<std::optional<text::chat_template>>();
+    template_or_error template_;
 };
 
 struct generated_text : generated_token {

@@ -13,7 +13,8 @@ namespace tessel::lm::inline TESSEL_ARRAYS {
 class prompt {
 public:
     prompt(std::string words, const text::encode_options& options = {})
-        : given_(plain{std::move(words), options}) {}
+        : given_(
+              plain{std::move(words), options, {options.literal.begin(), options.literal.end()}}) {}
     prompt(const char* words, const text::encode_options& options = {})
         : prompt(std::string(words), options) {}
     prompt(std::vector<text::message> messages, text::chat_options options = {})
@@ -28,6 +29,7 @@ private:
     struct plain {
         std::string words;
         text::encode_options options;
+        std::vector<text::byte_range> literal; // the options only borrow theirs
     };
 
     struct chat {
