@@ -1,6 +1,7 @@
 """The Conan recipe. The package is the installed tree, with tessel's own CMake files."""
 
 import re
+from typing import Any
 
 from conan import ConanFile
 from conan.tools.build import check_min_cppstd
@@ -13,7 +14,7 @@ class Tessel(ConanFile):  # type: ignore[misc]
     description = "GPU compute and neural networks from one C++20 source, on CUDA and on the CPU"
     license = "Apache-2.0 WITH LLVM-exception"
     package_type = "header-library"
-    settings = "os", "arch", "compiler", "build_type"
+    settings: Any = "os", "arch", "compiler", "build_type"  # Conan replaces it by an object
     exports_sources = "CMakeLists.txt", "LICENSE", "README.md", "cmake/*", "docs/*", "include/*"
     test_package_folder = "tests/consumers/conan"
 

@@ -1,5 +1,5 @@
-// As job.cpp, for what is built on arrays. Its argument is the folder of the test data, and the exit
-// status is the number of faults.
+// As job.cpp, for what is built on arrays. Its argument is the folder of the test data, and the
+// exit status is the number of faults.
 
 #include <tessel/fft.hpp>
 #include <tessel/linalg.hpp>
@@ -16,7 +16,8 @@ using ts::ndarray;
 
 int faults = 0;
 
-void expect_close(const ndarray& got, const ndarray& want, double allowed, const std::string& what) {
+void expect_close(const ndarray& got, const ndarray& want, double allowed,
+                  const std::string& what) {
     const auto error = ts::amax(ts::abs(got - want)).item<double>();
     if (error <= allowed) return;
     std::printf("wrong by %g: %s\n", error, what.c_str());
@@ -73,7 +74,8 @@ int main(int argc, char** argv) try {
     check_gradients(s);
     check_transforms(s);
     check_solvers(s);
-    for (const char* name : {"resnet", "mobilenet", "encoder"}) check_model(s, data + "/onnx/" + name);
+    for (const char* name : {"resnet", "mobilenet", "encoder"})
+        check_model(s, data + "/onnx/" + name);
     std::printf("%d faults\n", faults);
     return faults;
 } catch (const std::exception& error) {

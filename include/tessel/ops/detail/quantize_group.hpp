@@ -2,7 +2,7 @@
 //
 // With 8 bits the scale is the largest magnitude over 127 (absmax quantisation). With 4 bits that
 // loses too much, so 16 candidate scales are tried, and the one with the least weighted squared
-// error wins. docs/language-models.md gives the resulting perplexities.
+// error wins. docs/performance.md gives the resulting perplexities.
 #pragma once
 
 #include <tessel/backend/shared/quantized.hpp>

@@ -8,7 +8,7 @@
 //
 // Each block is converted to float first, so only the conversions are compiled for each element
 // type. The exception is a prompt in bfloat16, which takes a matrix unit if the processor has one
-// (see attention_products.hpp). docs/language-models.md times a whole model; the constants here
+// (see attention_products.hpp). docs/performance.md times a whole model; the constants here
 // were not measured singly.
 #pragma once
 
