@@ -97,6 +97,25 @@ TEST_CASE("a saved quantised model gives the same logits as one that is quantise
     }
 }
 
+TEST_CASE("a saved model keeps its source's end tokens and its template for tools") {
+    const ts::stream s;
+    const scratch_folder source, saved;
+    const std::string for_tools = "additional_chat_templates/tool_use.jinja";
+    tiny_model("llama").write(source);
+    source.write("generation_config.json", R"({"eos_token_id": [7, 9]})");
+    std::filesystem::create_directory(source / "additional_chat_templates");
+    source.write(for_tools, "tools");
+    lm::save_quantized(s, source.path(), saved.path(), lm::weight_format::int8);
+    const std::vector<int> ends = lm::decoder(s, saved.path()).config().end_tokens;
+    CHECK(ends == lm::decoder(s, source.path()).config().end_tokens);
+    CHECK(std::count(ends.begin(), ends.end(), 9) == 1);
+    CHECK(contents_of_file(saved / for_tools) == "tools");
+
+    std::filesystem::remove(source / for_tools);
+    lm::save_quantized(s, source.path(), saved.path(), lm::weight_format::int8);
+    CHECK(!std::filesystem::exists(saved / for_tools));
+}
+
 TEST_CASE("saving and loading a quantised model refuse what does not fit") {
     constexpr auto format = lm::weight_format::int4;
     const ts::stream s;

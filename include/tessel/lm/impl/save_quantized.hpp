@@ -101,6 +101,7 @@ inline void mirror_file(const std::filesystem::path& from, const std::filesystem
         return;
     }
     const input_file original(from);
+    create_directories(to.parent_path(), problem); // if this fails, so does the copy
     atomic_file copy(to);
     copy.write(original.read(0, static_cast<std::size_t>(original.size())));
     copy.commit();
@@ -125,9 +126,9 @@ TESSEL_LM_ONCE void save_quantized(const stream& s, const std::filesystem::path&
     create_directories(target, problem);
     if (problem) fail<io_error>(path_text(target), "cannot be made: ", problem.message());
     recorded.write(target / language::saved_weights_name);
-    for (const char* name :
-         {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-          "special_tokens_map.json", "chat_template.jinja", "chat_template.json"}) {
+    for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
+                             "tokenizer_config.json", "special_tokens_map.json",
+                             "chat_template.jinja", "additional_chat_templates/tool_use.jinja"}) {
         language::mirror_file(source / name, target / name);
     }
 }

@@ -2,7 +2,7 @@
 //
 // They are one safetensors file, in which a matrix has the layout of the CPU's kernels. The CPU
 // therefore maps the file and uses it as it lies, and a GPU gets a copy with the words of each
-// block in its own order. A stack of matrices has the name of the first. docs/quantization.md lists
+// block in its own order. A stack of matrices has the name of the first. docs/gguf.md lists
 // the keys.
 #pragma once
 
@@ -40,7 +40,7 @@ std::vector<std::uint32_t> reordered(const std::uint32_t* words, const quantized
 class saved_source final : public lm::weight_source {
 public:
     explicit saved_source(const std::filesystem::path& folder)
-        : config_(lm::read_config(folder / "config.json")),
+        : config_(config_in(folder)),
           file_(std::make_shared<const input_file>(folder / saved_weights_name)),
           found_(read_safetensors(file_)), mapping_(std::make_shared<mapped_file>(*file_)) {
         for (const auto& named : found_.arrays) unused_.insert(named.first);
