@@ -110,6 +110,15 @@ TEST_CASE("each family gives its logits from a GGUF file") {
     }
 }
 
+TEST_CASE("a GGUF model also ends at the tokens that llama.cpp knows by their spellings") {
+    gguf_draft file = as_gguf(tiny_model("llama"), "llama");
+    std::string& list = file.metadata["tokenizer.ggml.tokens"];
+    list = gguf_draft::packed(9, 8, std::uint64_t{5});
+    for (const char* token : {"a", "<|im_start|>", "<|endoftext|>", "b", "<|im_end|>"})
+        list += gguf_draft::text(token);
+    CHECK(load_draft(ts::stream(), file).config().end_tokens == std::vector{2, 4});
+}
+
 TEST_CASE("a GGUF file's blocks keep their values in a stack of several types") {
     const ts::stream s;
     const scratch_folder folder;

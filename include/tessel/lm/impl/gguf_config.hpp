@@ -126,12 +126,23 @@ inline lm::rope_config gguf_rope(const architecture_keys& keys, const lm::config
     return rope;
 }
 
+/// Files often name only one of a model's end tokens. As in llama.cpp, the others are known by
+/// their spellings.
 inline std::vector<int> gguf_end_tokens(const gguf_file& file) {
     std::vector<int> tokens;
     for (const char* kind : {"eos", "eot", "eom"}) {
         const gguf_value* const id = file.find(concat("tokenizer.ggml.", kind, "_token_id"));
         if (id != nullptr && id->integer() >= 0 && id->integer() <= highest<int>)
             tokens.push_back(static_cast<int>(id->integer()));
+    }
+    const gguf_value* const all = file.find("tokenizer.ggml.tokens");
+    if (all == nullptr) return tokens;
+    const std::vector<std::string>& spellings = all->strings();
+    for (const std::string_view end : {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>",
+                                       "<|end_of_text|>", "<|end|>"}) {
+        const auto id = std::find(spellings.begin(), spellings.end(), end) - spellings.begin();
+        if (id < std::ssize(spellings) && std::count(tokens.begin(), tokens.end(), id) == 0)
+            tokens.push_back(static_cast<int>(id));
     }
     return tokens;
 }
