@@ -177,6 +177,7 @@ TEST_CASE("invalid CSR arrays and triplets are refused") {
                   {"not fall"});
     check_refused([&] { sparse::from_triplets({2, 1}, two, two, two); }, {"columns[1] is 1"});
     check_refused([&] { sparse::from_triplets({2, index_t{1} << 31}, two, two, two); }, {"2^31"});
+    check_refused([&] { sparse::from_diagonal(ts::ones(s, {2, 2})); }, {"a vector", "[2, 2]"});
     check_refused([&] { sparse::from_dense(two); }, {"from_dense", "[2]"});
     check_refused([&] { sparse::from_diagonal(ts::ones(s, 2, ts::dtype::f16)); }, {"float16"});
     check_refused([&] { ts::matmul(grid_matrix(2).on(s), two); }, {"matmul", "[4, 4]", "[2]"});

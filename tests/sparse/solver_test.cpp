@@ -161,6 +161,29 @@ TEST_CASE("NaN, singular matrices and unreachable tolerances end without converg
     }
 }
 
+TEST_CASE("gmres keeps its best solution when a singular matrix spoils a cycle") {
+    const ts::stream s;
+    const ndarray a = ts::ones(s, {2, 2}), b = ts::asarray(s, {1.0, 2.0});
+    const auto result = sparse::gmres(sparse::from_dense(a), b);
+    CHECK(!result.converged);
+    CHECK(std::abs(result.residual - std::sqrt(0.1)) < 1e-9);
+    CHECK(ts::amax(ts::abs(ts::matmul(a, result.solution) - 1.5)).item<double>() < 1e-9);
+}
+
+TEST_CASE("a solve with only an absolute tolerance has a gradient, however small") {
+    const ts::stream s;
+    const csr_matrix a = grid_matrix(5).on(s);
+    const ndarray weights = ts::normal(s, 25, {1});
+    for (const method& m : methods) {
+        INFO(m.name);
+        const ndarray slope = ts::grad([&](const ndarray& b) {
+            const auto result = m.solve(a, b, {.tolerance = 0, .absolute_tolerance = 1e-9});
+            return 1e-12 * ts::sum(weights * result.solution);
+        })(ts::normal(s, 25, {2}));
+        CHECK(ts::amax(ts::abs(1e12 * ts::matmul(slope, a) - weights)).item<double>() < 1e-8);
+    }
+}
+
 TEST_CASE("a solution has gradients for b and for the matrix's values") {
     const ts::stream s;
     const ndarray b = ts::normal(s, {2, 4}, {4});

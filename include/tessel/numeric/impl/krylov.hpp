@@ -85,11 +85,19 @@ inline sparse::solver_result solve_iteratively(krylov_method method,
                                                const sparse::linear_operator& a, const ndarray& b,
                                                const sparse::solver_options& options);
 
+/// A gradient's scale has nothing to do with that of b, so its tolerance must be a relative one.
+inline double adjoint_tolerance(const ndarray& b, const sparse::solver_options& forward) {
+    if (forward.tolerance > 0 || b.size() == 0) return forward.tolerance;
+    const double norm = std::sqrt(amax(sum(square(stop_gradient(b)), -1)).item<double>());
+    return std::fmin(forward.absolute_tolerance / norm, sparse::solver_options{}.tolerance);
+}
+
 /// The gradient of x = A^-1 b comes from one more solve, with the transpose. It may run after the
 /// caller's functions have lost what they captured, so it keeps none of them.
 inline kernel_op::backward_fn adjoint_solve(krylov_method method, const sparse::csr_matrix& a,
+                                            const ndarray& b,
                                             const sparse::solver_options& forward) {
-    sparse::solver_options options{.tolerance = forward.tolerance,
+    sparse::solver_options options{.tolerance = adjoint_tolerance(b, forward),
                                    .max_iterations = forward.max_iterations,
                                    .restart = forward.restart,
                                    .check_every = forward.check_every};
@@ -130,7 +138,7 @@ inline sparse::solver_result solve_iteratively(krylov_method method,
     sparse::solver_result result = solve_batch(method, a, sides, options);
     if (is_followed) {
         record_call(kernel_op(function, {spec(type, b.shape())}, nullptr,
-                              adjoint_solve(method, m, options)),
+                              adjoint_solve(method, m, sides, options)),
                     std::array{&sides, &m.values()}, {&result.solution, 1});
     }
     return result;

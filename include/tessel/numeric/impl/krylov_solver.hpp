@@ -84,6 +84,9 @@ private:
         measure_residual();
         while (is_running()) {
             const krylov::state before = state_;
+            // On a singular matrix, rounding can make a cycle of GMRES ruin a good solution.
+            const ndarray fallback =
+                method_ == krylov_method::gmres ? tessel::clone(vector(krylov::row::x)) : ndarray();
             if (method_ == krylov_method::cg) cg_cycle();
             if (method_ == krylov_method::bicgstab) bicgstab_cycle();
             if (method_ == krylov_method::gmres) gmres_cycle();
@@ -93,7 +96,13 @@ private:
                                      state_.iterations > before.iterations;
             apply(a_, krylov::row::r, krylov::row::x);
             measure_residual();
-            if (state_.residual >= before.residual && !may_recover) return;
+            if (state_.residual >= before.residual && !may_recover) {
+                if (fallback.has_value()) {
+                    vector(krylov::row::x).assign(fallback);
+                    state_.residual = before.residual;
+                }
+                return;
+            }
         }
     }
 

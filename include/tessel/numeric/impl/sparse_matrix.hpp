@@ -167,7 +167,8 @@ TESSEL_SPARSE_ONCE csr_matrix from_dense(const ndarray& x) {
 TESSEL_SPARSE_ONCE csr_matrix from_diagonal(const ndarray& values) {
     using namespace detail;
     constexpr const char* function = "from_diagonal";
-    const ndarray reals = as_sparse_values(function, values, values.size());
+    if (values.ndim() != 1) fail(function, "the values must be a vector, not ", values.shape());
+    const ndarray reals = as_sparse_reals(function, "the values", values);
     check_sparse_shape(function, {values.size(), values.size()});
     csr_pattern::numbers offsets(static_cast<std::size_t>(values.size()) + 1);
     for (std::size_t i = 0; i < offsets.size(); ++i) offsets[i] = static_cast<std::int32_t>(i);
