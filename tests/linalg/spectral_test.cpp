@@ -196,6 +196,14 @@ TEST_CASE("the spectral functions take empty arrays, and refuse wrong ones", "[s
     CHECK(la::pinv(no_columns).shape() == ts::any_dims{0, 2});
     CHECK(la::lstsq(no_columns, ts::ones(s, {2})).solution.shape() == ts::any_dims{0});
     check_values(la::lstsq(t(no_columns), ts::ones(s, {0})).solution, {0, 0});
+    const auto invert = ts::compile([](const ndarray& x) { return la::pinv(x); });
+    const auto fit =
+        ts::compile([](const ndarray& x, const ndarray& y) { return la::lstsq(x, y).solution; });
+    for (int call = 0; call < 3; ++call) {
+        CHECK(invert(no_columns).shape() == ts::any_dims{0, 2});
+        CHECK(fit(no_columns, ts::ones(s, {2})).shape() == ts::any_dims{0});
+        check_values(fit(t(no_columns), ts::ones(s, {0})), {0, 0});
+    }
 
     const ndarray a = ts::ones(s, {3, 2});
     check_refused([&] { la::eigh(a); }, {"eigh", "square", "[3, 2]"});

@@ -142,8 +142,9 @@ TESSEL_LINALG_ONCE ndarray matrix_rank(const ndarray& x, const rank_options& opt
 TESSEL_LINALG_ONCE ndarray pinv(const ndarray& x, const rank_options& options) {
     using namespace detail;
     const ndarray a = as_real_matrices("pinv", "x", x);
-    const truncated_svd parts(stop_gradient(a),
-                              rank_tolerance("pinv", options, a, larger_extent(a)));
+    const double rtol = rank_tolerance("pinv", options, a, larger_extent(a));
+    if (a.size() == 0) return tessel::clone(matrix_transpose(a));
+    const truncated_svd parts(stop_gradient(a), rtol);
     return call_on(pinv_op(), times_transposed(parts.scaled_v, parts.u), a);
 }
 
@@ -165,12 +166,12 @@ TESSEL_LINALG_ONCE lstsq_result lstsq(const ndarray& a, const ndarray& b,
     const double epsilons = type == dtype::f32 ? std::fmin(size, 8 * std::sqrt(size)) : size;
     const double rtol = rank_tolerance("lstsq", options, left, epsilons);
 
+    if (a.size() == 0 || b.size() == 0) {
+        const ndarray x = zeros(a.stream(), shape.with(-2, a.extent(-1)), type);
+        return {b.ndim() == 1 ? squeeze(x, -1) : x, matrix_rank(left, {rtol})};
+    }
     const lstsq_result fit =
-        a.size() == 0 || b.size() == 0
-            ? lstsq_result{zeros(a.stream(), shape.with(-2, a.extent(-1)), type),
-                           matrix_rank(left, {rtol})}
-            : fit_by_qr(stop_gradient(left), tessel::broadcast_to(stop_gradient(right), shape),
-                        rtol);
+        fit_by_qr(stop_gradient(left), tessel::broadcast_to(stop_gradient(right), shape), rtol);
     const ndarray x = call_on(lstsq_op(rtol), fit.solution, left, right);
     return {b.ndim() == 1 ? squeeze(x, -1) : x, fit.rank};
 }
