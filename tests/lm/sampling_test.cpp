@@ -153,7 +153,7 @@ TEST_CASE("options out of range are refused by name") {
     const auto refused = [&](const options& o, const char* name) {
         check_refused([&] { sampler.start(0, o, {}); }, {"generate", name});
     };
-    refused({.max_tokens = -1}, "max_tokens");
+    refused({.max_tokens = 0}, "max_tokens");
     refused({.temperature = not_a_number}, "temperature");
     refused({.top_k = -1}, "top_k");
     refused({.top_p = 0}, "top_p");

@@ -72,6 +72,14 @@ TEST_CASE("generation_config.json gives the defaults, and stop strings end the t
     CHECK((ended.text.empty() && ended.finish == lm::finish_reason::end_token));
 }
 
+TEST_CASE("a top_k of -1 is no limit, and one file of a folder is not a model") {
+    const ts::stream s;
+    const lettered_model files;
+    files.folder.write("generation_config.json", R"({"do_sample": true, "top_k": -1})");
+    CHECK(lm::model(s, files.folder.path()).defaults().top_k == 0);
+    CHECK_THROWS_WITH(lm::model(s, files.folder.path() / "config.json"), Catch::Contains("folder"));
+}
+
 TEST_CASE("a session reuses a chat's earlier turns, and survives a refused prompt") {
     const ts::stream s;
     const lettered_model files;

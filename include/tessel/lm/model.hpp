@@ -20,7 +20,7 @@ class model {
 public:
     /// From a Hugging Face folder or a GGUF file.
     model(const stream& s, const std::filesystem::path& path, const model_options& options = {})
-        : defaults_(defaults_in(path, options)), tokenizer_(path),
+        : defaults_(defaults_in(checked(path), options)), tokenizer_(path),
           network_(s, path, {options.weights}), template_(template_in(path)) {}
 
     /// The module, for fine-tuning and for logits.
@@ -57,6 +57,14 @@ public:
 
 private:
     using template_or_error = std::variant<text::chat_template, std::exception_ptr>;
+
+    static const std::filesystem::path& checked(const std::filesystem::path& path) {
+        if (path.extension() == ".safetensors" || path.extension() == ".json") {
+            detail::fail<io_error>(detail::path_text(path),
+                                   "this is one file of a model; give the folder that holds it");
+        }
+        return path;
+    }
 
     static generation_options defaults_in(const std::filesystem::path& path,
                                           const model_options& options) {

@@ -22,13 +22,13 @@ TESSEL_LM_ONCE lm::generation_options with_defaults(lm::generation_options given
 
 /// What is wrong with the options, or nothing.
 inline std::string fault_in(const lm::generation_options& options) {
-    const index_t max_tokens = options.max_tokens.value_or(0);
+    const index_t max_tokens = options.max_tokens.value_or(1);
     const index_t top_k = options.top_k.value_or(0);
     const float temperature = options.temperature.value_or(0);
     const float top_p = options.top_p.value_or(1);
     const float min_p = options.min_p.value_or(0);
     const float penalty = options.repetition_penalty.value_or(1);
-    if (max_tokens < 0) return concat("max_tokens must be 0 or more, not ", max_tokens);
+    if (max_tokens < 1) return concat("max_tokens must be 1 or more, not ", max_tokens);
     if (top_k < 0) return concat("top_k must be 0 or more, not ", top_k);
     if (!is_finite(temperature) || temperature < 0)
         return concat("temperature must be finite and 0 or more, not ", temperature);
@@ -93,13 +93,14 @@ TESSEL_LM_ONCE generation_options read_generation_config(const std::filesystem::
     read(options.min_p, "min_p");
     read(options.repetition_penalty, "repetition_penalty");
     if (!config["top_k"].is_null()) options.top_k = config["top_k"].integer();
+    if (options.top_k == -1) options.top_k = 0; // how vLLM writes "no limit"
     if (config["do_sample"].boolean_or(false)) {
         // These are the values that transformers takes when the file has none.
         options.temperature = static_cast<float>(config["temperature"].number_or(1));
         options.top_k = options.top_k.value_or(50);
     }
     if (!config["max_new_tokens"].is_null())
-        options.max_tokens = config["max_new_tokens"].integer(0);
+        options.max_tokens = config["max_new_tokens"].integer(1);
     for (const detail::json& text : detail::one_or_list(config["stop_strings"]))
         options.stop.push_back(text.string());
     std::vector<int> ends;

@@ -33,7 +33,6 @@ TESSEL_LM_ONCE index_t generator::add(std::vector<int> prompt, const generation_
                      cache_.context());
     detail::language::check_tokens("generate", prompt, model_.config().vocabulary);
     detail::check_generation_options(options);
-    if (options.max_tokens == 0) detail::fail("generate", "max_tokens must be 1 or more, not 0");
     if (!options.stop.empty())
         detail::fail("generate",
                      "lm::generator has no text to find stop strings in; use lm::session");
