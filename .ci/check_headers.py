@@ -80,11 +80,14 @@ def compile_unit(unit: Unit, is_base: bool, flags: list[str]) -> bool:
 def check_with_clang(pool: ThreadPoolExecutor, headers: list[str], flags: list[str]) -> bool:
     units = {unit for header in headers for unit in with_bases(unit_of(header))}
     bases = set(map(base_of, units))
-    for depth in sorted({len(with_bases(unit)) for unit in units}):
-        level = [unit for unit in units if len(with_bases(unit)) == depth]
-        if not all(list(pool.map(lambda unit: compile_unit(unit, unit in bases, flags), level))):
-            return False
-    return True
+    passed: set[Unit] = set()
+    level = [unit for unit in units if base_of(unit) is None]
+    while level:
+        results = pool.map(lambda unit: compile_unit(unit, unit in bases, flags), level)
+        compiled = {unit for unit, is_fine in zip(level, results, strict=True) if is_fine}
+        passed |= compiled
+        level = [unit for unit in units if base_of(unit) in compiled]
+    return passed == units
 
 
 def chains(headers: list[str]) -> list[list[str]]:

@@ -9,6 +9,7 @@
 #include <tessel/backend/cpu/system/queue.hpp>
 
 #include <algorithm>
+#include <span>
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
