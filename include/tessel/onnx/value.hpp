@@ -60,7 +60,7 @@ inline ndarray array_filled_by(const stream& s, const spec& layout,
         if (layout.count > 0) fill(value_of(x).view.data);
         return x;
     }
-    const auto bytes = std::make_unique_for_overwrite<std::byte[]>(layout.bytes());
+    const std::unique_ptr<std::byte[]> bytes(new std::byte[layout.bytes()]); // not zeroed
     fill(bytes.get());
     return detail::copy_to_device(s, "onnx", any_view(bytes.get(), layout, cpu{}));
 }

@@ -122,7 +122,7 @@ TESSEL_LM_ONCE std::size_t cache::bytes() const {
 }
 
 TESSEL_LM_ONCE void cache::reserve(index_t sequences, index_t tokens) {
-    sequences = std::max(std::min(sequences, std::ssize(extents_)), reserved_sequences_);
+    sequences = std::max(std::min<index_t>(sequences, std::ssize(extents_)), reserved_sequences_);
     tokens = std::max(std::min(tokens, context_), reserved_tokens_);
     if (sequences == reserved_sequences_ && tokens == reserved_tokens_) return;
     steps_.clear(); // they refer to the old memory, and would keep it

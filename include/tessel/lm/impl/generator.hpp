@@ -65,7 +65,8 @@ TESSEL_LM_ONCE std::vector<generated_token> generator::admit() {
     // The last token is always read, for its logits.
     const auto reusable_in = [&](index_t row) {
         const std::vector<int>& held = rows_[static_cast<std::size_t>(row)].tokens;
-        return std::min({shared_length(held, prompt), cache_.length(row), std::ssize(prompt) - 1});
+        return std::min<index_t>(
+            {shared_length(held, prompt), cache_.length(row), std::ssize(prompt) - 1});
     };
     // Of the rows that save the most work, the one that holds the least loses the least.
     const auto merit_of = [&](index_t row) {
@@ -76,7 +77,7 @@ TESSEL_LM_ONCE std::vector<generated_token> generator::admit() {
         if (merit_of(row) > merit_of(best)) best = row;
     }
     // Room for all the prompts that are about to join saves moving the cache for each.
-    const index_t joining = std::min(std::ssize(waiting_), std::ssize(rows_) - running_);
+    const index_t joining = std::min<index_t>(std::ssize(waiting_), std::ssize(rows_) - running_);
     index_t longest = 0;
     for (auto one = waiting_.begin(); one != waiting_.begin() + joining; ++one)
         longest = std::max(longest,

@@ -4,7 +4,6 @@
 #include <tessel/lm/sampling.hpp>
 #include <tessel/ops/sample_sequences.hpp>
 
-#include <bit>
 #include <cmath>
 
 namespace tessel::detail::inline TESSEL_ARRAYS {
@@ -76,7 +75,7 @@ TESSEL_LM_ONCE std::vector<token_choice> token_sampler::choices(index_t first_ro
     const std::vector<int> all = download(stream_, choices_);
     std::vector<token_choice> chosen;
     for (auto row = static_cast<std::size_t>(first_row); std::ssize(chosen) < count; ++row)
-        chosen.push_back({all[row], std::bit_cast<float>(all.at(all.size() / 2 + row))});
+        chosen.push_back({all[row], __builtin_bit_cast(float, all.at(all.size() / 2 + row))});
     return chosen;
 }
 

@@ -292,7 +292,8 @@ TESSEL_MODULES_ONCE std::string module::summary() const {
     std::size_t width = 0;
     node().walk([&](detail::module_node& one, const std::string& prefix) {
         std::string label = prefix.empty() ? "model" : detail::layer_name(prefix);
-        label.replace(0, label.rfind('.') + 1, 2 * std::ranges::count(prefix, '.'), ' ');
+        label.replace(0, label.rfind('.') + 1, 2 * std::count(prefix.begin(), prefix.end(), '.'),
+                      ' ');
         if (!one.description.empty()) label += ": " + one.description;
         const index_t count = detail::count_elements(one.contents().parameters, false);
         lines.emplace_back(label, count > 0 ? detail::with_commas(count) : "");

@@ -114,7 +114,8 @@ TESSEL_MODULES_ONCE arrays call_recomputed(const segment_function& f, const arra
     arrays operands = inputs;
     if (context.anchor.has_value()) operands.push_back(std::exchange(context.anchor, {}));
     const auto has_node = [](const ndarray& x) { return is_tracked(value_of(x)); };
-    if (std::ranges::none_of(operands, has_node) || std::ranges::any_of(operands, is_traced))
+    if (std::none_of(operands.begin(), operands.end(), has_node) ||
+        std::any_of(operands.begin(), operands.end(), is_traced))
         return f(inputs);
 
     if (!context.log) context.log = std::make_shared<key_log>();
@@ -129,7 +130,7 @@ TESSEL_MODULES_ONCE arrays call_recomputed(const segment_function& f, const arra
     }
     const pass_scope inside(std::move(context));
     arrays results = f(constants);
-    if (std::ranges::any_of(results, has_node)) {
+    if (std::any_of(results.begin(), results.end(), has_node)) {
         fail("recompute", "the function has captured an array that needs a gradient; pass that "
                           "array as an input");
     }

@@ -74,10 +74,11 @@ public:
 
 private:
     bool has_padding() const {
-        return std::ranges::any_of(shape_.axes, [](const conv_axis& axis) {
-            return axis.padding != 0 ||
-                   (axis.output - 1) * axis.stride + axis.window() > axis.input;
-        });
+        return std::any_of(std::begin(shape_.axes), std::end(shape_.axes),
+                           [](const conv_axis& axis) {
+                               return axis.padding != 0 ||
+                                      (axis.output - 1) * axis.stride + axis.window() > axis.input;
+                           });
     }
 
     /// The rows start at the source's column `x`, and `inner` is the part of them that it has.

@@ -112,7 +112,7 @@ inline double work_of(const conv_shape& shape) {
 
 /// Whether each patch is just the source's pixel of the same number.
 inline bool is_pointwise(const conv_shape& shape) {
-    return std::ranges::all_of(shape.axes, [](const conv_axis& axis) {
+    return std::all_of(std::begin(shape.axes), std::end(shape.axes), [](const conv_axis& axis) {
         return axis.taps == 1 && axis.padding == 0 && axis.input == axis.output &&
                (axis.stride == 1 || axis.input == 1);
     });

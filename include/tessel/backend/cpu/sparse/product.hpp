@@ -99,7 +99,7 @@ double multiply_vector(const csr_product<T>& p) {
     for_each_local_task(path.tasks(), [&](index_t task) {
         const auto [row, entry] = path.start_of(task);
         const merge_path::position end = path.start_of(task + 1);
-        const row_run<T> whole{a.indices,           a.values,      p.x,      entry,
+        const csr_run<T> whole{a.indices,           a.values,      p.x,      entry,
                                a.offsets + row + 1, end.row - row, p.y + row};
         kernel(&whole);
         leftover mine{-1, 0, 0};
@@ -107,7 +107,7 @@ double multiply_vector(const csr_product<T>& p) {
             best_kernel<short_dot_kernel<T>>()(&mine.dot, p.x + row, whole.y, whole.count);
         if (const index_t first = std::max<index_t>(entry, a.offsets[end.row]); first < end.entry) {
             const auto last = static_cast<std::int32_t>(end.entry);
-            const row_run<T> part{a.indices, a.values, p.x, first, &last, 1, &mine.sum};
+            const csr_run<T> part{a.indices, a.values, p.x, first, &last, 1, &mine.sum};
             kernel(&part);
             mine.row = end.row;
         }
@@ -131,7 +131,7 @@ void multiply_dense(const csr_product<T>& p) {
     const merge_path path(a.offsets, a.rows, ceil_div(p.width, 8));
     parallel_tasks(path.tasks(), max_threads, [&](index_t task, int) {
         const index_t row = path.start_of(task).row;
-        const row_run<T> rows{a.indices,
+        const csr_run<T> rows{a.indices,
                               a.values,
                               p.x,
                               a.offsets[row],

@@ -16,7 +16,7 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 
 /// Consecutive rows. The first may begin, and the last may end, in the middle of the matrix's row.
 template <class T>
-struct row_run {
+struct csr_run {
     const std::int32_t* indices;
     const T* values;
     const T* x;
@@ -37,8 +37,8 @@ struct row_run {
 template <class T>
 struct scalar_rows_kernel {
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(const row_run<T>* given) {
-        const row_run<T> rows = *given; // a local, so that stores cannot alias it
+    TESSEL_HOST_INLINE static void run(const csr_run<T>* given) {
+        const csr_run<T> rows = *given; // a local, so that stores cannot alias it
         for (index_t row = 0, k = rows.first_entry; row < rows.count; ++row) {
             const index_t end = rows.ends[row];
             T even = 0;
@@ -78,7 +78,7 @@ struct gathered_rows_kernel {
 
     /// Adds the terms of `count` entries, at most eight, and touches no memory of any other.
     __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma"))) static void
-    add_terms(terms& sum, const row_run<T>& rows, index_t entry, index_t count) {
+    add_terms(terms& sum, const csr_run<T>& rows, index_t entry, index_t count) {
         static constexpr std::uint8_t masks[] = {0, 1, 3, 7, 15, 31, 63, 127, 255};
         std::uint8_t mask = masks[count];
         positions at;
@@ -93,7 +93,7 @@ struct gathered_rows_kernel {
     }
 #undef TESSEL_GATHER_TERMS
 
-    TESSEL_HOST_INLINE static void sum_row(terms& sum, const row_run<T>& rows, index_t& entry,
+    TESSEL_HOST_INLINE static void sum_row(terms& sum, const csr_run<T>& rows, index_t& entry,
                                            index_t end) {
         sum = terms{};
         for (; entry + group < end; entry += group) {
@@ -106,8 +106,8 @@ struct gathered_rows_kernel {
     }
 
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(const row_run<T>* given) {
-        const row_run<T> rows = *given; // a local, so that stores cannot alias it
+    TESSEL_HOST_INLINE static void run(const csr_run<T>* given) {
+        const csr_run<T> rows = *given; // a local, so that stores cannot alias it
         index_t entry = rows.first_entry;
         index_t row = 0;
         terms sums[group];
@@ -147,7 +147,7 @@ auto best_rows_kernel() {
 template <class T>
 struct dense_rows_kernel {
     template <class Isa, int Vectors>
-    TESSEL_HOST_INLINE static void multiply_strip(const row_run<T>& rows, index_t width, T* y,
+    TESSEL_HOST_INLINE static void multiply_strip(const csr_run<T>& rows, index_t width, T* y,
                                                   index_t column, index_t begin, index_t end) {
         vec<Isa, T> sums[Vectors] = {};
         for (index_t k = begin; k < end; ++k) {
@@ -164,7 +164,7 @@ struct dense_rows_kernel {
     }
 
     template <class Isa>
-    TESSEL_HOST_INLINE static void multiply_edge(const row_run<T>& rows, index_t width, T* y,
+    TESSEL_HOST_INLINE static void multiply_edge(const csr_run<T>& rows, index_t width, T* y,
                                                  index_t column, index_t begin, index_t end) {
         if constexpr (std::same_as<Isa, baseline>) { // it has no masks
             for (; column < width; ++column) {
@@ -186,8 +186,8 @@ struct dense_rows_kernel {
     }
 
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(const row_run<T>* given, index_t width) {
-        const row_run<T> rows = *given; // a local, so that stores cannot alias it
+    TESSEL_HOST_INLINE static void run(const csr_run<T>* given, index_t width) {
+        const csr_run<T> rows = *given; // a local, so that stores cannot alias it
         constexpr index_t n = lanes<Isa, T>;
         for (index_t row = 0, begin = rows.first_entry; row < rows.count; ++row) {
             const index_t end = rows.ends[row];
