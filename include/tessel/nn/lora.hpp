@@ -40,6 +40,7 @@ adapter_list<T, Backend> make_adapters(const basic_stream<Backend>& s,
 template <class T, class Backend>
 std::vector<linear_shape> linear_shapes(const nn::inventory<T, Backend>& all) {
     std::vector<linear_shape> shapes;
+    shapes.reserve(all.linears.size());
     for (const auto& [prefix, layer] : all.linears)
         shapes.push_back({layer_name(prefix), layer->shape()[0], layer->shape()[1]});
     return shapes;

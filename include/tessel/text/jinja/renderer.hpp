@@ -147,6 +147,7 @@ private:
         default: break;
         }
         std::vector<value> operands;
+        operands.reserve(n.children.size());
         for (const node& operand : n.children) operands.push_back(evaluate(operand, names));
         line_ = n.line;
         if (n.type == form::attribute || n.type == form::item) return subscript(n, operands);
