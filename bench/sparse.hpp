@@ -77,7 +77,7 @@ inline constexpr group<sparse_problem> sparse_cg{"sparse-cg"};
 
 /// A job for a peer: `compute(y)` writes the result.
 template <class Compute>
-job sparse_job(const sparse_problem& problem, Compute compute) {
+job sparse_job(const sparse_problem& problem, const Compute& compute) {
     const auto y = share(std::vector<double>(problem.n));
     return {.run = [=] { compute(y->data()); },
             .result = [=] { return std::vector<float>(y->begin(), y->end()); }};
