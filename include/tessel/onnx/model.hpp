@@ -85,7 +85,7 @@ operator_family recurrent_operators();
 operator_family control_operators(); ///< branches, loops, sequences and optional values
 operator_family quantized_operators();
 operator_family detection_operators(); ///< sampling at points, regions and non-maximum suppression
-operator_family signal_operators();    ///< windows, mel filters, n-grams and random numbers
+operator_family signal_operators();    ///< DFT, windows, mel filters, n-grams and random numbers
 std::vector<operator_family> all_operators();
 
 /// Copies share their weights, and threads may call one model at the same time.

@@ -29,7 +29,7 @@ struct matrix_in_registers {
             write(lu.factors, 0);
 #pragma unroll
             for (int k = 0; k < N; ++k) {
-                if (k < p.order) p.pivots(item, k) = min(lu.pivots[k], p.order - 1) + p.first_row;
+                if (k < p.order) p.pivots(item, k) = ::min(lu.pivots[k], p.order - 1) + p.first_row;
             }
             return;
         }
