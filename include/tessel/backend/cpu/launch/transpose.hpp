@@ -11,38 +11,46 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
-template <class V, int... Lane>
+/// The lane of two concatenated vectors of `n` lanes that goes to `lane` of the low (0) or the high
+/// (1) `half` of their interleaving. Each `group` of lanes is interleaved apart, `unit` at a time.
+constexpr int zip_source(int n, int group, int unit, int half, int lane) {
+    const int place = lane % group / unit;
+    return place % 2 * n + lane / group * group + half * group / 2 + place / 2 * unit + lane % unit;
+}
+
+template <int Group, int Unit, class V, int... Lane>
 TESSEL_HOST_INLINE void zip_lanes(V& low, V& high, const V& a, const V& b,
                                   std::integer_sequence<int, Lane...>) {
     constexpr int n = sizeof...(Lane);
 #ifdef __clang__
-    low = __builtin_shufflevector(a, b, (Lane / 2 + Lane % 2 * n)...);
-    high = __builtin_shufflevector(a, b, ((n + Lane) / 2 + Lane % 2 * n)...);
+    low = __builtin_shufflevector(a, b, zip_source(n, Group, Unit, 0, Lane)...);
+    high = __builtin_shufflevector(a, b, zip_source(n, Group, Unit, 1, Lane)...);
 #else // nvcc 12 lacks __builtin_shufflevector
     using word = std::conditional_t<sizeof(V) / n == 4, std::int32_t, std::int64_t>;
-    const typename vector_of<word, n>::type first_halves = {(Lane / 2 + Lane % 2 * n)...};
-    const typename vector_of<word, n>::type second_halves = {((n + Lane) / 2 + Lane % 2 * n)...};
+    const typename vector_of<word, n>::type first_halves = {zip_source(n, Group, Unit, 0, Lane)...};
+    const typename vector_of<word, n>::type second_halves = {
+        zip_source(n, Group, Unit, 1, Lane)...};
     low = __builtin_shuffle(a, b, first_halves);
     high = __builtin_shuffle(a, b, second_halves);
 #endif
 }
 
-/// Interleaves the lanes of `a` and `b`.
-template <int Lanes, class V>
+/// Interleaves the lanes of `a` and `b`. See `zip_source` for the other parameters.
+template <int Lanes, int Group = Lanes, int Unit = 1, class V>
 TESSEL_HOST_INLINE void zip(V& low, V& high, const V& a, const V& b) {
-    zip_lanes(low, high, a, b, std::make_integer_sequence<int, Lanes>{});
+    zip_lanes<Group, Unit>(low, high, a, b, std::make_integer_sequence<int, Lanes>{});
 }
 
 /// Reorders `Rows` vectors so that memory order runs down their columns, in log2(Rows) rounds of
 /// interleaving. Each round moves one bit of a lane's row number to the bottom of its address.
-template <int Lanes, int Rows, class V>
+template <int Lanes, int Rows, int Group = Lanes, class V>
 TESSEL_HOST_INLINE void interleave_rows(V* rows) {
     TESSEL_UNROLL
     for (int round = 0; round < __builtin_ctz(Rows); ++round) {
         V mixed[Rows];
         TESSEL_UNROLL
         for (int i = 0; i < Rows / 2; ++i)
-            zip<Lanes>(mixed[2 * i], mixed[2 * i + 1], rows[i], rows[i + Rows / 2]);
+            zip<Lanes, Group>(mixed[2 * i], mixed[2 * i + 1], rows[i], rows[i + Rows / 2]);
         TESSEL_UNROLL
         for (int i = 0; i < Rows; ++i) rows[i] = mixed[i];
     }
@@ -51,7 +59,20 @@ TESSEL_HOST_INLINE void interleave_rows(V* rows) {
 /// Transposes a square of vectors in registers.
 template <int Lanes, class V>
 TESSEL_HOST_INLINE void transpose_vectors(V (&rows)[Lanes]) {
-    interleave_rows<Lanes, Lanes>(rows);
+    if constexpr (sizeof(V) == 32) {
+        // AVX2 needs two instructions for a shuffle that mixes lanes across the middle of a vector.
+        // So the four quadrants are transposed in place, and then two of them are swapped.
+        constexpr int half = Lanes / 2;
+        interleave_rows<Lanes, half, half>(rows);
+        interleave_rows<Lanes, half, half>(rows + half);
+        TESSEL_UNROLL
+        for (int i = 0; i < half; ++i) {
+            const V upper = rows[i], lower = rows[i + half];
+            zip<Lanes, Lanes, half>(rows[i], rows[i + half], upper, lower);
+        }
+    } else {
+        interleave_rows<Lanes, Lanes>(rows);
+    }
 }
 
 /// Transposes an n x n square, where n is the number of lanes. 16-bit floats are converted to
