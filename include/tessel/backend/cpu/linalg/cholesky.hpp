@@ -17,29 +17,41 @@ struct cholesky_leaf_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(block<T> u, index_t margin, index_t* info) {
         constexpr int n = lanes<Isa, T>;
-        for (index_t i = 0; i < u.rows; ++i) {
+        TESSEL_UNROLL
+        for (int i = 0; i < leaf_size; ++i) {
+            if (i == u.rows) break;
             T* const row = u.row(i);
-            T pivot = row[i];
-            for (index_t k = 0; k < i; ++k) pivot -= u.row(k)[i] * u.row(k)[i];
+            const int diagonal = i / n * n; // where the vector that holds the pivot starts
+            vec<Isa, T> rest;
+            eliminate<Isa>(rest, u, i, diagonal);
+            const T pivot = rest[i % n];
             if (!(pivot > 0)) return void(*info = i + 1);
             const T root = std::sqrt(pivot);
             const T reciprocal = 1 / root;
-            for (index_t j = -margin; j < i / n * n; j += n) store<Isa>(row + j, vec<Isa, T>{});
-            for (index_t j = i / n * n; j < u.columns; j += n) {
-                vec<Isa, T> sums;
-                load<Isa>(sums, row + j);
-                for (index_t k = 0; k < i; ++k) {
-                    vec<Isa, T> above;
-                    load<Isa>(above, u.row(k) + j);
-                    sums -= u.row(k)[i] * above;
-                }
-                sums *= reciprocal;
-                if (j <= i) {
-                    replace_first<Isa, T>(i - j + 1, sums, vec<Isa, T>{} + root);
-                    replace_first<Isa, T>(i - j, sums, vec<Isa, T>{});
-                }
-                store<Isa>(row + j, sums);
+            rest *= reciprocal;
+            replace_first<Isa, T>(i % n + 1, rest, vec<Isa, T>{} + root);
+            replace_first<Isa, T>(i % n, rest, vec<Isa, T>{});
+            store<Isa>(row + diagonal, rest);
+            for (index_t j = diagonal + n; j < u.columns; j += n) {
+                eliminate<Isa>(rest, u, i, j);
+                store<Isa>(row + j, rest * reciprocal);
             }
+            for (index_t j = -margin; j < diagonal; j += n) store<Isa>(row + j, vec<Isa, T>{});
+        }
+    }
+
+private:
+    /// The vector of row i that starts at column j, less its share of each row above.
+    template <class Isa>
+    TESSEL_HOST_INLINE static void eliminate(vec<Isa, T>& rest, const block<T>& u, int i,
+                                             index_t j) {
+        load<Isa>(rest, u.row(i) + j);
+        TESSEL_UNROLL
+        for (int k = 0; k < leaf_size; ++k) {
+            if (k >= i) break;
+            vec<Isa, T> above;
+            load<Isa>(above, u.row(k) + j);
+            rest -= u.row(k)[i] * above;
         }
     }
 };
