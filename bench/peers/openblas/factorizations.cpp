@@ -3,6 +3,8 @@
 
 #include "factorizations.hpp"
 
+#include "threads.hpp"
+
 #include <cblas.h>
 
 #include <algorithm>
@@ -70,10 +72,7 @@ job lapack(const factorization_problem& p) {
                       : job_of<lapack_factorization<double, dgetrf_, dpotrf_, dgeqrf_, dorgqr_>>(p);
 }
 
-const registration added([] {
-    openblas_set_num_threads(threads());
-    factorizations.add("OpenBLAS", lapack);
-});
+const registration added([] { add_lapack(factorizations, lapack); });
 
 } // namespace
 } // namespace bench

@@ -3,6 +3,8 @@
 
 #include "spectral.hpp"
 
+#include "threads.hpp"
+
 #include <cblas.h>
 
 // Not every build has LAPACKE. The last arguments are the lengths of the Fortran strings.
@@ -48,11 +50,10 @@ job decompose(const spectral_problem<T>& p) {
 }
 
 const registration added([] {
-    openblas_set_num_threads(threads());
-    eigh<float>.add("OpenBLAS", decompose<float, ssyevd_, sgesdd_>);
-    svd<float>.add("OpenBLAS", decompose<float, ssyevd_, sgesdd_>);
-    eigh<double>.add("OpenBLAS", decompose<double, dsyevd_, dgesdd_>);
-    svd<double>.add("OpenBLAS", decompose<double, dsyevd_, dgesdd_>);
+    add_lapack(eigh<float>, decompose<float, ssyevd_, sgesdd_>);
+    add_lapack(svd<float>, decompose<float, ssyevd_, sgesdd_>);
+    add_lapack(eigh<double>, decompose<double, dsyevd_, dgesdd_>);
+    add_lapack(svd<double>, decompose<double, dsyevd_, dgesdd_>);
 });
 
 } // namespace
