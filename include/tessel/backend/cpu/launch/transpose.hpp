@@ -122,10 +122,16 @@ struct copy_block_kernel {
                 }
             } else if (row_stride == 1) {
                 vector_rows = rows / n * n;
-                for (index_t j = 0; j < vector_columns; j += n) {
+                // A cache line of the result is filled at once, as with a stride that is a power of
+                // two it would be evicted before the next sweep came back to it.
+                constexpr index_t line = cache_line / sizeof(To);
+                for (index_t first = 0; first < vector_columns; first += line) {
+                    const index_t end = std::min(first + line, vector_columns);
                     for (index_t i = 0; i < vector_rows; i += n) {
-                        transpose_square<Isa>(to + i * to_stride + j, to_stride,
-                                              from + i + j * column_stride, column_stride);
+                        for (index_t j = first; j < end; j += n) {
+                            transpose_square<Isa>(to + i * to_stride + j, to_stride,
+                                                  from + i + j * column_stride, column_stride);
+                        }
                     }
                 }
             }
