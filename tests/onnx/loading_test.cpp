@@ -161,7 +161,30 @@ TEST_CASE("4-bit weights can be dequantised") {
     check_array(
         graph(g).node("DequantizeLinear", {"w", "scale"}, {"y"}).output("y").load(s)({}).at("y"),
         {3.5, -0.5, -4});
+    const auto branching = [&](const graph& branch) {
+        return graph(g)
+            .input("c")
+            .node("If", {"c"}, {"y"}, {branch.as("then_branch"), branch.as("else_branch")})
+            .output("y");
+    };
+    const onnx::model branched =
+        branching(graph().node("DequantizeLinear", {"w", "scale"}, {"a"}).output("a")).load(s);
+    const ndarray yes = ts::full(s, {}, true);
+    check_array(branched({{"c", yes}}).at("y"), {3.5, -0.5, -4});
+    check_array(branched({{"c", yes}, {"scale", floats(s, 1)}}).at("y"), {7, -1, -8});
+    check_refused_file(branching(graph().node("Neg", {"w"}, {"a"}).output("a")).file(),
+                       {"only DequantizeLinear"});
     check_refused_file(g.node("Neg", {"w"}, {"y"}).output("y").file(), {"only DequantizeLinear"});
+}
+
+TEST_CASE("a model of another domain is refused for its operators, whatever its opsets") {
+    graph g = graph().input("x").node("ai.onnx.ml.Scaler", {"x"}, {"y"}).output("y");
+    const message other = message().text(1, "ai.onnx.ml").integer(2, 1);
+    check_refused_file(message().integer(1, 10).nested(7, g.contents).nested(8, other).bytes,
+                       {"ai.onnx.ml.Scaler is not supported"});
+    g.opset = 1;
+    check_refused_file(g.node("Identity", {"y"}, {"z"}).file(),
+                       {"ai.onnx.ml.Scaler is not supported", "opset 1", R"("z_node")"});
 }
 
 TEST_CASE("a program can leave families out, and add operators of its own") {

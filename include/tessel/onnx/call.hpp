@@ -52,6 +52,7 @@ public:
     int opset() const { return node_.opset; }
     int input_count() const { return node_.input_count; }
     int output_count() const { return static_cast<int>(node_.outputs.size()); }
+    bool inverts_max_pool() const { return node_.inverts_max_pool; }
     bool wants(int output) const {
         return output < output_count() && node_.outputs[output] != no_slot;
     }

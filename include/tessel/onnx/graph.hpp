@@ -71,6 +71,7 @@ struct node {
     const custom_operator* custom = nullptr;
     host_rule on_host = nullptr;
     std::vector<node_attribute> attributes;
+    bool inverts_max_pool = false; ///< it is a MaxUnpool whose indices come from a MaxPool
 
     std::vector<int> inputs; ///< its own, and then those that its subgraphs capture
     int input_count = 0;     ///< of its own

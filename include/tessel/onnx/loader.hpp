@@ -7,6 +7,7 @@
 #include <tessel/onnx/weight_store.hpp>
 
 #include <unordered_map>
+#include <unordered_set>
 
 namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
 
@@ -31,11 +32,11 @@ public:
     }
 
     program load(const proto::model& model) && {
-        if (!model.opset)
+        if (!model.names_opsets)
             source_.refuse("it names no opset: it is truncated, or not an ONNX model");
         for (const proto::function& f : model.functions)
             functions_[{f.signature.domain, f.signature.type, f.signature.overload}] = &f;
-        scope top{program_.main, nullptr, checked_opset(*model.opset), 0};
+        scope top{program_.main, nullptr, model.opset.value_or(0), 0};
         program_.main.is_main = true;
         fill(top, *model.graph);
         for (const proto::tensor& stored : model.graph->initializers)
@@ -55,30 +56,28 @@ private:
     /// The names that a node can see. A function has a scope of its own in its caller's graph.
     struct scope {
         graph& target;
-        scope* outer; // that of the graph around a subgraph
-        int opset;
+        scope* outer;  // that of the graph around a subgraph
+        index_t opset; // of ONNX's own domain
         int depth;
         const std::vector<node_attribute>* arguments = nullptr; // the attributes of a call
         std::unordered_map<std::string_view, int> names = {};
     };
 
-    /// Nodes that have the same problem.
-    struct sufferers {
+    /// The nodes that have one problem: the names of the first few, and their number.
+    struct affected_nodes {
         std::vector<std::string> first;
         index_t count = 0;
     };
 
-    int checked_opset(index_t opset) const {
-        if (opset < limits::first_opset || opset > limits::last_opset) {
-            source_.refuse("it uses opset ", opset, ", and only ", limits::first_opset, " to ",
-                           limits::last_opset,
-                           " are supported; convert it with onnx.version_converter");
-        }
-        return static_cast<int>(opset);
+    static std::string opset_problem(index_t opset) {
+        if (opset == 0) return "it names no opset for ONNX's own operators, and may be truncated";
+        return detail::concat("it uses opset ", opset, ", and only ", limits::first_opset, " to ",
+                              limits::last_opset,
+                              " are supported (onnx.version_converter may convert it)");
     }
 
     void note(const std::string& problem, const std::string& name) {
-        sufferers& found = problems_[problem];
+        affected_nodes& found = problems_[problem];
         if (found.count++ < 3) found.first.push_back(name);
     }
 
@@ -108,8 +107,11 @@ private:
         if (in.outer == nullptr)
             source_.refuse("nothing defines the value ", detail::excerpt(name));
         const int outer = resolve(*in.outer, name);
-        in.target.captures.push_back({outer, declare(in, name)});
-        return in.target.captures.back().inner;
+        const int inner = declare(in, name);
+        // A weight is the same in every run, so a subgraph holds it and need not capture it.
+        if (outer != no_slot) in.target.weights[inner] = in.outer->target.weights[outer];
+        if (in.target.weights[inner] == nullptr) in.target.captures.push_back({outer, inner});
+        return inner;
     }
 
     /// It is null if the type is unsupported. A function's constants serve all its calls.
@@ -147,6 +149,16 @@ private:
         if (const node* const cyclic = scheduler(g).run())
             source_.refuse("the graph has a cycle: ", cyclic->label(), " depends on itself");
         for (const node& n : g.nodes) check_4_bit_inputs(g, n);
+        mark_unpooling(g);
+    }
+
+    static void mark_unpooling(graph& g) {
+        std::unordered_set<int> indices;
+        for (node& n : g.nodes) {
+            if (n.type == "MaxPool" && n.outputs.size() > 1) indices.insert(n.outputs[1]);
+            if (n.type == "MaxUnpool" && n.inputs.size() > 1)
+                n.inverts_max_pool = indices.contains(n.inputs[1]);
+        }
     }
 
     /// Any other operator would take the widened elements for 8-bit ones.
@@ -203,7 +215,7 @@ private:
         n.name = !stored.name.empty() || stored.outputs.empty() ? stored.name : stored.outputs[0];
         n.type = detail::as_utf8(stored.domain.empty() ? stored.type
                                                        : stored.domain + "." + stored.type);
-        n.opset = in.opset;
+        n.opset = static_cast<int>(in.opset);
         n.attributes = attributes_of(in, stored);
         for (const std::string& name : stored.inputs)
             n.inputs.push_back(name.empty() ? no_slot : resolve(in, name));
@@ -216,6 +228,9 @@ private:
             n.custom = op->second;
         } else if (function != functions_.end()) {
             return inline_call(in, n, *function->second);
+        } else if (stored.domain.empty() &&
+                   (in.opset < limits::first_opset || in.opset > limits::last_opset)) {
+            note(opset_problem(in.opset), n.name);
         } else if (n.type == "Constant") {
             return add_constant(in.target, n);
         } else if (const auto row = rows_.find(n.type); row != rows_.end()) {
@@ -282,8 +297,7 @@ private:
         for (const auto& fallback : formal.attributes) {
             if (fallback->reference.empty()) n.attributes.push_back({fallback->name, fallback});
         }
-        scope inner{in.target, nullptr, checked_opset(f.opset.value_or(in.opset)), in.depth + 1,
-                    &n.attributes};
+        scope inner{in.target, nullptr, f.opset.value_or(in.opset), in.depth + 1, &n.attributes};
         for (std::size_t i = 0; i < formal.inputs.size(); ++i)
             inner.names[formal.inputs[i]] = i < n.inputs.size() ? n.inputs[i] : no_slot;
         add_nodes(inner, f.nodes);
@@ -310,7 +324,7 @@ private:
     program program_;
     std::unordered_map<const proto::tensor*, const weight*> weights_;
     std::unordered_map<const proto::attribute*, proto::tensor> listed_constants_;
-    std::map<std::string, sufferers> problems_;
+    std::map<std::string, affected_nodes> problems_;
     index_t node_count_ = 0;
     index_t entries_ = 0;
 };

@@ -124,6 +124,7 @@ struct function {
 
 struct model {
     std::optional<proto::graph> graph;
+    bool names_opsets = false;    ///< for any domain
     std::optional<index_t> opset; ///< of ONNX's own domain
     std::vector<function> functions;
     std::map<std::string, std::string> metadata;

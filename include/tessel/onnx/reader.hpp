@@ -17,7 +17,10 @@ public:
         for (message m(source_); const auto field = m.next();) {
             switch (field) {
             case 7: model.graph = read_graph(m.message(), 0); break;
-            case 8: read_opset(m.message(), model.opset); break;
+            case 8:
+                read_opset(m.message(), model.opset);
+                model.names_opsets = true;
+                break;
             case 14: read_entry(m.message(), model.metadata); break;
             case 25: model.functions.push_back(read_function(m.message())); break;
             default: break;

@@ -111,17 +111,20 @@ inline results lower_max_pool(const call& n) {
     return {as_type(best.values, n.type(0)), indices_in_input(n, best.indices)};
 }
 
-/// The indices refer to the shape that pooling implies. A larger `output_shape` pads that.
+/// The indices of a MaxPool count through its input, whose shape is `output_shape`. ONNX's
+/// reference takes any others to count through the shape that the window implies, and pads the
+/// result.
 inline results lower_max_unpool(const call& n) {
     const window w = pooling_window(n);
     any_dims shape = n.shape(0);
     for (int i = 0; i < w.axes(); ++i)
         shape[i + 2] = (shape[i + 2] - 1) * w.stride[i] + w.kernel[i] - w.before[i] - w.after[i];
+    const any_dims wanted = n.has(2) ? shape_in(n, 2) : shape;
+    n.expect(wanted.rank == shape.rank, "the output shape ", wanted, " does not fit ", shape);
+    if (n.inverts_max_pool()) shape = wanted;
     const ndarray empty_image = flattened(zeros(n.queue(), shape, n.type(0)));
     const ndarray y = reshape(scatter(empty_image, flattened(n[1]), flattened(n[0])), shape);
-    if (!n.has(2)) return y;
-    const any_dims wanted = shape_in(n, 2);
-    n.expect(wanted.rank == shape.rank, "the output shape ", wanted, " does not fit ", shape);
+    if (wanted == shape) return y;
     std::vector<pad_width> widths(shape.rank);
     for (int axis = 0; axis < shape.rank; ++axis) widths[axis].after = wanted[axis] - shape[axis];
     return pad(y, widths);
@@ -164,7 +167,8 @@ inline std::vector<axis_resize> resized_axes(const call& n) {
     n.expect(!crops || roi.size() == 2 * axes.size(), "roi needs ", 2 * axes.size(), " numbers");
 
     for (std::size_t i = 0; i < sizes.size(); ++i)
-        scales.push_back(sizes[i] / static_cast<double>(x[axes[i]]));
+        scales.push_back(
+            x[axes[i]] == 0 && sizes[i] == 0 ? 1 : sizes[i] / static_cast<double>(x[axes[i]]));
     const std::string_view policy =
         sizes.empty() ? "stretch" : n.text("keep_aspect_ratio_policy", "stretch");
     if (policy != "stretch") {
@@ -175,7 +179,7 @@ inline std::vector<axis_resize> resized_axes(const call& n) {
     for (const index_t extent : to_list(x)) all.push_back({extent});
     for (std::size_t i = 0; i < axes.size(); ++i) {
         const double length = scales[i] * static_cast<double>(x[axes[i]]);
-        n.expect(length > 0 && length < 0x1p40, "axis ", axes[i], " of ", x,
+        n.expect(length >= 0 && length < 0x1p40, "axis ", axes[i], " of ", x,
                  " cannot be scaled by ", scales[i]);
         // A float scale is multiplied in float, in which 0.7 times 10 is 7.
         const double size = sizes.empty() ? static_cast<float>(length) : length + 0.5;
@@ -205,6 +209,14 @@ inline resize_options resizing(const call& n) {
                        : rounding == "ceil"              ? resize_rounding::ceil
                        : rounding == "round_prefer_ceil" ? resize_rounding::round_prefer_ceil
                                                          : resize_rounding::round_prefer_floor;
+    if (grid == "tf_half_pixel_for_nn") {
+        // Its points lie half a pixel after those of `half_pixel`, which only shifts the rounding.
+        n.expect(mode == "nearest" && rounding.ends_with("floor"), grid,
+                 " needs the mode nearest, and the nearest_mode floor or round_prefer_floor");
+        options.grid = resize_grid::half_pixel;
+        options.rounding =
+            rounding == "floor" ? resize_rounding::round_prefer_ceil : resize_rounding::ceil;
+    }
     options.antialias = n.flag("antialias") && mode != "nearest";
     options.cubic_coefficient = n.number("cubic_coeff_a", -0.75);
     options.exclude_outside = n.flag("exclude_outside");
@@ -213,10 +225,9 @@ inline resize_options resizing(const call& n) {
 }
 
 /// Any axes may change, so those that do are moved behind a batch and a channel axis.
-inline results lower_resize(const call& n) {
-    const std::vector<axis_resize> all = resized_axes(n);
-    const any_dims x = n.shape(0);
-    resize_options options = resizing(n);
+inline ndarray resized(const call& n, const ndarray& input, const std::vector<axis_resize>& all,
+                       resize_options options) {
+    const any_dims x = input.shape();
     any_dims changed, sizes;
     std::vector<double> ends;
     for (int axis = 0; axis < x.rank; ++axis) {
@@ -229,7 +240,7 @@ inline results lower_resize(const call& n) {
         options.roi.push_back(one.start);
         ends.push_back(one.end);
     }
-    if (changed.rank == 0) return n.input(0);
+    if (changed.rank == 0) return input;
     // A ratio of sizes is exact, and the scale that has been computed from it is not.
     if (n.has(3) && n.shape(3).count() > 0 &&
         n.text("keep_aspect_ratio_policy", "stretch") == "stretch")
@@ -242,12 +253,33 @@ inline results lower_resize(const call& n) {
     const any_dims front = kept.rank == 2 ? kept : any_dims{1, kept.count()};
     const bool is_float = detail::is_float(n.type(0));
     const ndarray images =
-        reshape(detail::permuted(is_float ? n[0] : as_type(n[0], dtype::f64), order),
+        reshape(detail::permuted(is_float ? input : as_type(input, dtype::f64), order),
                 detail::joined("Resize", {front, detail::extents_along(x, changed)}));
     ndarray y = reshape(resize(images, sizes, options), detail::joined("Resize", {kept, sizes}));
     if (!is_float)
         y = as_type(clip(round(y), iinfo(n.type(0)).min, iinfo(n.type(0)).max), n.type(0));
     return detail::permuted(y, detail::inverse_permutation(order));
+}
+
+inline results lower_resize(const call& n) {
+    std::vector<axis_resize> all = resized_axes(n);
+    resize_options options = resizing(n);
+    any_dims shape;
+    for (const axis_resize& one : all) shape = shape.followed_by(one.size);
+    if (std::any_of(all.begin(), all.end(), [](const axis_resize& one) { return one.size == 0; }))
+        return zeros(n.queue(), shape, n.type(0));
+    if (n.opset() >= 11 || options.mode != resize_mode::nearest)
+        return resized(n, n[0], all, options);
+
+    // Before opset 11, the nearest pixel is the later one along an axis that shrinks.
+    std::vector<axis_resize> shrinking;
+    for (const index_t extent : to_list(n.shape(0))) shrinking.push_back({extent});
+    for (std::size_t axis = 0; axis < all.size(); ++axis) {
+        if (all[axis].scale < 1) shrinking[axis] = std::exchange(all[axis], {all[axis].size});
+    }
+    resize_options upwards = options;
+    upwards.rounding = resize_rounding::ceil;
+    return resized(n, resized(n, n[0], shrinking, upwards), all, options);
 }
 
 inline definitions convolution_definitions() {
@@ -272,7 +304,7 @@ inline definitions convolution_definitions() {
         {"Resize", "x roi? scales? sizes?",
          "antialias:i axes:is cubic_coeff_a:f exclude_outside:i extrapolation_value:f "
          "coordinate_transformation_mode:half_pixel|half_pixel_symmetric|pytorch_half_pixel|"
-         "align_corners|asymmetric|tf_crop_and_resize "
+         "align_corners|asymmetric|tf_crop_and_resize|tf_half_pixel_for_nn "
          "keep_aspect_ratio_policy:stretch|not_larger|not_smaller mode:nearest|linear|cubic "
          "nearest_mode:round_prefer_floor|round_prefer_ceil|floor|ceil",
          lower_resize},

@@ -142,49 +142,114 @@ inline results lower_deform_conv(const call& n) {
     return as_type(n.has(3) ? y + along_axis(n[3], 1, x.rank) : y, n.type(0));
 }
 
+/// The evenly spaced points at which RoiAlign samples one axis of a region.
+struct region_axis {
+    index_t extent; ///< of the image
+    index_t bins;
+    index_t samples; ///< in each bin
+    double start;
+    double step;
+
+    region_axis(const call& n, int axis, double from, double to)
+        : extent(n.shape(0)[axis]), bins(n.count(axis == 2 ? "output_height" : "output_width")) {
+        const bool is_centred = n.text("coordinate_transformation_mode",
+                                       n.opset() < 16 ? "" : "half_pixel") == "half_pixel";
+        const double scale = n.number("spatial_scale", 1);
+        const double length = (std::max)((to - from) * scale, is_centred ? -infinity : 1);
+        n.expect(std::abs(length) < 0x1p24 && std::isfinite(from * scale),
+                 "a region cannot reach from ", from, " to ", to);
+        const double bin = length / static_cast<double>(bins);
+        samples = n.integer("sampling_ratio") > 0
+                      ? n.count("sampling_ratio")
+                      : static_cast<index_t>((std::max)(std::ceil(bin), 0.0));
+        step = samples > 0 ? bin / static_cast<double>(samples) : 0;
+        start = from * scale - (is_centred ? 0.5 : 0) + step / 2;
+    }
+
+    double point(index_t k) const { return start + step * static_cast<double>(k); }
+
+    /// A point that is more than a pixel outside the image counts as 0.
+    bool is_near(index_t k) const {
+        return point(k) >= -1 && point(k) <= static_cast<double>(extent);
+    }
+
+    double clamped_point(index_t k) const {
+        return std::clamp(point(k), 0.0, static_cast<double>(extent - 1));
+    }
+
+    /// The first pixel that the points read, and the matrix [bins, pixels] that gives each bin's
+    /// mean from the pixels that start there.
+    std::pair<index_t, ndarray> averaging_matrix(const stream& s, dtype type) const {
+        const double front = clamped_point(0), back = clamped_point(bins * samples - 1);
+        const auto first = static_cast<index_t>((std::min)(front, back));
+        const index_t pixels = static_cast<index_t>(std::ceil((std::max)(front, back))) + 1 - first;
+        std::vector<double> weights(bins * pixels);
+        for (index_t k = 0; k < bins * samples; ++k) {
+            if (!is_near(k)) continue;
+            const double place = clamped_point(k), fraction = place - std::floor(place);
+            const index_t entry = k / samples * pixels + static_cast<index_t>(place) - first;
+            weights[entry] += (1 - fraction) / static_cast<double>(samples);
+            if (fraction > 0) weights[entry + 1] += fraction / static_cast<double>(samples);
+        }
+        return {first, as_type(reshape(asarray(s, weights), {bins, pixels}), type)};
+    }
+};
+
+/// Interpolating and averaging act on each axis by itself, so they are two small matrix products.
+/// The image and the result are [height, width, channels].
+inline ndarray region_means(const ndarray& image, const region_axis& rows,
+                            const region_axis& columns) {
+    const auto [top, down] = rows.averaging_matrix(image.stream(), image.type());
+    const auto [left, across] = columns.averaging_matrix(image.stream(), image.type());
+    const index_t height = down.extent(1), width = across.extent(1), channels = image.extent(2);
+    const ndarray patch = part_along(part_along(image, 0, top, height), 1, left, width);
+    const ndarray bands = matmul(down, reshape(patch, {height, width * channels}));
+    return matmul(across, reshape(bands, {rows.bins, width, channels}));
+}
+
+/// ONNX takes the largest of the weighted pixels, and not that of the interpolated samples.
+inline ndarray region_maxima(const ndarray& image, const region_axis& rows,
+                             const region_axis& columns) {
+    const stream& s = image.stream();
+    const auto line = [&](const region_axis& axis) {
+        return as_type(arange(s, axis.bins * axis.samples) * axis.step + axis.start, image.type());
+    };
+    arrays points = meshgrid({line(rows), line(columns)}, {.matrix_indexing = true});
+    ndarray is_near = ones(s, {}, dtype::boolean);
+    for (int i = 0; i < 2; ++i) {
+        points[i] = reshape(points[i], {1, -1});
+        is_near = is_near & (points[i] >= -1) & (points[i] <= image.extent(i));
+        points[i] = clip(points[i], 0, image.extent(i) - 1);
+    }
+    const ndarray terms =
+        where(is_near, concat(sampler{}.terms(expand_dims(moveaxis(image, 2, 0), 0), points)), 0);
+    const ndarray binned = reshape(
+        terms, {4, image.extent(2), rows.bins, rows.samples, columns.bins, columns.samples});
+    return moveaxis(amax(binned, {0, 3, 5}), 0, 2);
+}
+
 /// The regions are read on the host, as each has its own number of samples.
 inline results lower_roi_align(const call& n) {
     n.leave_trace();
     const any_dims x = n.of_rank(0, 4).shape();
     const std::vector<double> corners = n.elements<double>(1);
-    const integers images = n.elements<index_t>(2);
-    n.expect(corners.size() == 4 * images.size(), "the regions ", n.shape(1), " do not fit ",
+    const integers owners = n.elements<index_t>(2);
+    n.expect(corners.size() == 4 * owners.size(), "the regions ", n.shape(1), " do not fit ",
              n.shape(2));
-    const index_t bins[] = {n.count("output_height"), n.count("output_width")};
-    const bool is_centred = n.text("coordinate_transformation_mode",
-                                   n.opset() < 16 ? "" : "half_pixel") == "half_pixel";
-    const dtype type = detail::compute_type(n.type(0));
-    arrays regions{empty(n.queue(), {0, x[1], bins[0], bins[1]}, type)};
-    for (std::size_t r = 0; r < images.size(); ++r) {
-        arrays lines;
-        for (int i = 0; i < 2; ++i) {
-            const double start = corners[4 * r + 1 - i] * n.number("spatial_scale", 1);
-            double length = corners[4 * r + 3 - i] * n.number("spatial_scale", 1) - start;
-            if (!is_centred) length = (std::max)(length, 1.0);
-            const double samples =
-                n.integer("sampling_ratio") > 0
-                    ? static_cast<double>(n.count("sampling_ratio"))
-                    : (std::max)(std::ceil(length / static_cast<double>(bins[i])), 1.0);
-            const double count = samples * static_cast<double>(bins[i]);
-            lines.push_back(as_type((arange(n.queue(), count) + 0.5) * (length / count) +
-                                        (start - (is_centred ? 0.5 : 0)),
-                                    type));
-        }
-        arrays points = meshgrid(lines, {.matrix_indexing = true});
-        ndarray is_near = ones(n.queue(), {}, dtype::boolean);
-        for (int i = 0; i < 2; ++i) {
-            points[i] = reshape(points[i], {1, -1});
-            is_near = is_near & (points[i] >= -1) & (points[i] <= x[i + 2]);
-            points[i] = clip(points[i], 0, x[i + 2] - 1);
-        }
-        const ndarray terms =
-            where(is_near, concat(sampler{}.terms(part_along(n[0], 0, images[r], 1), points)), 0);
-        const ndarray binned =
-            reshape(terms, {1, 4, x[1], bins[0], lines[0].size() / bins[0], bins[1], -1});
-        regions.push_back(n.text("mode") == "max" ? amax(binned, {1, 4, 6})
-                                                  : mean(sum(binned, 1), {3, 5}));
+    ndarray images = moveaxis(widened(n[0]), 1, -1);
+    if (!value_of(images).view.is_contiguous()) images = clone(images);
+    const any_dims shape{n.count("output_height"), n.count("output_width"), x[1]};
+    const auto pool = n.text("mode") == "max" ? region_maxima : region_means;
+    arrays regions{empty(n.queue(), detail::joined("RoiAlign", {{0}, shape}), images.type())};
+    for (std::size_t r = 0; r < owners.size(); ++r) {
+        const region_axis rows(n, 2, corners[4 * r + 1], corners[4 * r + 3]);
+        const region_axis columns(n, 3, corners[4 * r], corners[4 * r + 2]);
+        const ndarray image = at(images, 0, owners[r]);
+        const bool is_empty = rows.samples == 0 || columns.samples == 0 || image.size() == 0;
+        regions.push_back(expand_dims(
+            is_empty ? zeros(n.queue(), shape, image.type()) : pool(image, rows, columns), 0));
     }
-    return as_type(concat(regions), n.type(0));
+    return as_type(moveaxis(concat(regions), -1, 1), n.type(0));
 }
 
 /// A box as its least and greatest coordinate along each axis.

@@ -18,6 +18,7 @@ inline results along_rows(const call& n, ndarray (*f)(const ndarray&, int)) {
 }
 
 inline ndarray hardmax(const ndarray& x, int axis) {
+    if (x.size() == 0) return x;
     const ndarray best = argmax(x, axis, {.keepdims = true});
     return as_type(best == positions(x.stream(), x.extent(axis), axis, x.ndim()), x.type());
 }
@@ -56,7 +57,7 @@ inline results lower_rms_norm(const call& n) {
 
 /// In inference it is a product and a sum, which the engine can fold into a convolution's weights.
 inline results lower_batch_norm(const call& n) {
-    const ndarray& x = n.of_rank(0, 2, max_rank);
+    const ndarray& x = n.of_rank(0, n.flag("training_mode") ? 2 : 1, max_rank);
     if (n.flag("training_mode")) {
         const batch_norm_result y = batch_norm_with_statistics(x, n[1], n[2], {epsilon_of(n)});
         const double kept = n.number("momentum", 0.9);
@@ -66,7 +67,7 @@ inline results lower_batch_norm(const call& n) {
         return {y.values, running(3, y.mean), running(4, y.variance)};
     }
     const auto per_channel = [&](const ndarray& v) {
-        return n.flag("spatial", true) ? along_axis(v, 1, x.ndim()) : v;
+        return n.flag("spatial", true) && x.ndim() > 1 ? along_axis(v, 1, x.ndim()) : v;
     };
     const ndarray scale = widened(n[1]) / sqrt(widened(n[4]) + epsilon_of(n));
     return as_type(x * per_channel(scale) + per_channel(n[2] - n[3] * scale), x.type());

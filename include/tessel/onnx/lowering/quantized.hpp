@@ -40,8 +40,9 @@ inline results lower_dequantize(const call& n) {
 
 inline results lower_dynamic_quantize(const call& n) {
     const ndarray& x = n[0];
-    const ndarray least = minimum(amin(x), 0);
-    const ndarray range = maximum(amax(x), 0) - least;
+    const ndarray measured = x.size() > 0 ? x : zeros(n.queue(), {}, x.type());
+    const ndarray least = minimum(amin(measured), 0);
+    const ndarray range = maximum(amax(measured), 0) - least;
     const ndarray scale = where(range == 0, 1, range / 255);
     const ndarray zero = quantized(-least / scale, {}, dtype::u8);
     return {quantized(x / scale, zero, dtype::u8), scale, zero};

@@ -15,6 +15,14 @@ inline any_dims shape_in(const call& n, int i) {
     return shape;
 }
 
+/// The product of the extents that are not 0.
+inline index_t count_without_zeros(const any_dims& shape) {
+    index_t count = 1;
+    for (const index_t extent : to_list(shape)) count *= (std::max)(extent, index_t{1});
+    return count;
+}
+
+/// Where both shapes have an empty axis, such as the batch, -1 follows from their other axes.
 inline any_dims reshaped(const call& n) {
     const any_dims from = n.shape(0);
     any_dims to(n.elements<index_t>(1));
@@ -25,7 +33,10 @@ inline any_dims reshaped(const call& n) {
         if (to[axis] == -1 && open < 0) to[open = axis] = 1;
     }
     const bool is_possible = detail::is_addressable(to_list(to), sizeof(complex128));
-    if (is_possible && open >= 0 && to.count() > 0) to[open] = from.count() / to.count();
+    if (is_possible && open >= 0) {
+        to[open] = to.count() > 0 ? from.count() / to.count()
+                                  : count_without_zeros(from) / count_without_zeros(to);
+    }
     n.expect(is_possible && to.count() == from.count(), from, " cannot become ", asked);
     return to;
 }
