@@ -106,6 +106,25 @@ TEST_CASE("the host's shape arithmetic agrees with the device's") {
     }
 }
 
+TEST_CASE("the host reduces shapes, so that what depends on them stays in the plan") {
+    const ts::stream s;
+    for (const auto& [type, want] : std::map<std::string, index_t>{
+             {"ReduceMin", 2}, {"ReduceMax", 5}, {"ReduceSum", 10}, {"ReduceProd", 30}}) {
+        INFO(type);
+        graph g = graph().input("x").integers("one", {1}).floats("least", {}, {1.5F});
+        g.node("Shape", {"x"}, {"shape"}).node(type, {"shape"}, {"a"});
+        g.node("Cast", {"a"}, {"b"}, {integer("to", float_code)})
+            .node("Max", {"b", "least"}, {"c"});
+        g.node("Cast", {"c"}, {"d"}, {integer("to", int64_code)});
+        g.node("Concat", {"one", "d"}, {"e"}, {integer("axis", 0)})
+            .node("ConstantOfShape", {"e"}, {"y"});
+        const onnx::model model = g.output("y").load(s);
+        const onnx::named_arrays x{{"x", random_floats(s, {3, 5, 2})}};
+        CHECK(model(x).at("y").shape() == ts::any_dims{1, want});
+        CHECK(count_of(model.explain(x), "by itself") == 0);
+    }
+}
+
 TEST_CASE("results are the caller's own") {
     const ts::stream s;
     graph g =

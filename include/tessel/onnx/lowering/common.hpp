@@ -62,20 +62,6 @@ inline std::vector<int> axes_from(int first, int end) {
     return axes;
 }
 
-/// The axes of `x` from the outermost in memory to the innermost. A function that gives row-major
-/// results keeps a channels-last layout if it is called on the axes in this order.
-inline any_dims memory_order(const ndarray& x) {
-    const any_view& view = value_of(x).view;
-    std::vector<int> order = axes_from(0, view.rank);
-    if (!view.is_contiguous() && !detail::overlaps_itself(view)) {
-        std::sort(order.begin(), order.end(), [&](int a, int b) {
-            return std::pair(-std::abs(view.stride(a)), a) <
-                   std::pair(-std::abs(view.stride(b)), b);
-        });
-    }
-    return axis_list(order).resolve("onnx", x.shape());
-}
-
 /// A list attribute with a number for each of `count` places, or `fallback` in each.
 inline integers sizes_of(const call& n, const char* name, int count, index_t fallback,
                          index_t least = 1) {

@@ -115,6 +115,14 @@ inline scalar floored_remainder(const scalar* x) {
     return rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor : rest;
 }
 
+/// The larger of two numbers if `Sign` is 1, and otherwise the smaller. A NaN wins over both.
+template <int Sign>
+scalar extreme_of_two(const scalar* x) {
+    const auto loses = [](auto a, auto b) { return Sign > 0 ? a < b : a > b; };
+    if (!detail::is_float(x[0].type())) return x[loses(x[0].as<index_t>(), x[1].as<index_t>())];
+    return x[std::isnan(x[1].as<double>()) || loses(x[0].as<double>(), x[1].as<double>())];
+}
+
 inline outcome gather(const call& n) {
     const host_tensor& x = input(n, 0);
     if (x.shape.rank != 1 || n.axis() != 0 || !detail::is_integer(n.type(1))) return std::nullopt;
@@ -151,16 +159,21 @@ inline outcome count_up(const call& n) {
     return y;
 }
 
-inline outcome product(const call& n) {
+/// Reduces a vector with `F`. No elements give `Empty` if that is not negative.
+template <scalar (*F)(const scalar* x), index_t Empty = -1>
+outcome reduce_vector(const call& n) {
+    const host_tensor& x = input(n, 0);
     const integers axes = n.list("axes", 1).value_or(integers());
-    if (n.type(0) != dtype::i64 || n.shape(0).rank != 1 || n.flag("noop_with_empty_axes") ||
-        n.axes_among(axes, 1).size() > 1)
+    if (x.type == dtype::u64 || x.shape.rank != 1 || n.flag("noop_with_empty_axes") ||
+        n.axes_among(axes, 1).size() > 1 || (x.elements.empty() && Empty < 0))
         return std::nullopt;
-    std::uint64_t total = 1;
-    for (const std::uint64_t factor : n.elements<std::uint64_t>(0)) total *= factor;
-    return host_tensor{dtype::i64,
-                       n.flag("keepdims", true) ? any_dims{1} : any_dims(),
-                       {static_cast<index_t>(total)}};
+    scalar pair[] = {x.elements.empty() ? scalar(Empty) : x.elements[0], 0};
+    for (std::size_t i = 1; i < x.elements.size(); ++i) {
+        pair[1] = x.elements[i];
+        pair[0] = F(pair);
+    }
+    return host_tensor{
+        x.type, n.flag("keepdims", true) ? any_dims{1} : any_dims(), {converted(pair[0], x.type)}};
 }
 
 } // namespace on_host
@@ -184,10 +197,8 @@ inline host_rule host_rule_for(std::string_view type) {
         {"Div", [](const call& n) { return map(n, 2, n.type(0), quotient); }},
         {"Mod", [](const call& n) {
              return n.flag("fmod") ? std::nullopt : of_integers(n, 2, floored_remainder); }},
-        {"Max", [](const call& n) {
-             return of_integers(n, 2, [](numbers x) { return x[x[0].as<index_t>() < x[1].as<index_t>()]; }); }},
-        {"Min", [](const call& n) {
-             return of_integers(n, 2, [](numbers x) { return x[x[0].as<index_t>() > x[1].as<index_t>()]; }); }},
+        {"Max", [](const call& n) { return map(n, 2, n.type(0), extreme_of_two<1>); }},
+        {"Min", [](const call& n) { return map(n, 2, n.type(0), extreme_of_two<-1>); }},
         {"Neg", [](const call& n) {
              return of_integers(n, 1, [](numbers x) -> scalar { return -x->as<std::uint64_t>(); }); }},
         {"Not", [](const call& n) {
@@ -214,7 +225,10 @@ inline host_rule host_rule_for(std::string_view type) {
         {"Gather", on_host::gather},
         {"Concat", on_host::join},
         {"Range", count_up},
-        {"ReduceProd", on_host::product}};
+        {"ReduceMax", reduce_vector<extreme_of_two<1>>},
+        {"ReduceMin", reduce_vector<extreme_of_two<-1>>},
+        {"ReduceSum", reduce_vector<of_two<std::plus{}, std::uint64_t>, 0>},
+        {"ReduceProd", reduce_vector<of_two<std::multiplies{}, std::uint64_t>, 1>}};
     // clang-format on
     const auto found = rules.find(type);
     return found != rules.end() ? found->second : nullptr;

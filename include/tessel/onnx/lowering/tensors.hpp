@@ -3,6 +3,7 @@
 
 #include <tessel/onnx/lowering/indexing.hpp>
 #include <tessel/onnx/lowering/shape_arithmetic.hpp>
+#include <tessel/runtime/reduction.hpp>
 
 namespace tessel::onnx::inline TESSEL_ARRAYS::impl {
 
@@ -97,7 +98,11 @@ inline ndarray padded(ndarray x, std::vector<pad_width> widths, const pad_option
         grows = grows || before > 0 || after > 0;
     }
     if (!grows) return x;
-    const any_dims order = memory_order(x);
+    // `pad` gives a row-major result, so it is called on the axes in their order in memory.
+    const any_view& view = value_of(x).view;
+    const bool is_reordered = !view.is_contiguous() && !detail::overlaps_itself(view);
+    const any_dims order =
+        is_reordered ? detail::memory_order(view) : detail::other_axes({}, view.rank);
     std::vector<pad_width> ordered;
     for (const index_t axis : to_list(order)) ordered.push_back(widths[axis]);
     return detail::permuted(pad(detail::permuted(x, order), ordered, options),
