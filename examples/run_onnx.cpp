@@ -1,7 +1,6 @@
 // Describes an ONNX model, or runs it on arrays from a file.
 #include "common/command_line.hpp"
 
-#include <tessel/io/state.hpp>
 #include <tessel/io/zlib.hpp>
 #include <tessel/onnx.hpp>
 
@@ -25,36 +24,6 @@ ts::onnx::options options_from(example::command_line& arguments) {
     }
     if (const int bits = arguments.number("--weight-bits", 0, 1)) options.quantize = {bits};
     return options;
-}
-
-named_arrays read_arrays(const ts::stream& s, const std::string& path) {
-    const ts::array_file file(path, ts::zlib());
-    named_arrays all;
-    for (const std::string& name : file.names()) {
-        const ts::array stored = file.read(name);
-        const ts::spec layout(stored.type, ts::array_shape(stored.shape));
-        all[name] = ts::clone(ts::asarray(s, ts::any_view(stored.bytes.data(), layout, ts::cpu{})));
-    }
-    return all;
-}
-
-void write_arrays(const std::string& path, const named_arrays& all) {
-    ts::state_list entries;
-    for (const auto& named : all) {
-        const ts::any_dims shape = named.second.shape();
-        const ts::array_info info{named.second.type(), {shape.values, shape.values + shape.rank}};
-        const auto download = [info, x = named.second] {
-            ts::array host{info, std::vector<std::byte>(info.size_in_bytes()), {}};
-            ts::detail::download_elements("run_onnx", x, host.bytes.data(), x.type());
-            return host;
-        };
-        entries.push_back({.name = named.first,
-                           .info = info,
-                           .get = download,
-                           .set = nullptr,
-                           .float_in_npz = info.type == ts::dtype::bf16});
-    }
-    ts::save_state(path, entries);
 }
 
 void describe(const ts::onnx::model& model) {
@@ -119,7 +88,8 @@ int main(int argc, char** argv) {
             return 0;
         }
 
-        const named_arrays inputs = inputs_path ? read_arrays(s, *inputs_path) : named_arrays();
+        const named_arrays inputs =
+            inputs_path ? ts::load_ndarrays(s, *inputs_path, ts::zlib()) : named_arrays();
         named_arrays outputs;
         const double first = milliseconds_of(s, [&] { outputs = (*model)(inputs); });
         for (const auto& output : model->outputs()) {
@@ -127,7 +97,7 @@ int main(int argc, char** argv) {
             std::printf("%s: %s %s\n", output.name.c_str(), to_string(y.type()).c_str(),
                         to_string(y.shape()).c_str());
         }
-        if (outputs_path) write_arrays(*outputs_path, outputs);
+        if (outputs_path) ts::save_ndarrays(*outputs_path, outputs);
         outputs.clear();
         for (double& time : times) time = milliseconds_of(s, [&] { (*model)(inputs); });
         if (!times.empty()) {
@@ -137,7 +107,7 @@ int main(int argc, char** argv) {
         }
         if (explains) std::fputs(model->explain(inputs).c_str(), stdout);
         if (profiles) std::fputs(model->profile(inputs).c_str(), stdout);
-        if (gradients_path) write_arrays(*gradients_path, gradients_of(*model, inputs));
+        if (gradients_path) ts::save_ndarrays(*gradients_path, gradients_of(*model, inputs));
         return 0;
     });
 }

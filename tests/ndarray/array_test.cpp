@@ -375,6 +375,23 @@ TEST_CASE("arrays are saved and loaded") {
     check_refused<ts::io_error>([&] { ts::load_ndarray(s, folder / "none.npy"); }, {"none.npy"});
 }
 
+TEST_CASE("named arrays are saved and loaded together") {
+    const ts::stream s;
+    const scratch_folder folder;
+    const ndarray x = ts::reshape(ts::arange(s, 6, ts::dtype::i16), {2, 3});
+    for (const std::string name : {"all.npz", "all.safetensors"}) {
+        ts::save_ndarrays(folder / name, {{"x", ts::matrix_transpose(x)},
+                                          {"half", ts::full(s, {}, 0.5, ts::dtype::bf16)}});
+        const auto loaded = ts::load_ndarrays(s, folder / name);
+        REQUIRE(loaded.size() == 2);
+        CHECK(loaded.at("x").type() == ts::dtype::i16);
+        CHECK(loaded.at("x").shape() == ts::any_dims{3, 2});
+        check_values(loaded.at("x"), {0, 3, 1, 4, 2, 5});
+        CHECK(loaded.at("half").type() == (name == "all.npz" ? ts::dtype::f32 : ts::dtype::bf16));
+        check_values(loaded.at("half"), {0.5});
+    }
+}
+
 TEST_CASE("arrays cross DLPack without a copy") {
     const ts::stream s;
     const ndarray x = ts::flip(ts::reshape(ts::arange(s, 6, ts::dtype::i16), {2, 3}), 1);

@@ -1,10 +1,12 @@
 // Arrays as text, in files, and on other devices.
 #pragma once
 
+#include <tessel/io/compression.hpp>
 #include <tessel/io/print.hpp>
 #include <tessel/ndarray/array.hpp>
 
 #include <filesystem>
+#include <map>
 
 namespace tessel::inline TESSEL_ARRAYS {
 
@@ -18,6 +20,14 @@ ndarray load_ndarray(const stream& s, const std::filesystem::path& path,
 
 /// Writes a .npy file. If that fails, a file that was at `path` stays whole.
 void save_ndarray(const std::filesystem::path& path, const ndarray& x);
+
+/// Reads all the arrays of a .npz or a safetensors file. A compressed .npz needs `zlib()`.
+std::map<std::string, ndarray> load_ndarrays(const stream& s, const std::filesystem::path& path,
+                                             const compression& codec = {});
+
+/// Writes a .npz file if `path` ends so, and otherwise safetensors, as safely as `save_ndarray`.
+/// NumPy has no bfloat16, so a .npz holds such an array as float.
+void save_ndarrays(const std::filesystem::path& path, const std::map<std::string, ndarray>& named);
 
 /// The array on another stream, which first waits for its own. It is copied only if the device
 /// differs. It is refused under `grad` and `compile`.

@@ -28,6 +28,24 @@ inline array_info info_of(const ndarray& x) {
     return {x.type(), {shape.values, shape.values + shape.rank}};
 }
 
+inline ndarray from_stored(const char* function, const stream& s, array stored) {
+    if (stored.shape.size() > max_rank)
+        fail<io_error>(stored.source, "an array has at most 8 axes, but this is ",
+                       array_info(stored));
+    if (stored.type == dtype::boolean) { // any byte may stand in a file
+        for (std::byte& flag : stored.bytes) flag = std::byte{flag != std::byte{0}};
+    }
+    const spec layout(stored.type, any_dims(stored.shape));
+    return copy_to_device(s, function, any_view(stored.bytes.data(), layout, cpu{}));
+}
+
+inline array to_stored(const char* function, const ndarray& x) {
+    array contents{info_of(x), {}, {}};
+    contents.bytes.resize(contents.size_in_bytes());
+    download_elements(function, x, contents.bytes.data(), x.type());
+    return contents;
+}
+
 } // namespace tessel::detail::inline TESSEL_ARRAYS
 
 namespace tessel::inline TESSEL_ARRAYS {
@@ -51,22 +69,35 @@ TESSEL_ARRAYS_ONCE std::ostream& operator<<(std::ostream& out, const ndarray& x)
 
 TESSEL_ARRAYS_ONCE ndarray load_ndarray(const stream& s, const std::filesystem::path& path,
                                         const std::string& name) {
-    array stored = array_file(path).read(name);
-    if (stored.shape.size() > max_rank)
-        detail::fail<io_error>(stored.source, "an array has at most 8 axes, but this is ",
-                               array_info(stored));
-    if (stored.type == dtype::boolean) { // any byte may stand in a file
-        for (std::byte& flag : stored.bytes) flag = std::byte{flag != std::byte{0}};
-    }
-    const spec layout(stored.type, any_dims(stored.shape));
-    return detail::copy_to_device(s, "load_ndarray", any_view(stored.bytes.data(), layout, cpu{}));
+    return detail::from_stored("load_ndarray", s, array_file(path).read(name));
 }
 
 TESSEL_ARRAYS_ONCE void save_ndarray(const std::filesystem::path& path, const ndarray& x) {
-    array contents{detail::info_of(x), {}, {}};
-    contents.bytes.resize(contents.size_in_bytes());
-    detail::download_elements("save_ndarray", x, contents.bytes.data(), x.type());
-    save_array(path, contents);
+    save_array(path, detail::to_stored("save_ndarray", x));
+}
+
+TESSEL_ARRAYS_ONCE std::map<std::string, ndarray>
+load_ndarrays(const stream& s, const std::filesystem::path& path, const compression& codec) {
+    const array_file file(path, codec);
+    std::map<std::string, ndarray> named;
+    for (const std::string& name : file.names())
+        named[name] = detail::from_stored("load_ndarrays", s, file.read(name));
+    return named;
+}
+
+TESSEL_ARRAYS_ONCE void save_ndarrays(const std::filesystem::path& path,
+                                      const std::map<std::string, ndarray>& named) {
+    state_list entries;
+    entries.reserve(named.size());
+    for (const auto& entry : named) {
+        const ndarray& x = entry.second;
+        entries.push_back({.name = entry.first,
+                           .info = detail::info_of(x),
+                           .get = [&x] { return detail::to_stored("save_ndarrays", x); },
+                           .set = nullptr,
+                           .float_in_npz = x.type() == dtype::bf16});
+    }
+    save_state(path, entries);
 }
 
 TESSEL_ARRAYS_ONCE ndarray to_device(const ndarray& x, const stream& s) {
