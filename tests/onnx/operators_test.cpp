@@ -78,3 +78,23 @@ TEST_CASE("BatchNormalization takes a vector as one channel") {
            {number("epsilon", 0)});
     check_array(g.output("y").load(s)({{"x", floats(s, {1, 2, 3})}}).at("y"), {1, 3, 5});
 }
+
+TEST_CASE("a key that two masks hide counts as much as one that a single mask hides") {
+    const ts::stream s;
+    graph g = graph().input("x").input("future").input("padding").floats("low", {}, {-1e9F});
+    g.node("Transpose", {"x"}, {"keys"}, {list("perm", {0, 2, 1})})
+        .node("MatMul", {"x", "keys"}, {"scores"})
+        .node("Where", {"future", "low", "scores"}, {"causal"})
+        .node("Where", {"padding", "low", "causal"}, {"masked"})
+        .node("Softmax", {"masked"}, {"weights"})
+        .node("MatMul", {"weights", "x"}, {"y"});
+    const ndarray x = random_floats(s, {1, 4, 8});
+    const ndarray key = ts::arange(s, 4);
+    const ndarray y = g.output("y")
+                          .load(s)({{"x", x},
+                                    {"future", key > ts::expand_dims(key, 1)},
+                                    {"padding", ts::reshape(key < 2, {1, 1, 4})}})
+                          .at("y");
+    // Every key of the first query is hidden, so it takes the plain mean of the values.
+    CHECK(error_of(y[{0, 0}], ts::mean(x[0], 0)) < 1e-5);
+}

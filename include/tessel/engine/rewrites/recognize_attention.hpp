@@ -34,9 +34,9 @@ public:
         array_attention_options options{.scale = scale_,
                                         .tf32 = editor_.policy().precision == precision::tf32};
         for (const score_term& added : terms_) {
-            const std::optional<ndarray> bias = bias_for(added);
-            if (!bias) return {};
-            options.bias = options.bias.has_value() ? options.bias + *bias : *bias;
+            const std::optional<ndarray> operand = operand_of(added);
+            if (!operand) return {};
+            options.bias = with_term(options.bias, added, *operand);
         }
         const ndarray y =
             tessel::attention(as_heads(q), transposed_heads(keys), as_heads(v), options);
@@ -131,18 +131,25 @@ private:
         return matrix_transpose(as_heads(t));
     }
 
-    std::optional<ndarray> bias_for(const score_term& added) {
-        ndarray bias = editor_[added.operand.value()];
-        if (added.filling) {
-            const ndarray low = full(editor_.queue(), {}, *added.filling, y_.type());
-            bias =
-                added.fills_where_true ? tessel::where(bias, low, 0) : tessel::where(bias, 0, low);
-        }
-        if (added.scale != 1) bias = bias * added.scale;
+    /// The term's operand, in a shape that broadcasts to the scores.
+    std::optional<ndarray> operand_of(const score_term& added) {
+        const ndarray x = editor_[added.operand.value()];
         if (added.scores.rank == 4)
-            return added.scores == scores_ ? std::optional(bias) : std::nullopt;
-        if (bias.ndim() < 3 || bias.extent(0) == 1) return bias;
-        return tessel::reshape(bias, scores_.with(2, bias.extent(1)).with(3, bias.extent(2)));
+            return added.scores == scores_ ? std::optional(x) : std::nullopt;
+        if (x.ndim() < 3 || x.extent(0) == 1) return x;
+        return tessel::reshape(x, scores_.with(2, x.extent(1)).with(3, x.extent(2)));
+    }
+
+    /// A mask replaces the bias so far, as a key that two masks hide is no lower than the others.
+    ndarray with_term(const ndarray& bias, const score_term& added, const ndarray& operand) {
+        if (!added.filling) {
+            const ndarray scaled = added.scale != 1 ? operand * added.scale : operand;
+            return bias.has_value() ? bias + scaled : scaled;
+        }
+        const ndarray low = full(editor_.queue(), {}, *added.filling * added.scale, y_.type());
+        const array_or_scalar kept = bias.has_value() ? array_or_scalar(bias) : array_or_scalar(0);
+        return added.fills_where_true ? tessel::where(operand, low, kept)
+                                      : tessel::where(operand, kept, low);
     }
 
     graph_editor& editor_;
