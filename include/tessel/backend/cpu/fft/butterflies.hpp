@@ -79,7 +79,7 @@ TESSEL_HOST_INLINE void composite_butterfly(V* x, const rotation<V>& turn) {
             if (coprime || p * q == 0) {
                 grid[p][q] = column[p];
             } else if (4 * p * q == radix) {
-                grid[p][q] = column[p].swapped().times(turn.signs);
+                grid[p][q] = turn.quarter_turn(column[p]);
             } else {
                 grid[p][q] = turn.turned(column[p], roots.cosine[p * q], roots.sine[p * q]);
             }
@@ -89,6 +89,26 @@ TESSEL_HOST_INLINE void composite_butterfly(V* x, const rotation<V>& turn) {
     for (int p = 0; p < P; ++p) butterfly<Q>(grid[p], turn);
     TESSEL_UNROLL
     for (int k = 0; k < radix; ++k) x[k] = grid[k % P][coprime ? k % Q : k / P];
+}
+
+/// An eighth of a turn is a sum with a quarter turn, times a factor that the last additions take as
+/// multiply-adds. That saves three operations over `composite_butterfly`.
+template <class V>
+TESSEL_HOST_INLINE void butterfly_of_eight(V* x, const rotation<V>& turn) {
+    constexpr auto factor = roots_of<typename V::part_type, 8>.cosine[1];
+    V even[] = {x[0], x[2], x[4], x[6]}, odd[] = {x[1], x[3], x[5], x[7]};
+    butterfly<4>(odd, turn);
+    V unused;
+    turn.combine(odd[1], unused, odd[1], odd[1]);
+    turn.combine(unused, odd[3], odd[3], odd[3]);
+    butterfly<4>(even, turn);
+    x[0] = even[0] + odd[0];
+    x[4] = even[0] - odd[0];
+    turn.combine(x[2], x[6], even[2], odd[2]);
+    x[1] = even[1].plus(odd[1], factor);
+    x[5] = even[1].minus(odd[1], factor);
+    x[3] = even[3].minus(odd[3], factor);
+    x[7] = even[3].plus(odd[3], factor);
 }
 
 template <int Radix, class V>
@@ -102,6 +122,10 @@ TESSEL_HOST_INLINE void butterfly([[maybe_unused]] V* x, [[maybe_unused]] const 
         turn.combine(x[1], x[3], x[0] - x[2], x[1] - x[3]);
         x[0] = even + odd;
         x[2] = even - odd;
+    } else if constexpr (Radix == 8) {
+        butterfly_of_eight(x, turn);
+    } else if constexpr (Radix == 9) {
+        composite_butterfly<3, 3>(x, turn);
     } else if constexpr (Radix % 4 == 0) {
         composite_butterfly<4, Radix / 4>(x, turn);
     } else if constexpr (Radix % 2 == 0) {

@@ -24,6 +24,14 @@ struct complex_vector {
         return {static_cast<const stored*>(from)->value};
     }
 
+    /// A load that the compiler does not repeat for each instruction that uses the vector.
+    template <class Isa>
+    TESSEL_HOST_INLINE static complex_vector load_once(const void* from) {
+        auto bits = (vec<Isa, float>)load(from).parts;
+        Isa::keep_in_register(bits);
+        return {(raw)bits};
+    }
+
     TESSEL_HOST_INLINE void store(void* to) const { static_cast<stored*>(to)->value = parts; }
 
     /// 1 - i in each lane. Multiplying part by part with it conjugates.
@@ -60,6 +68,18 @@ struct complex_vector {
     }
     TESSEL_HOST_INLINE complex_vector reversed() const { return shuffled<mirrored_part>(*this); }
 
+    /// Part 0 or 1 of each number of this vector and `second`, which take turns every 16 bytes.
+    template <int Part>
+    TESSEL_HOST_INLINE complex_vector parts_with(const complex_vector& second) const {
+        return shuffled<split_part<Part>>(second);
+    }
+
+    /// Undoes `parts_with`: gives vector 0 or 1 from these real parts and the imaginary ones.
+    template <int Which>
+    TESSEL_HOST_INLINE complex_vector interleaved_with(const complex_vector& second) const {
+        return shuffled<interleaved_part<Which>>(second);
+    }
+
     /// Transposes a square of vectors. Each round exchanges the off-diagonal blocks of one size.
     template <int Block = 1>
     TESSEL_HOST_INLINE static void transpose(complex_vector* rows) {
@@ -92,6 +112,15 @@ private:
     template <int Block>
     static constexpr int odd_blocks(int part) {
         return even_blocks<Block>(part) + 2 * Block;
+    }
+    static constexpr int run = 8 / sizeof(T); // the numbers in 16 bytes
+    template <int Part>
+    static constexpr int split_part(int part) {
+        return part / run % 2 * 2 * Lanes + part / (2 * run) * 2 * run + part % run * 2 + Part;
+    }
+    template <int Which>
+    static constexpr int interleaved_part(int part) {
+        return part % 2 * 2 * Lanes + part / (2 * run) * 2 * run + Which * run + part / 2 % run;
     }
 
     template <int (*Source)(int)>
@@ -135,6 +164,8 @@ struct rotation {
             return (x * cosine).plus(x.swapped(), signs * sine);
         }
     }
+
+    TESSEL_HOST_INLINE V quarter_turn(const V& x) const { return x.swapped().times(signs); }
 
     /// Gives `a` plus and minus a quarter turn of `b`.
     TESSEL_HOST_INLINE void combine(V& sum, V& difference, const V& a, const V& b) const {

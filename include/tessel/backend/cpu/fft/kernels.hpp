@@ -3,7 +3,7 @@
 #pragma once
 
 #include <tessel/backend/cpu/fft/row_kernels.hpp>
-#include <tessel/backend/cpu/fft/short_rows.hpp>
+#include <tessel/backend/cpu/fft/row_passes.hpp>
 
 #include <span>
 
@@ -25,11 +25,17 @@ struct kernel_set {
         pass_fn run;
     };
 
-    /// For one length, as a matrix of this shape.
-    struct short_kernel {
-        index_t rows;
-        index_t columns;
-        void (*run)(const line_batch*, const std::byte* angles);
+    struct scattering_kernel {
+        int radix; ///< 0 if the vectors are too wide for it
+        void (*run)(const row_pass_operands*, const std::uint32_t* places, double scale);
+    };
+
+    struct combining_kernel {
+        using pass = void (*)(const row_pass_operands*, const std::byte* cosines,
+                              const std::byte* sines);
+        int radix;
+        pass run;
+        pass run_last;
     };
 
     index_t size; ///< the bytes of a complex number
@@ -40,27 +46,36 @@ struct kernel_set {
     void (*transpose)(const transpose_operands*);
     row_fn multiply;
     row_fn untangle;
-    short_kernel short_kernels[3];
+    /// The passes along a row. Both lists are in the order in which a plan tries them.
+    scattering_kernel scattering[3];
+    std::span<const combining_kernel> combining;
+    /// The kernels for vectors of half the width, or null. They serve rows that cannot fill these.
+    const kernel_set* narrower;
 
     index_t vector_bytes() const { return size * lanes; }
 };
 
-/// Narrow vectors gain too little from such a kernel to pay for compiling it.
-template <class T, class Isa, int Rows, int Columns>
-constexpr kernel_set::short_kernel short_kernel_for() {
-    if constexpr (Isa::vector_bytes < 32) {
-        return {0, 0, nullptr};
+template <class T, class Isa, int Radix>
+constexpr kernel_set::scattering_kernel scattering_kernel_for() {
+    if constexpr (Radix % lanes<Isa, T> != 0) {
+        return {0, nullptr};
     } else {
-        return {Rows, Columns, kernel_for<short_rows<T, Rows, Columns>, Isa>()};
+        return {Radix, kernel_for<scattering_pass<T, Radix>, Isa>()};
     }
 }
+
+template <class T, class Isa, int... Radix>
+inline constexpr kernel_set::combining_kernel combining_kernels[sizeof...(Radix)] = {
+    {Radix, kernel_for<combining_pass<T, Radix, false>, Isa>(),
+     kernel_for<combining_pass<T, Radix, true>, Isa>()}...};
 
 template <class T, class Isa, int... Radix>
 inline constexpr kernel_set::fixed_pass fixed_passes[sizeof...(Radix)] = {
     {Radix, kernel_for<radix_pass<T, Radix>, Isa>()}...};
 
 template <class T, class Isa, int... Radix>
-constexpr kernel_set make_kernels(std::integer_sequence<int, Radix...>) {
+constexpr kernel_set make_kernels(std::integer_sequence<int, Radix...>,
+                                  const kernel_set* narrower) {
     return {2 * sizeof(T),
             widest_vector<Isa, T>::lanes,
             fixed_passes<T, Isa, Radix...>,
@@ -69,12 +84,24 @@ constexpr kernel_set make_kernels(std::integer_sequence<int, Radix...>) {
             kernel_for<transpose_tile<T>, Isa>(),
             kernel_for<multiply_row<T>, Isa>(),
             kernel_for<untangle_row<T>, Isa>(),
-            {short_kernel_for<T, Isa, 8, 8>(), short_kernel_for<T, Isa, 8, 16>(),
-             short_kernel_for<T, Isa, 16, 16>()}};
+            {scattering_kernel_for<T, Isa, 8>(), scattering_kernel_for<T, Isa, 4>(),
+             scattering_kernel_for<T, Isa, 16>()},
+            combining_kernels<T, Isa, 7, 5, 3, 8, 4, 2>,
+            narrower};
 }
 
 template <class T, class Isa>
-inline constexpr kernel_set kernels_of = make_kernels<T, Isa>(fixed_radices<Isa>{});
+inline constexpr kernel_set kernels_of = make_kernels<T, Isa>(fixed_radices<Isa>{}, nullptr);
+
+#ifdef __x86_64__
+template <class T>
+inline constexpr kernel_set kernels_of<T, avx2> =
+    make_kernels<T, avx2>(fixed_radices<avx2>{}, &kernels_of<T, baseline>);
+
+template <class T>
+inline constexpr kernel_set kernels_of<T, avx512> =
+    make_kernels<T, avx512>(fixed_radices<avx512>{}, &kernels_of<T, avx2>);
+#endif
 
 template <class T>
 const kernel_set& best_kernels() {

@@ -8,6 +8,33 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD::fft {
 
+/// Lines to transform, and the means to do so. They are rows, and the two sides do not overlap,
+/// unless the plan takes columns.
+struct line_batch {
+    byte_rows to;
+    byte_rows from; ///< only read
+    index_t count;
+    bool inverse;
+    double scale;
+    std::byte* scratch;
+    int threads;     ///< how many may share the work on one line
+    lookahead ahead; ///< to what will be needed soon, if that is unlikely to be in L2
+};
+
+/// The gap between two threads' scratch. A core's prefetcher runs on past the end of its own, and
+/// takes lines from the core that is writing them. With no gap, batches took up to twice as long on
+/// AMD's Zen 3.
+inline constexpr index_t scratch_gap = 16 << 10;
+
+/// The scratch for several threads, if each needs this many bytes.
+inline index_t spaced_bytes(index_t bytes, int threads) {
+    return bytes == 0 ? 0 : threads * (bytes + scratch_gap) - scratch_gap;
+}
+
+inline std::byte* scratch_of(int thread, std::byte* all, index_t bytes) {
+    return bytes == 0 ? all : all + thread * (bytes + scratch_gap);
+}
+
 class plan {
 public:
     explicit plan(const kernel_set& set) : kernels(set) {}
@@ -17,7 +44,9 @@ public:
 
     virtual void run(const line_batch& b) const = 0;
 
-    index_t scratch_bytes(int threads) const { return shared_bytes + threads * bytes_per_thread; }
+    index_t scratch_bytes(int threads) const {
+        return shared_bytes + spaced_bytes(bytes_per_thread, threads);
+    }
 
     const kernel_set& kernels;
     bool takes_columns = false;

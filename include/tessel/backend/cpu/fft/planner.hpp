@@ -4,6 +4,7 @@
 
 #include <tessel/backend/cpu/fft/bluestein_plan.hpp>
 #include <tessel/backend/cpu/fft/real_plans.hpp>
+#include <tessel/backend/cpu/fft/row_plan.hpp>
 #include <tessel/backend/cpu/fft/smooth_plans.hpp>
 
 #include <bit>
@@ -51,6 +52,7 @@ private:
         index_t length = 0;
         index_t rows = 0;         // of the four-step method's matrix, or 0 to transpose whole lines
         double cost = impossible; // of one line
+        const kernel_set* row_kernels = nullptr; // for a `row_plan`
     };
 
     static bool has_slow_factor(index_t length) {
@@ -91,18 +93,35 @@ private:
                6 * static_cast<double>(round_up(rows, lanes) * ceil_div(columns, lanes));
     }
 
+    /// A `row_plan` with the widest vectors that the length allows. Its tables are half as large
+    /// again as the row, which is too much for the longest ones.
+    choice along_row(index_t length) const {
+        constexpr index_t longest_row_bytes = 32 << 20;
+        if (has_slow_factor(length) || length > longest_row_bytes / kernels_.size) return {};
+        for (const kernel_set* set = &kernels_; set != nullptr; set = set->narrower) {
+            if (row_plan::first_pass(*set, length) == nullptr) continue;
+            // Narrower vectors are mostly the baseline's, which has no multiply-add.
+            const double each =
+                (set == &kernels_ ? 2.2 : 2.6) * std::log2(static_cast<double>(length));
+            const double calls = lines_ == arrangement::few_rows ? 2 * call_cost : call_cost;
+            return {length, 0,
+                    calls + each * static_cast<double>(length) / static_cast<double>(set->lanes),
+                    set};
+        }
+        return {};
+    }
+
     TESSEL_RARE choice best_for(index_t length) const {
         const double passes = column_cost(length);
         if (passes >= impossible) return {};
-        for (const auto& kernel : kernels_.short_kernels) {
-            if (kernel.rows * kernel.columns == length)
-                return {length, kernel.rows, passes / static_cast<double>(kernels_.lanes)};
-        }
+        const choice along = along_row(length);
+        if (along.row_kernels == &kernels_) return along;
         const index_t sharing = lines_ == arrangement::few_rows ? 1 : kernels_.lanes;
         choice best{length, 0,
                     (call_cost + passes + 2 * transpose_cost(length, 1)) /
                         static_cast<double>(sharing)};
         if (length * cache_line > tile_bytes) best.cost = impossible;
+        if (along.cost < best.cost) best = along;
         for (index_t low = 2; low * low <= length; ++low) {
             if (length % low != 0) continue;
             for (const index_t rows : {length / low, low}) {
@@ -118,6 +137,8 @@ private:
     }
 
     plan_ptr make(const choice& c) const {
+        if (c.row_kernels != nullptr)
+            return plan_ptr(new row_plan(kernels_, *c.row_kernels, c.length));
         if (c.rows > 0) return plan_ptr(new four_step_plan(kernels_, c.rows, c.length / c.rows));
         return plan_ptr(new transposing_plan(kernels_, c.length, lines_ != arrangement::few_rows));
     }

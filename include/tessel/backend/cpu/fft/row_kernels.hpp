@@ -44,6 +44,7 @@ struct transpose_tile {
         using V = widest_vector<Isa, T>;
         constexpr index_t side = V::lanes, size = 2 * sizeof(T);
         transpose_operands o = *operands;
+        if (o.angles == nullptr && o.rows >= side && o.columns >= side) return whole_squares<V>(o);
         const rotation<V> turn(o.inverse);
         for (index_t column = 0; column < o.columns; column += side) {
             if (o.offsets != nullptr) o.angles = operands->angles;
@@ -92,6 +93,33 @@ struct transpose_tile {
     }
 
 private:
+    /// The last square of each direction overlaps the one before. That needs no masked stores,
+    /// which take 12 cycles each on AMD's Zen 3.
+    template <class V>
+    TESSEL_HOST_INLINE static void whole_squares(const transpose_operands& o) {
+        constexpr index_t side = V::lanes, size = 2 * sizeof(T);
+        const index_t last_row = o.rows - side, last_column = o.columns - side;
+        const bool prefetches = o.ahead.read != 0 || o.ahead.write != 0;
+        for (index_t column = 0;; column = std::min(column + side, last_column)) {
+            for (index_t row = 0;; row = std::min(row + side, last_row)) {
+                const std::byte* source = o.from[row] + column * size;
+                std::byte* target = o.to[column] + row * size;
+                if (prefetches) {
+                    if (o.ahead.read != 0) prefetch_rows<side>(source, o.ahead.read, o.from.stride);
+                    if (o.ahead.write != 0) prefetch_rows<side>(target, o.ahead.write, o.to.stride);
+                }
+                V x[side];
+                TESSEL_UNROLL
+                for (int i = 0; i < side; ++i) x[i] = V::load(source + i * o.from.stride);
+                V::transpose(x);
+                TESSEL_UNROLL
+                for (int i = 0; i < side; ++i) x[i].store(target + i * o.to.stride);
+                if (row == last_row) break;
+            }
+            if (column == last_column) return;
+        }
+    }
+
     /// Moves the tables on to the next square.
     template <class V>
     TESSEL_HOST_INLINE static void turn_square(V* x, transpose_operands& o,

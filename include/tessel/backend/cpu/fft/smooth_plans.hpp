@@ -1,5 +1,6 @@
-// Complex transforms whose length has only small prime factors. The passes need a column for each
-// SIMD lane, and these plans are the three ways to find them.
+// Complex transforms of columns, and of the rows that `row_plan` does not take, whose length has
+// only small prime factors. The passes need a column for each SIMD lane, and these plans are the
+// three ways to find them.
 #pragma once
 
 #include <tessel/backend/cpu/fft/column_passes.hpp>
@@ -98,13 +99,9 @@ public:
         bytes_per_thread = std::max(first_.scratch_bytes(), second_.scratch_bytes());
         first_tiles_ = ceil_div(columns, first_.tile_columns());
         second_tiles_ = ceil_div(rows, second_.tile_columns());
-        for (const auto& kernel : set.short_kernels) {
-            if (kernel.rows == rows && kernel.columns == columns) short_kernel_ = kernel.run;
-        }
     }
 
     void run(const line_batch& b) const override {
-        if (short_kernel_ != nullptr) return short_kernel_(&b, angles_.at(0));
         const index_t rows = first_.length(), columns = second_.length();
         // A row that fits in L2 is fetched while an earlier one is transformed. Of a longer one,
         // each step fetches the next rows of its tile, as a whole tile would not stay in the
@@ -120,13 +117,14 @@ public:
             share_tasks(first_tiles_, b.threads, [&](index_t tile, int thread) {
                 const index_t first = tile * first_.tile_columns();
                 first_steps(to, from, first, std::min(first_.tile_columns(), columns - first),
-                            b.inverse, b.scratch + thread * bytes_per_thread, first_ahead);
+                            b.inverse, scratch_of(thread, b.scratch, bytes_per_thread),
+                            first_ahead);
             });
             share_tasks(second_tiles_, b.threads, [&](index_t tile, int thread) {
                 const index_t first = tile * second_.tile_columns();
                 const byte_rows part = to.from(0, first * kernels.size);
                 second_.run(part, part, std::min(second_.tile_columns(), rows - first), b.inverse,
-                            b.scale, b.scratch + thread * bytes_per_thread, second_ahead);
+                            b.scale, scratch_of(thread, b.scratch, bytes_per_thread), second_ahead);
             });
         }
     }
@@ -177,7 +175,6 @@ private:
     index_t second_tiles_ = 0;
     table angles_; // see `transpose_operands`
     table offsets_;
-    void (*short_kernel_)(const line_batch*, const std::byte*) = nullptr;
 };
 
 } // namespace tessel::detail::host::inline TESSEL_BUILD::fft

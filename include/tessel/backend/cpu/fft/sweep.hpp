@@ -40,6 +40,7 @@ struct line_layout {
     bool is_copied = false;
 
     index_t size() const { return starts.element_size; }
+    index_t offset(index_t line) const { return starts.element(line) - starts.data; }
     index_t copy_stride() const { return is_copied ? buffer_stride(length * size()) : 0; }
 };
 
@@ -75,15 +76,16 @@ public:
         divide_work(length, is_real);
     }
 
-    index_t scratch_bytes() const { return line_threads_ * task_bytes_; }
+    index_t scratch_bytes() const { return spaced_bytes(task_bytes_, line_threads_); }
 
-    TESSEL_OUTLINE void run(std::byte* scratch) const {
+    void run(std::byte* scratch) const { run(to_.starts.data, from_.starts.data, scratch); }
+
+    /// The same for other arrays with these layouts. They must be one array if the first two were.
+    void run(std::byte* to, std::byte* from, std::byte* scratch) const {
         const without_traps quiet;
-        share_tasks(tasks_, line_threads_, [&](index_t task, int thread) {
-            const index_t end = std::min(blocks_, (task + 1) * blocks_per_task_);
-            for (index_t block = task * blocks_per_task_; block < end; ++block)
-                run_block(block, scratch + thread * task_bytes_);
-        });
+        if (blocks_ > 1 || to_.is_copied || from_.is_copied) return run_tasks(to, from, scratch);
+        plan_->run({rows_of(to_, to), rows_of(from_, from), neighbours_, inverse_, scale_, scratch,
+                    plan_threads_, ahead_});
     }
 
 private:
@@ -140,25 +142,27 @@ private:
             ahead_ = {distance(from_), distance(to_)};
     }
 
-    void run_block(index_t block, std::byte* scratch) const {
-        index_t first = 0;
-        byte_rows to{to_.starts.data, to_.stride}, from{from_.starts.data, from_.stride};
-        if (block > 0) {
-            first = block % blocks_per_run_ * block_lines_;
-            to.data = to_.starts.element(block / blocks_per_run_ * neighbours_ + first);
-            from.data = from_.starts.element(block / blocks_per_run_ * neighbours_ + first);
-        }
-        const index_t count = std::min(block_lines_, neighbours_ - first);
-        if (plan_->takes_columns) {
-            return plan_->run({{to.data, to_.step},
-                               {from.data, from_.step},
-                               count,
-                               inverse_,
-                               scale_,
-                               scratch,
-                               1,
-                               ahead_});
-        }
+    /// The rows that the plan takes, if it takes the lines where they are.
+    byte_rows rows_of(const line_layout& side, std::byte* start) const {
+        return {start, plan_->takes_columns ? side.step : side.stride};
+    }
+
+    TESSEL_OUTLINE void run_tasks(std::byte* to, std::byte* from, std::byte* scratch) const {
+        share_tasks(tasks_, line_threads_, [&](index_t task, int thread) {
+            const index_t end = std::min(blocks_, (task + 1) * blocks_per_task_);
+            for (index_t block = task * blocks_per_task_; block < end; ++block) {
+                const index_t first = block % blocks_per_run_ * block_lines_;
+                const index_t line = block / blocks_per_run_ * neighbours_ + first;
+                run_block(rows_of(to_, to + to_.offset(line)),
+                          rows_of(from_, from + from_.offset(line)),
+                          std::min(block_lines_, neighbours_ - first),
+                          scratch_of(thread, scratch, task_bytes_));
+            }
+        });
+    }
+
+    void run_block(const byte_rows& to, const byte_rows& from, index_t count,
+                   std::byte* scratch) const {
         const byte_rows source{scratch, from_.copy_stride()};
         const byte_rows results{source[block_lines_], to_.copy_stride()};
         if (from_.is_copied) copy_lines(from_, from.data, source, count, /*gathers=*/true);
@@ -176,6 +180,12 @@ private:
                 gathers ? transpose_operands{buffer, across, side.length, count}
                         : transpose_operands{across, buffer, count, side.length};
             return plan_->kernels.transpose(&operands);
+        }
+        if (side.step == side.size()) { // the source of a transform in place
+            for (index_t i = 0; i < count; ++i)
+                std::memcpy(buffer[i], start + i * side.stride,
+                            static_cast<std::size_t>(side.length * side.step));
+            return;
         }
         const auto copy = side.size() == 4   ? copy_strided<4>
                           : side.size() == 8 ? copy_strided<8>

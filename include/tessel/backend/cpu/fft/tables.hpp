@@ -35,9 +35,10 @@ public:
 
     /// The root for k / order of a circle. Those on the axes are exact.
     TESSEL_OUTLINE exact_root operator()(index_t k) const {
-        constexpr exact_root on_axes[] = {{1, 0}, {0, 1}, {-1, 0}, {0, -1}};
-        k %= order_;
-        if (4 * k % order_ == 0) return on_axes[4 * k / order_];
+        if (k >= order_) k %= order_;
+        if (4 * k == order_) return {0, 1};
+        if (2 * k == order_) return {-1, 0};
+        if (4 * k == 3 * order_) return {0, -1};
         const index_t fine_count = index_t{1} << shift_;
         const exact_root* const all = roots_.data();
         const exact_root &a = all[k & (fine_count - 1)], &b = all[fine_count + (k >> shift_)];
@@ -65,7 +66,13 @@ public:
     index_t bytes() const { return bytes_; }
 
     TESSEL_OUTLINE void set(index_t i, const exact_root& z) const {
-        size_ == 2 * sizeof(float) ? set_as<float>(i, z) : set_as<double>(i, z);
+        set_part(at(i), z.cosine);
+        set_part(at(i) + size_ / 2, z.sine);
+    }
+
+    /// Writes one real number at an address within the table.
+    void set_part(std::byte* address, long double value) const {
+        size_ == 2 * sizeof(float) ? set_as<float>(address, value) : set_as<double>(address, value);
     }
 
 private:
@@ -76,9 +83,9 @@ private:
     };
 
     template <class T>
-    void set_as(index_t i, const exact_root& z) const {
-        const T parts[] = {static_cast<T>(z.cosine), static_cast<T>(z.sine)};
-        std::memcpy(at(i), parts, sizeof parts);
+    static void set_as(std::byte* address, long double value) {
+        const auto rounded = static_cast<T>(value);
+        std::memcpy(address, &rounded, sizeof rounded);
     }
 
     std::unique_ptr<std::byte, release> data_;
