@@ -80,6 +80,21 @@ TEST_CASE("every short length follows the definition, alone, in rows and in colu
     }
 }
 
+TEST_CASE("rows follow the definition with each radix in each place") {
+    const ts::stream s;
+    // Each odd factor is a last pass, and an inner one. The powers of two choose the other radices.
+    for (const index_t odd : {1, 3, 5, 7, 15, 21, 35}) {
+        for (index_t n = 2 * odd; n <= (on_gpu ? 16 : 600); n *= 2) {
+            INFO("n = " << n);
+            for (const dtype type : {dtype::c64, dtype::c128}) {
+                const ndarray x = noise(s, {n < 64 ? 35 : 1, n}, type), y = fft::fft(x);
+                check_near(y, summed(x, 1, n, n, -1, 1));
+                check_near(fft::ifft(y), x);
+            }
+        }
+    }
+}
+
 TEST_CASE("random shapes, axes, lengths, norms and layouts follow the definition") {
     const ts::stream s;
     chance draw(18);
@@ -121,7 +136,7 @@ TEST_CASE("random shapes, axes, lengths, norms and layouts follow the definition
 
 TEST_CASE("longer lines take each kind of plan") {
     const ts::stream s;
-    for (const index_t n : {128, 256, 360, 1009, 1024, 61 * 17, 4096}) {
+    for (const index_t n : {128, 256, 360, 1009, 1024, 61 * 17, 4096, 2187, 6000}) {
         for (const dtype type : {dtype::c64, dtype::c128, dtype::f32})
             check_long_lines(s, 1, n, type, 1);
     }
@@ -132,6 +147,8 @@ TEST_CASE("longer lines take each kind of plan") {
     if (on_gpu) return;
     check_long_lines(s, 41, 1000, dtype::c128, 1); // enough for threads, and for prefetching
     check_long_lines(s, 1, 32768, dtype::c128, 1); // threads share the line
+    check_long_lines(s, 1, 33075, dtype::c128, 1); // the same for an odd length
+    check_long_lines(s, 21, 4096, dtype::c64, 1);  // long rows prefetch too
 }
 
 TEST_CASE("very long lines", "[large]") {
@@ -139,6 +156,7 @@ TEST_CASE("very long lines", "[large]") {
     check_long_lines(s, 1, 65537, dtype::c64, 1);
     if (on_gpu) return;
     check_long_lines(s, 3, 100'000, dtype::c64, 1);
+    check_long_lines(s, 1, 75'600, dtype::c64, 1);
     check_long_lines(s, 1, 1 << 20, dtype::f64, 1);
     check_long_lines(s, 5, 20'000, dtype::c64, 0);
     check_long_lines(s, 130, 2048, dtype::c128, 0);
@@ -149,6 +167,14 @@ TEST_CASE("a real spectrum does not say whether its signal's length was odd") {
     const ndarray spectrum = fft::rfft(ts::asarray(s, {1, 2, 3}));
     check_close(fft::irfft(spectrum, 3).values<double>(), {1, 2, 3}, {1e-15});
     check_close(fft::irfft(spectrum).values<double>(), {2.25, 3.75}, {1e-15});
+}
+
+TEST_CASE("irfftn takes a last length of -1 for the number of bins, as NumPy 2 does") {
+    const ts::stream s;
+    const ndarray x = noise(s, {3, 5}, dtype::c64);
+    check_near(fft::irfftn(x, {-1, -1}),
+               by_definition(transform::irfftn, x, {3, 5}, {0, 1}, fft::norm::backward));
+    CHECK(to_string(fft::irfftn(x).shape()) == "[3, 8]");
 }
 
 TEST_CASE("irfft ignores the imaginary parts of the first and last bins") {
