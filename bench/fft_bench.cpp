@@ -1,5 +1,5 @@
 // The functions of ts::fft as a user calls them, so each call looks up its plan and allocates its
-// result. That takes longer than a short transform, so those are also timed as a replayed graph.
+// result. That takes longer than a short transform, so those are also timed through an fft::plan.
 
 #include "fft.hpp"
 
@@ -31,14 +31,22 @@ job tessel_fft(const fft_problem& p) {
     if (p.kind != fft_problem::from_real)
         x = ts::make_complex(x[ts::range(0, {}, 2)], x[ts::range(1, {}, 2)]);
     x = ts::reshape(x, {p.batch, p.rows, -1});
-    const auto result = [x, &p] {
-        const ts::ndarray y = transformed(p, x);
+    const auto parts = [&p](const ts::ndarray& y) {
         return (p.kind == fft_problem::to_real ? y : ts::stack({y.real(), y.imag()}, -1))
             .values<float>();
     };
-    const auto call = [x, &p] { transformed(p, x); };
-    if (!p.is_replayed) return {.run = call, .result = result};
-    return {.run = [graph = ts::capture(s, call)] { graph.replay(); }, .result = result};
+    if (!p.is_planned) {
+        return {.run = [x, &p] { transformed(p, x); },
+                .result = [=, &p] { return parts(transformed(p, x)); }};
+    }
+    const ts::ndarray y = ts::empty_like(transformed(p, x));
+    const bool is_inverse = p.kind == fft_problem::to_real;
+    const ts::ndarray& signal = is_inverse ? y : x;
+    const ts::fft::plan plan(
+        signal.shape(), signal.type(),
+        is_inverse ? ts::fft::direction::inverse : ts::fft::direction::forward,
+        {.norm = is_inverse ? ts::fft::norm::forward : ts::fft::norm::backward});
+    return {.run = [=] { plan.execute(y, x); }, .result = [=] { return parts(y); }};
 }
 
 struct case_list {
@@ -56,7 +64,7 @@ struct case_list {
                                   static_cast<double>(batch) * points * std::log2(points));
         transforms.add_case(name, amount, kind, is_double, batch, rows, length, false);
         if (batch * rows == 1 && length <= 512)
-            transforms.add_case(name + "-replayed", amount, kind, is_double, batch, rows, length,
+            transforms.add_case(name + "-planned", amount, kind, is_double, batch, rows, length,
                                 true);
     }
 

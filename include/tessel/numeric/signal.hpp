@@ -3,7 +3,7 @@
 #pragma once
 
 #include <tessel/ndarray/manipulation.hpp>
-#include <tessel/numeric/fft.hpp>
+#include <tessel/numeric/fft_plan.hpp>
 
 namespace tessel::fft::inline TESSEL_ARRAYS {
 
