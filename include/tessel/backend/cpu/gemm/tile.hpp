@@ -174,6 +174,34 @@ TESSEL_HOST_INLINE void write_element(Sum sum, const tile<T>& t, index_t row, in
     t.c[row * t.c_row_stride + column] = floor > value ? floor : value;
 }
 
+/// Most tiles need at most a bias for each column and ReLU. This writes such a tile, which must be
+/// several vectors wide, and gives false for any other. It makes its decisions once and not for
+/// each row, which matters when the depth is short.
+template <class Isa, class T, int Rows, int Vectors>
+TESSEL_HOST_INLINE bool write_plain_tile(vec<Isa, T> (&sums)[Rows][Vectors], const tile<T>& t,
+                                         index_t first_row) {
+    if (t.alpha != 1 || t.beta != 0 || t.row_bias != nullptr || t.rounded != nullptr) return false;
+    using V = vec<Isa, T>;
+    const V floor = V{} + (t.relu ? 0 : -infinity<T>);
+    const T* const biases = t.bias;
+    const index_t stride = t.c_row_stride;
+    const int overlap = t.overlap;
+    T* const c = t.c + first_row * stride;
+    TESSEL_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+        const int column = v * lanes<Isa, T> - (v == Vectors - 1 ? overlap : 0);
+        V bias = -V{};
+        if (biases != nullptr) load<Isa>(bias, biases + column);
+        TESSEL_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+            sums[r][v] += bias;
+            Isa::clamp_below(sums[r][v], floor);
+            store<Isa>(c + r * stride + column, sums[r][v]);
+        }
+    }
+    return true;
+}
+
 /// The epilogue for sums that were spilled to memory. The small tiles at the edges all call it in
 /// place of inlining their own, which halves their code.
 template <class T, class Sum, int Vectors>

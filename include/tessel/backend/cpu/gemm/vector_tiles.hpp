@@ -164,6 +164,9 @@ private:
     template <class Isa>
     TESSEL_HOST_INLINE static void write(vec<Isa, Sum> (&sums)[Rows][Vectors], const tile<T>& t,
                                          index_t row) {
+        if constexpr (Rows >= most_tile_rows - 1 && Vectors > 1 && std::same_as<Sum, T>) {
+            if (write_plain_tile<Isa>(sums, t, row)) return;
+        }
         if constexpr (is_tallest && 2 * Vectors >= panel_vectors<Isa>) {
             const tile<T> local = t; // a local copy, so that stores to c cannot alias it
             TESSEL_UNROLL
