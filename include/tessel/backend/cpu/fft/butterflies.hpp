@@ -98,7 +98,7 @@ TESSEL_HOST_INLINE void butterfly_of_eight(V* x, const rotation<V>& turn) {
     constexpr auto factor = roots_of<typename V::part_type, 8>.cosine[1];
     V even[] = {x[0], x[2], x[4], x[6]}, odd[] = {x[1], x[3], x[5], x[7]};
     butterfly<4>(odd, turn);
-    V unused;
+    V unused; // odd[1] gains its own quarter turn, and odd[3] loses its own
     turn.combine(odd[1], unused, odd[1], odd[1]);
     turn.combine(unused, odd[3], odd[3], odd[3]);
     butterfly<4>(even, turn);
@@ -124,8 +124,6 @@ TESSEL_HOST_INLINE void butterfly([[maybe_unused]] V* x, [[maybe_unused]] const 
         x[2] = even - odd;
     } else if constexpr (Radix == 8) {
         butterfly_of_eight(x, turn);
-    } else if constexpr (Radix == 9) {
-        composite_butterfly<3, 3>(x, turn);
     } else if constexpr (Radix % 4 == 0) {
         composite_butterfly<4, Radix / 4>(x, turn);
     } else if constexpr (Radix % 2 == 0) {

@@ -13,6 +13,7 @@ public:
     TESSEL_RARE prepared_transform(const kernel_set& kernels, const fft_problem& p) {
         std::byte stand_in{};
         const any_view spectrum(&stand_in, p.x, cpu{});
+        // `for_each_axis` passes on references to these three views, and never copies of them.
         const auto place_of = [&](const any_view& view) {
             return &view == &p.y ? output : &view == &p.x ? input : between;
         };

@@ -86,8 +86,9 @@ private:
         });
     }
 
-    /// The table has all the cosines, then the sines, and then the negated sines. The passes before
-    /// `p` need one angle for each number of its span, but for those of the first pass's.
+    /// The table has all the cosines, then the sines, and then the negated sines. A pass that turns
+    /// transforms of m points into ones of radix * m needs (radix - 1) * m angles. So the passes
+    /// before `p` have used m - first_.radix of them, and all together use length - first_.radix.
     void fill_angles(const kernel_set& set, const pass& p, const unit_roots& roots) const {
         const index_t lanes = 2 * set.lanes, part = set.size / 2;
         std::byte* vector = p.cosines;
