@@ -2,6 +2,7 @@
 
 #include <tessel/runtime/profile.hpp>
 
+#include <complex>
 #include <thread>
 
 TEST_CASE("a plan follows the definition in both directions, also under capture") {
@@ -78,6 +79,13 @@ TEST_CASE("a plan refuses bad arguments by name") {
     ts::any_view frozen = y.elements();
     frozen.read_only = true;
     check_refused([&] { plan.execute(s, frozen, x.elements()); }, {"fft", "read-only"});
+
+    const ts::tensor_view<std::complex<float>, 1> foreign(
+        reinterpret_cast<std::complex<float>*>(y.elements().data), {8});
+    check_refused([&] { plan.execute(s, foreign, foreign); }, {"fft::plan", "std::complex"});
+    const ts::any_view reals(y.elements().data, ts::spec(dtype::f32, {14}));
+    check_refused([&] { fft::plan(14, dtype::f32).execute(s, y.elements(), reals); },
+                  {"fft::plan", "in place"});
 }
 
 TEST_CASE("gradients and compiled functions follow a plan") {

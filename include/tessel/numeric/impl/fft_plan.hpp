@@ -38,6 +38,8 @@ public:
     void run(const stream& s, const any_view& y, const any_view& x) const {
         if (try_prepared(s, y, x)) return;
         check_operands(y, x);
+        if (y.type != x.type && y.count > 0 && y.data == x.data)
+            fail(name, "a real transform cannot work in place, but x and y have one address");
         dispatch(op_.transform, s, {y}, {x});
     }
 
@@ -51,8 +53,10 @@ private:
         const auto compare = [](const char* operand, const spec& given, const spec& wanted) {
             if (!given.present()) fail(name, operand, " has no memory");
             if (given.type == wanted.type && given.has_shape(wanted.shape())) return;
+            const bool needs_cast = given.type == opaque_dtype && is_complex(wanted.type);
             fail(name, operand, " must be ", wanted.type, " ", wanted.shape(), ", but is ",
-                 given.type, " ", given.shape());
+                 given.type, " ", given.shape(),
+                 needs_cast ? "; view std::complex as ts::complex64 or ts::complex128" : "");
         };
         compare("x", x, input_);
         compare("y", y, output_);
