@@ -24,8 +24,8 @@ public:
     plan() = default;
 
     /// `shape` and `type` are those of the signal, which is the forward transform's input and the
-    /// inverse's output. With f32 or f64 this plans `rfftn` or `irfftn`, and with c64 or c128
-    /// `fftn` or `ifftn`.
+    /// inverse's output. With f32 or f64 this plans `rfft` or `irfft`, and with c64 or c128
+    /// `fft` or `ifft`. For several axes, name them in `options`.
     plan(const array_shape& shape, dtype type, direction way = direction::forward,
          const plan_options& options = {});
 
