@@ -160,7 +160,7 @@ void weigh_decoding(const ts::stream& s, const plan::decoder_shape& shape, index
         start_decoding(model, context - 1, context)();
         const plan::job job{.weights = weights, .context = context};
         result.add(name_of("memory", sizes, job), "",
-                   memory_of(sizes, job, plan::product_workspace(s)).total() / 1e6,
+                   memory_of(sizes, job, plan::product_workspace(s, weights)).total() / 1e6,
                    static_cast<double>(pool.statistics().peak - before) / 1e6, "MB",
                    memory_tolerance);
     }

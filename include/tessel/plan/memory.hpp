@@ -66,7 +66,11 @@ inline double staging_bytes(const plan::model& m, const plan::job& j, const devi
     const double gathered = gathers ? largest * bytes_of(j.weights) : 0;
     if (is_quantized(j.weights)) {
         const double expanded = std::min(slab, largest) - rows_at_once(m, share) * share.row.freed;
-        return gathered + (share.trains ? std::max(expanded, 0.0) * size : inputs * rounded_input);
+        if (share.trains) return gathered + std::max(expanded, 0.0) * size;
+        // With int4, a language model also scales the result of each norm into a float copy.
+        const bool balances = m.takes_tokens && j.weights == plan::precision::int4;
+        const double balanced = balances ? rows_at_once(m, share) * m.width : 0;
+        return gathered + std::max(inputs * rounded_input, balanced * (4 + rounded_input));
     }
     return gathered + (!share.trains && m.takes_tokens && size < 4 ? inputs * size : 0);
 }

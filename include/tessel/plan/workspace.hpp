@@ -1,6 +1,7 @@
 // The scratch that a device's products take from the pool.
 #pragma once
 
+#include <tessel/plan/precision.hpp>
 #include <tessel/runtime/device.hpp>
 
 namespace tessel::plan {
@@ -14,6 +15,21 @@ double product_workspace(const basic_stream<Backend>& s) {
     } else {
         return (queue_of(s).context().major_version >= 9 ? 32 : 4) << 20;
     }
+}
+
+/// The same for weights that were packed beforehand, as a language model's are. The CPU reads those
+/// where they are, unless it has no instructions for their type and must widen each block to float.
+template <class Backend>
+double product_workspace(const basic_stream<Backend>& s, [[maybe_unused]] precision packed) {
+    if constexpr (std::same_as<Backend, cpu>) {
+        using detail::host::isa;
+        using detail::host::uses;
+        const bool multiplies_bfloat16 = uses(isa::avx512_bf16) || uses(isa::neon_mmla);
+        const bool widens =
+            packed == precision::f16 || (packed == precision::bf16 && !multiplies_bfloat16);
+        if (!widens) return 0;
+    }
+    return product_workspace(s);
 }
 
 } // namespace tessel::plan
