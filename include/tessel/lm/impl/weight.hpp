@@ -12,9 +12,10 @@ namespace tessel::detail::inline TESSEL_ARRAYS {
 /// neighbours. Dividing each column by this size evens them out, and needs no sample text. It is
 /// the root of the column's mean share of a row's energy.
 inline ndarray column_sizes_of(const ndarray& w) {
-    const ndarray squares = tessel::square(w);
+    ndarray squares = tessel::square(w);
     const ndarray energies = tessel::maximum(tessel::sum(squares, 1, {.keepdims = true}), 0x1p-120);
-    return tessel::maximum(tessel::sqrt(tessel::mean(squares / energies, 0) * w.extent(1)), 1e-3);
+    const ndarray shares = std::move(squares) / energies; // in place, for a lower peak of memory
+    return tessel::maximum(tessel::sqrt(tessel::mean(shares, 0) * w.extent(1)), 1e-3);
 }
 
 inline shared_piece quantized_from(const stream& s, ndarray values, int bits, bool balances) {
