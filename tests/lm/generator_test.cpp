@@ -131,8 +131,7 @@ TEST_CASE("a later prompt goes on from the sequence that shares the most with it
 
 TEST_CASE("a sequence ends at an end token, at the end of the context, or when it is cancelled") {
     const ts::stream s;
-    lm::decoder model = tiny_model("llama").load(s);
-    lm::generator generator(model, {.batch = 2, .context = 6});
+    lm::generator generator(tiny_model("llama").load(s), {.batch = 2, .context = 6});
     const std::vector<int> prompt = random_tokens(3, 22);
     const auto last_of = [&](const lm::generation_options& options) {
         generator.add(prompt, options);
@@ -160,9 +159,6 @@ TEST_CASE("a sequence ends at an end token, at the end of the context, or when i
     check_refused([&] { generator.add({1}, {.stop = {"a"}}); }, {"lm::session"});
     check_refused([&] { generator.cancel(99); }, {"no sequence 99"});
     CHECK(!generator.busy());
-
-    ts::nn::add_lora(model);
-    check_refused<ts::capture_error>([&] { last_of({}); }, {"out of date"});
 }
 
 TEST_CASE("the cache grows under a long text, whose logits stay those of one pass") {

@@ -79,6 +79,8 @@ def fault_in(folder: Path, family: str, settings: dict[str, Any], refusal: str) 
         return "the logits differ after loading"
     if differs(peft.PeftModel.from_pretrained(base(), ours), ours / "trained.npy"):
         return "the logits differ after PEFT has loaded our adapter"
+    if peft.LoraConfig.from_pretrained(str(ours)).lora_dropout != settings.get("lora_dropout", 0):
+        return "our adapter has another lora_dropout"
     # tessel does not train the biases of a language model's linear layers, and it does train the
     # head if the folder holds one.
     if "bias" in settings or settings.get("target_modules") == ["lm_head"]:

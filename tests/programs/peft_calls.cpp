@@ -14,6 +14,7 @@ int main(int argc, char** argv) try {
     const ts::stream s;
     ts::lm::decoder model(s, argv[1]);
     nn::load_lora(argv[2], model);
+    model.eval(); // as the script's model is, since their dropout masks would differ
     const ts::ndarray ids = ts::reshape(ts::arange(s, 7), {1, 7});
     ts::save_ndarray(out / "loaded.npy", model(ids));
 

@@ -1,5 +1,6 @@
 // LoRA for language models. `nn::add_lora`, `merge_lora` and `unload_lora` take a decoder as they
-// take any module. These two also know its frozen embedding, and how transformers stores GPT-2.
+// take any module. These two also know its frozen embedding, how transformers stores GPT-2, and
+// PEFT's `lora_dropout`.
 #pragma once
 
 #include <tessel/lm/decoder.hpp>

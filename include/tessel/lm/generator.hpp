@@ -27,7 +27,8 @@ struct generated_token {
 
 /// Continuous batching: a sequence joins as soon as the batch has room, and leaves when it ends.
 /// Its keys and values stay until their place is needed, and a later prompt that starts with the
-/// same tokens goes on from them. Make a new generator after changing the model.
+/// same tokens goes on from them. If the model's weights or adapters change, the sequences that are
+/// running are read again, and the others are forgotten.
 class generator {
 public:
     explicit generator(const decoder& model, const generator_options& options = {});
@@ -57,6 +58,7 @@ private:
         index_t reused = 0;
     };
 
+    void replace_stale_keys();
     std::vector<generated_token> admit();
     std::vector<generated_token> decode();
     std::vector<generated_token> collect(index_t first_row, const ndarray& logits);

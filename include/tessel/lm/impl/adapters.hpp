@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tessel/lm/adapters.hpp>
+#include <tessel/lm/impl/network.hpp>
 #include <tessel/nn/lora.hpp>
 
 namespace tessel::detail::language::inline TESSEL_ARRAYS {
@@ -25,6 +26,42 @@ struct adapted_decoder {
     replaced_tensors& replaced() const { return model.replaced(); }
 };
 
+inline double read_lora_dropout(const std::filesystem::path& config) {
+    const json setting = json::read(config)["lora_dropout"];
+    const double probability = setting.number_or(0);
+    if (!(probability >= 0 && probability <= 1))
+        setting.refuse("must be from 0 to 1, not ", setting.shown());
+    return probability;
+}
+
+/// Each layer draws its own masks, from a seed that the model's seed decides.
+inline void start_lora_dropout(lm::decoder& model, double probability) {
+    network_of(model).for_each_linear([&](const stacked_linear& one) {
+        if (!one.layer->lora()) return;
+        const random_key key = model.next_key();
+        one.dropout->start(*one.layer, {model.stream(), {.seed = key.seed + key.sequence}},
+                           probability);
+    });
+}
+
+/// Adds the setting to the config that has just been saved. All the adapters share one value.
+inline void write_lora_dropout(const std::filesystem::path& config, const lm::decoder& model) {
+    double probability = 0;
+    network_of(model).for_each_linear([&](const stacked_linear& one) {
+        if (const auto* dropout = one.dropout->of(*one.layer)) probability = dropout->probability();
+    });
+    if (probability == 0) return;
+    std::string text;
+    {
+        const input_file saved(config);
+        text = saved.read(0, static_cast<std::size_t>(saved.size()));
+    }
+    text.insert(text.rfind('}'), R"(, "lora_dropout": )" + formatted("%.17g", probability));
+    atomic_file file(config);
+    file.write(text);
+    file.commit();
+}
+
 } // namespace tessel::detail::language::inline TESSEL_ARRAYS
 
 namespace tessel::nn::inline TESSEL_ARRAYS {
@@ -36,6 +73,7 @@ TESSEL_LM_ONCE void save_lora(const std::filesystem::path& folder, const lm::dec
             detail::fail("save_lora", p.name, whole_matrix_rule);
     }
     save_lora(folder, static_cast<const module&>(model));
+    write_lora_dropout(folder / detail::peft_config, model);
 }
 
 TESSEL_LM_ONCE void load_lora(const std::filesystem::path& folder, lm::decoder& model) {
@@ -53,8 +91,10 @@ TESSEL_LM_ONCE void load_lora(const std::filesystem::path& folder, lm::decoder& 
     for (const any_named_parameter& p : model.parameters()) {
         if (p.name == table + ".weight") embedding.reset();
     }
+    const double dropout = read_lora_dropout(folder / detail::peft_config);
     adapted_decoder adapted{model};
     detail::load_adapters(folder, adapted, embedding);
+    if (dropout > 0) start_lora_dropout(model, dropout);
 }
 
 } // namespace tessel::nn::inline TESSEL_ARRAYS

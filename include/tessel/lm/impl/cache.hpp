@@ -7,6 +7,7 @@
 
 #include <tessel/lm/cache.hpp>
 #include <tessel/lm/impl/network.hpp>
+#include <tessel/lm/impl/weights_watch.hpp>
 #include <tessel/ops/batched_cache.hpp>
 
 namespace tessel::detail::language::inline TESSEL_ARRAYS {
@@ -90,7 +91,7 @@ TESSEL_LM_ONCE cache::cache(const decoder& model, const cache_options& options)
     : model_(model),
       context_(std::min(options.context.value_or(model.config().context), model.config().context)),
       type_(options.type.value_or(detail::language::default_cache_type(network_of(model)))),
-      narrowest_window_(context_) {
+      narrowest_window_(context_), watch_(std::make_shared<detail::language::weights_watch>()) {
     constexpr index_t most_sequences = 1 << 16;
     if (options.sequences < 1 || options.sequences > most_sequences)
         detail::fail("lm::cache", "it holds from 1 to ", most_sequences, " sequences, not ",
@@ -161,12 +162,27 @@ TESSEL_LM_ONCE void cache::note_length(index_t sequence, index_t tokens) {
                                                     tokens > narrowest_window_ ? tokens - 1 : 0};
 }
 
+TESSEL_LM_ONCE void cache::check_weights(bool compares_checksums) {
+    if (detail::is_recording())
+        detail::fail("lm::cache",
+                     "it has no gradients and cannot be compiled; call the decoder itself");
+    const detail::language::network& parts = network_of(model_);
+    if (!watch_->sees_change(parts, compares_checksums)) return;
+    for (extent& one : extents_) one.is_stale = one.length > 0;
+    steps_.clear();
+}
+
 TESSEL_LM_ONCE index_t cache::rewind(index_t sequence, index_t kept) {
+    if (kept < 0 || kept > length(sequence))
+        detail::fail("lm::cache", "a sequence of ", length(sequence),
+                     " tokens cannot be rewound to ", kept);
+    if (kept > 0) check_weights(/*compares_checksums=*/true);
+    return shorten(sequence, kept);
+}
+
+TESSEL_LM_ONCE index_t cache::shorten(index_t sequence, index_t kept) {
     const extent old = extent_of(sequence);
-    if (kept < 0 || kept > old.length)
-        detail::fail("lm::cache", "a sequence of ", old.length, " tokens cannot be rewound to ",
-                     kept);
-    const extent now = kept < old.least ? extent{} : extent{kept, old.least};
+    const extent now = old.is_stale || kept < old.least ? extent{} : extent{kept, old.least};
     lengths_[sequence] = now.length;
     extents_[static_cast<std::size_t>(sequence)] = now;
     return now.length;
@@ -179,7 +195,7 @@ TESSEL_LM_ONCE ndarray cache::read(index_t sequence, const ndarray& ids, index_t
     const ndarray positions = arange(model_.stream(), start, end);
     const ndarray lengths = full(model_.stream(), 1, end, dtype::i64);
     // If a layer throws, those before it may have overwritten their rings.
-    if (end > narrowest_window_) rewind(sequence, 0);
+    if (end > narrowest_window_) shorten(sequence, 0);
     ndarray logits = network_of(model_)(ids, positions, wanted, [&](const attention_call& call) {
         const layer_cache layer(layers_[static_cast<std::size_t>(call.layer)], sequence, 1);
         if (end > layer.keys.extent(2)) return attend_past_window(layer, call, start, positions);
@@ -195,15 +211,20 @@ TESSEL_LM_ONCE ndarray cache::read(index_t sequence, const ndarray& ids, index_t
 
 TESSEL_LM_ONCE ndarray cache::append(index_t sequence, std::span<const int> tokens,
                                      index_t wanted) {
+    if (wanted < 0 || wanted > std::ssize(tokens))
+        detail::fail("lm::cache", tokens.size(), " tokens cannot give the logits of ", wanted);
+    detail::language::check_tokens("lm::cache", tokens, model_.config().vocabulary);
+    check_weights(/*compares_checksums=*/true);
+    if (extent_of(sequence).is_stale)
+        detail::fail("lm::cache", "the model's weights or adapters have changed since sequence ",
+                     sequence, " was read; rewind it to 0, and append its tokens again");
+    return extend(sequence, tokens, wanted);
+}
+
+TESSEL_LM_ONCE ndarray cache::extend(index_t sequence, std::span<const int> tokens,
+                                     index_t wanted) {
     using detail::language::prompt_part;
     const index_t count = std::ssize(tokens);
-    const index_t vocabulary = model_.config().vocabulary;
-    if (detail::is_recording())
-        detail::fail("lm::cache",
-                     "it has no gradients and cannot be compiled; call the decoder itself");
-    if (wanted < 0 || wanted > count)
-        detail::fail("lm::cache", count, " tokens cannot give the logits of ", wanted);
-    detail::language::check_tokens("lm::cache", tokens, vocabulary);
     make_room(sequence + 1, length(sequence) + count);
 
     const ndarray ids = asarray(model_.stream(), tokens);
@@ -214,7 +235,7 @@ TESSEL_LM_ONCE ndarray cache::append(index_t sequence, std::span<const int> toke
         ndarray logits = read(sequence, detail::slice_along(ids, 0, first, size), rows);
         if (rows > 0) parts.push_back(std::move(logits));
     }
-    if (parts.empty()) return empty(model_.stream(), {0, vocabulary}, dtype::f32);
+    if (parts.empty()) return empty(model_.stream(), {0, model_.config().vocabulary}, dtype::f32);
     return parts.size() == 1 ? parts[0] : concat(parts);
 }
 
@@ -243,16 +264,26 @@ TESSEL_LM_ONCE ndarray cache::step(const ndarray& tokens, int variant,
                                    const std::function<void(const ndarray&)>& then) {
     const index_t count = tokens.size();
     for (index_t i = 0; i < count; ++i) make_room(count, length(i) + 1);
-    auto found = steps_.find({count, variant});
-    if (found == steps_.end()) {
-        if (steps_.size() == detail::language::most_graphs) steps_.clear();
-        ndarray logits;
-        const graph calls = capture(model_.stream(), [&] { then(logits = read_one_each(tokens)); });
-        found = steps_.emplace(std::pair(count, variant), recorded_step{calls, logits}).first;
+    const std::pair key(count, variant);
+    const auto replay = [&] {
+        if (!steps_.contains(key)) {
+            if (steps_.size() == detail::language::most_graphs) steps_.clear();
+            ndarray logits;
+            const graph calls =
+                capture(model_.stream(), [&] { then(logits = read_one_each(tokens)); });
+            steps_.emplace(key, recorded_step{calls, logits});
+        }
+        steps_.at(key).calls.replay();
+    };
+    try {
+        replay();
+    } catch (const capture_error&) {
+        // Freezing a parameter leaves the keys valid, but not the graphs. Nothing has been queued.
+        steps_.clear();
+        replay();
     }
-    found->second.calls.replay();
     for (index_t i = 0; i < count; ++i) note_length(i, length(i) + 1);
-    return found->second.logits;
+    return steps_.at(key).logits;
 }
 
 TESSEL_LM_ONCE void cache::exchange(index_t sequence, index_t other) {

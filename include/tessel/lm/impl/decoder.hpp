@@ -3,6 +3,7 @@
 
 #include <tessel/lm/decoder.hpp>
 #include <tessel/lm/impl/network.hpp>
+#include <tessel/lm/impl/weights_watch.hpp>
 
 namespace tessel::lm::inline TESSEL_ARRAYS {
 
@@ -42,7 +43,10 @@ TESSEL_LM_ONCE ndarray decoder::operator()(const ndarray& ids) const {
     const auto attend = [&](const attention_call& call) {
         return attend_in_window(call, c.window(call.layer));
     };
-    return reshape(network_of(*this)(flat, arange(stream(), tokens), ids.size(), attend), shape);
+    const ndarray logits = network_of(*this)(flat, arange(stream(), tokens), ids.size(), attend);
+    // The ids are integers, so a gradient can only be for the parameters.
+    if (detail::is_tracked(value_of(logits))) note_training_pass(*network_);
+    return reshape(logits, shape);
 }
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes the model

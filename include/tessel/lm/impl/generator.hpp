@@ -54,8 +54,22 @@ TESSEL_LM_ONCE void generator::cancel(index_t sequence) {
 }
 
 TESSEL_LM_ONCE std::vector<generated_token> generator::step() {
-    if (!waiting_.empty() && running_ < std::ssize(rows_)) return admit();
-    return running_ > 0 ? decode() : std::vector<generated_token>();
+    if (!busy()) return {};
+    const bool admits = !waiting_.empty() && running_ < std::ssize(rows_);
+    cache_.check_weights(/*compares_checksums=*/admits);
+    replace_stale_keys();
+    return admits ? admit() : decode();
+}
+
+TESSEL_LM_ONCE void generator::replace_stale_keys() {
+    for (index_t row = 0; row < std::ssize(rows_); ++row) {
+        if (cache_.extent_of(row).is_stale) cache_.shorten(row, 0);
+        if (row >= running_) continue;
+        const std::span<const int> tokens(rows_[static_cast<std::size_t>(row)].tokens);
+        const auto held = static_cast<std::size_t>(cache_.length(row));
+        if (held + 1 < tokens.size())
+            cache_.extend(row, tokens.first(tokens.size() - 1).subspan(held), 0);
+    }
 }
 
 TESSEL_LM_ONCE std::vector<generated_token> generator::admit() {
@@ -86,10 +100,10 @@ TESSEL_LM_ONCE std::vector<generated_token> generator::admit() {
     const index_t row = running_;
     exchange(row, best);
 
-    const index_t reused = cache_.rewind(row, reusable_in(row));
+    const index_t reused = cache_.shorten(row, reusable_in(row));
     sequence_state& state = rows_[static_cast<std::size_t>(row)] = next;
     state.reused = reused;
-    const ndarray logits = cache_.append(row, prompt.subspan(static_cast<std::size_t>(reused)));
+    const ndarray logits = cache_.extend(row, prompt.subspan(static_cast<std::size_t>(reused)), 1);
     sampler_.start(row, state.options, prompt);
     sampler_.draw(logits, row);
     waiting_.pop_front();

@@ -4,8 +4,10 @@
 
 #include <tessel/lm/weight_source.hpp>
 #include <tessel/ndarray/impl/common.hpp>
+#include <tessel/nn/impl/pass_context.hpp>
 #include <tessel/nn/modules/linear.hpp>
 #include <tessel/nn/modules/norms.hpp>
+#include <tessel/nn/modules/random.hpp>
 
 #include <algorithm>
 
@@ -80,6 +82,27 @@ private:
     index_t first_, rows_;
 };
 
+/// PEFT's `lora_dropout`, on the input of one layer's adapter. It lapses with that adapter.
+class adapter_dropout {
+public:
+    void start(const nn::linear<float>& layer, const nn::scope& where, double probability) {
+        dropout_.emplace(where, probability);
+        factor_ = layer.lora().value().a.master().owner()->weak_from_this();
+    }
+
+    /// Null unless the layer still has the adapter that it was started for.
+    const modules::dropout* of(const nn::linear<float>& layer) const {
+        const auto& adapter = layer.lora();
+        const bool applies =
+            dropout_ && adapter && factor_.lock().get() == adapter->a.master().owner();
+        return applies ? &*dropout_ : nullptr;
+    }
+
+private:
+    std::optional<modules::dropout> dropout_;
+    std::weak_ptr<allocation> factor_;
+};
+
 /// A linear layer under its own name, for adapters and files. Its bias is a buffer and not a
 /// parameter, because it is a slice of the bias of the whole stack.
 class stacked_linear : public modules::linear {
@@ -87,6 +110,10 @@ public:
     stacked_linear(const nn::scope& where, const std::shared_ptr<nn::linear<float>>& ready,
                    ndarray bias_slice)
         : linear(where, ready), layer(ready), own_bias(std::move(bias_slice)) {
+        add_part([ready, held = dropout](module_contents& all, const std::string& prefix) {
+            if (const modules::dropout* in_use = held->of(*ready))
+                append_state(all.counters, prefix + "lora_dropout.", in_use->contents().counters);
+        });
         if (!own_bias.has_value()) return;
         add_part([b = own_bias](module_contents& all, const std::string& prefix) {
             all.constants.push_back(state_of(b.stream(), prefix + "bias", b.as<float, 1>()));
@@ -94,6 +121,22 @@ public:
     }
 
     bool is_frozen() const { return parts_of(*layer).compressed != nullptr; }
+
+    /// A new model is in training mode, so dropout also needs a training pass. Otherwise a loaded
+    /// adapter would give random logits, and random keys to a cache.
+    bool drops_inputs() const { return current_pass.pass && training() && dropout->of(*layer); }
+
+    /// What the layer's adapter reads.
+    ndarray adapter_input(const ndarray& x) const {
+        return drops_inputs() ? (*dropout->of(*layer))(x) : x;
+    }
+
+    /// The layer's result, without the rest of its stack.
+    ndarray alone(const ndarray& x) const {
+        const ndarray y = (*this)(x, {.addend = own_bias});
+        // That gave the adapter all of x. An adapter is linear, so the difference can be added.
+        return drops_inputs() ? y + adapter_term(adapter_input(x) - x) : y;
+    }
 
     /// What the layer's adapter adds to its result.
     ndarray adapter_term(const ndarray& x) const {
@@ -108,6 +151,7 @@ public:
 
     std::shared_ptr<nn::linear<float>> layer;
     ndarray own_bias;
+    std::shared_ptr<adapter_dropout> dropout = std::make_shared<adapter_dropout>();
 };
 
 /// Linear layers that read the same input, such as those for queries, keys and values. It gives
@@ -146,11 +190,10 @@ public:
             note_in_graph(x.stream(), *one.layer);
             has_adapter = has_adapter || one.layer->lora();
         }
-        if (!is_frozen())
-            return finish(join([&](const auto& one) { return one(x, {.addend = one.own_bias}); }),
-                          then);
+        if (!is_frozen()) return finish(join([&](const auto& one) { return one.alone(x); }), then);
         if (has_adapter) {
-            const ndarray terms = join([&](const auto& one) { return one.adapter_term(x); });
+            const ndarray terms =
+                join([&](const auto& one) { return one.adapter_term(one.adapter_input(x)); });
             then.addend = then.addend.has_value() ? then.addend + terms : terms;
         }
         if (is_recorded(x) || (then.addend.has_value() && is_recorded(then.addend))) {
@@ -172,6 +215,7 @@ public:
     }
 
     lm::named_matrix matrix() const { return {request_, stack_}; }
+    const std::vector<stacked_linear>& layers() const { return layers_; }
 
 private:
     static lm::matrix_request request_for(const group& owner, layer_list layers, index_t inputs,
@@ -229,6 +273,7 @@ public:
     }
 
     bool is_frozen() const { return !floats_; }
+    const std::optional<nn::any_parameter>& floats() const { return floats_; }
     lm::named_matrix matrix() const { return {request_, table_}; }
 
 private:

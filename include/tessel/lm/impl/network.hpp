@@ -13,6 +13,7 @@
 
 #include <cmath>
 #include <deque>
+#include <set>
 
 namespace tessel::detail::language::inline TESSEL_ARRAYS {
 
@@ -198,6 +199,21 @@ struct network {
             frequencies = asarray(s, lm::rope_frequencies(config));
         }
         for (index_t i = 0; i < config.layers; ++i) blocks.emplace_back(list, source, config, i);
+        for (const nn::any_parameter& p : root.parameters())
+            first_parameters.push_back(p.as<float>());
+    }
+
+    template <class Visit>
+    void for_each_linear(const Visit& visit) const {
+        const auto visit_all = [&](const projection& stack) {
+            for (const stacked_linear& one : stack.layers()) visit(one);
+        };
+        for (const block& one : blocks) {
+            for (const projection* stack : {&one.attention.to_heads, &one.attention.from_heads,
+                                            &one.mlp.widen, &one.mlp.narrow})
+                visit_all(*stack);
+        }
+        visit_all(head);
     }
 
     /// Takes ids [rows] at `positions` [rows / batch] to the logits of the last `wanted` rows. It
@@ -232,6 +248,9 @@ struct network {
     ndarray frequencies;
     std::optional<group> position_group;
     std::optional<nn::any_parameter> position_table;
+    std::vector<nn::parameter<float>> first_parameters; ///< those of the norms and the positions
+    std::uint64_t training_passes = 0;
+    std::set<const allocation*> trained; ///< the memory of what was trainable in the last of them
 };
 
 } // namespace tessel::detail::language::inline TESSEL_ARRAYS
