@@ -18,6 +18,10 @@ inline constexpr index_t prompt_part = 512;
 /// Each graph has logits of its own, so a large batch must not keep one for every size.
 inline constexpr std::size_t most_graphs = 8;
 
+/// Small layers share blocks of about this many bytes, for which the CPU gets huge pages. With a
+/// block for each layer, a first prompt would take a page fault for every 4 KB of its keys.
+inline constexpr std::size_t cache_block_bytes = std::size_t{4} << 20;
+
 inline void check_tokens(const char* function, std::span<const int> tokens, index_t vocabulary) {
     for (const int token : tokens) {
         if (token < 0 || token >= vocabulary)
@@ -128,17 +132,29 @@ TESSEL_LM_ONCE void cache::reserve(index_t sequences, index_t tokens) {
     if (sequences == reserved_sequences_ && tokens == reserved_tokens_) return;
     steps_.clear(); // they refer to the old memory, and would keep it
     const lm::config& c = model_.config();
-    // The layers move one at a time, so that only one of them is ever held twice.
+    const auto shape_of = [&](index_t i) {
+        const index_t capacity = c.window(i) > 0 ? std::min(tokens, c.window(i)) : tokens;
+        return array_shape{2, sequences, c.key_heads, capacity, c.head_size};
+    };
+    // The layers move one at a time, so that only one block of them is ever held twice.
     layers_.resize(static_cast<std::size_t>(c.layers),
                    empty(model_.stream(), {2, 0, 0, 0, 0}, type_));
-    for (index_t i = 0; i < c.layers; ++i) {
+    ndarray block;
+    for (index_t i = 0, block_end = 0, used = 0; i < c.layers; ++i) {
         ndarray& layer = layers_[static_cast<std::size_t>(i)];
-        const index_t capacity = c.window(i) > 0 ? std::min(tokens, c.window(i)) : tokens;
-        if (layer.extent(1) == sequences && layer.extent(3) == capacity) continue;
+        if (i == block_end) {
+            const auto enough =
+                static_cast<index_t>(detail::language::cache_block_bytes / size_of(type_));
+            index_t size = 0;
+            while (block_end < c.layers && size < enough) size += shape_of(block_end++).count();
+            block = empty(model_.stream(), size, type_);
+            used = 0;
+        }
         ndarray larger =
-            empty(model_.stream(), {2, sequences, c.key_heads, capacity, c.head_size}, type_);
+            reshape(detail::slice_along(block, 0, used, shape_of(i).count()), shape_of(i));
+        used += larger.size();
         for (index_t j = 0; j < reserved_sequences_; ++j) {
-            const range held(0, std::min(length(j), capacity));
+            const range held(0, std::min(length(j), larger.extent(3)));
             if (length(j) > 0)
                 larger[{range(), j, range(), held}] = layer[{range(), j, range(), held}];
         }
