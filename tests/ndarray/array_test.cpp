@@ -375,6 +375,14 @@ TEST_CASE("arrays are saved and loaded") {
     check_refused<ts::io_error>([&] { ts::load_ndarray(s, folder / "none.npy"); }, {"none.npy"});
 }
 
+TEST_CASE("pad and squeeze have NumPy's short forms") {
+    const ts::stream s;
+    const ndarray x = ts::reshape(ts::arange(s, 2) + 1, {1, 2});
+    check_values(ts::pad(x, 1), {0, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 0});
+    check_values(ts::pad(x[0], 2, {.mode = ts::pad_mode::edge}), {1, 1, 1, 2, 2, 2});
+    CHECK(ts::squeeze(ts::expand_dims(x, 2)).shape() == ts::any_dims{2});
+}
+
 TEST_CASE("named arrays are saved and loaded together") {
     const ts::stream s;
     const scratch_folder folder;

@@ -97,7 +97,8 @@ TESSEL_ONCE void save_array(const std::filesystem::path& path, const array& cont
     using namespace detail;
     const std::string name = path_text(path);
     if (has_ending(path, ".npz") || has_ending(path, safetensors_ending))
-        fail(name, "save_array writes .npy files; this format needs names, so use save_state");
+        fail(name, "save_array writes .npy files; this format needs names, so use save_state, or "
+                   "save_ndarrays for an ndarray");
     contents.check_size();
     check_limit(name, contents.shape.size(), "axes", file_limits::axes);
     const std::string header = npy_header(name, contents);
@@ -117,7 +118,8 @@ TESSEL_ONCE void save_state(const std::filesystem::path& path, const state_list&
         return write_npz(path, checked_entries(name, storable, recorded), recorded, options.codec);
     }
     const entry_list checked = checked_entries(name, entries, recorded);
-    if (has_ending(path, npy_ending)) fail(name, "a .npy file holds one array; use save_array");
+    if (has_ending(path, npy_ending))
+        fail(name, "a .npy file holds one array; use save_array or save_ndarray");
     if (options.codec.packer != nullptr) fail(name, "only .npz files can be compressed");
     if (has_ending(path, index_ending))
         return shard_writer(path).write(checked, recorded, options.shard_bytes);

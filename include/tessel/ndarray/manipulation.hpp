@@ -14,8 +14,8 @@ ndarray reshape(const ndarray& x, const array_shape& shape, const reshape_option
 
 ndarray expand_dims(const ndarray& x, int axis = 0);
 
-/// Removes axes of one element; with `{}`, all of them.
-ndarray squeeze(const ndarray& x, const axis_list& axes);
+/// Removes axes of one element; by default, all of them.
+ndarray squeeze(const ndarray& x, const axis_list& axes = {});
 
 /// Without axes, it reverses their order.
 ndarray permute_dims(const ndarray& x, const axis_list& axes = {});
@@ -65,5 +65,10 @@ struct pad_options {
 /// `widths` has one entry for each axis, or one for all.
 ndarray pad(const ndarray& x, const std::vector<pad_width>& widths,
             const pad_options& options = {});
+
+/// Adds `width` elements at both ends of every axis.
+inline ndarray pad(const ndarray& x, index_t width, const pad_options& options = {}) {
+    return pad(x, std::vector{pad_width{width, width}}, options);
+}
 
 } // namespace tessel::inline TESSEL_ARRAYS
