@@ -104,7 +104,11 @@ template <class To, class From>
 struct copy_block_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(To* to, index_t to_stride, const block_source& source) {
-        const auto [data, row_stride, column_stride, rows, columns] = source;
+        auto [data, row_stride, column_stride, rows, columns] = source;
+        // The rows of a packed panel are so short that a loop over each would cost more than the
+        // conversion. They have no gaps, so they are taken as one.
+        if (column_stride == 1 && row_stride == columns && to_stride == columns)
+            columns *= std::exchange(rows, 1);
         const auto* const from = static_cast<const From*>(data);
         index_t vector_rows = 0;
         index_t vector_columns = 0;
