@@ -120,6 +120,45 @@ TEST_CASE("each of the CPU's convolution kernels is right across its blocks") {
     }
 }
 
+TEST_CASE("direct tiles are right for every remainder of the outputs, and blocks that cut lines") {
+    if (on_gpu) return;
+    const ts::stream s;
+    std::vector<conv_case> cases = {
+        {{2, 3, 21, 23}, {48, 3, 3, 3}, {.stride = 2}}, // read in place, with gaps between lines
+        {{3, 8, 17, 13}, {48, 4, 1, 1}, {.groups = 2}}, // pointwise, in groups
+        {{1, 1100, 1, 5}, {36, 1100, 1, 1}},            // a last panel in two parts
+        {{1, 2, 5, 4, 47}, {24, 2, 2, 3, 3}, {.padding = 1}},
+    };
+    for (index_t outs = 16; outs <= 88; outs += 3)
+        cases.push_back({{2, 3, 13, 13}, {outs, 3, 2, 3}, {.padding = 1}});
+    const int threads = ts::cpu_threads();
+    ts::set_cpu_threads(3);
+    for (const conv_case& c : cases) {
+        const conv_inputs in(s, c);
+        // The weights are packed, and there is a bias, an addend and ReLU.
+        check_passes(c, in, by_definition(c, in.x, in.w, in.dy), ts::dtype::f32, 21);
+    }
+    ts::set_cpu_threads(threads);
+}
+
+TEST_CASE("depthwise tiles are right wherever the image's edges cut them") {
+    if (on_gpu) return;
+    const ts::stream s;
+    const std::pair<index_t, index_t> windows[] = {{3, 1}, {5, 1}, {7, 1}, {3, 2}, {5, 2}};
+    unsigned variant = 0;
+    for (const auto& [taps, stride] : windows) {
+        for (const index_t width : {1, 6, 15, 38}) {
+            // The widest image has whole tiles, and the padding is wider than a window.
+            const index_t padding = width == 38 ? taps + 1 : taps / 2;
+            const conv_case c{{1, 19, 3, width},
+                              {19, 1, 2, taps},
+                              {.stride = stride, .padding = {1, padding}, .groups = 19}};
+            const conv_inputs in(s, c);
+            check_passes(c, in, by_definition(c, in.x, in.w, in.dy), ts::dtype::f32, variant += 7);
+        }
+    }
+}
+
 TEST_CASE("Winograd's algorithm keeps its bound, and can be refused") {
     if (on_gpu) return;
     const ts::stream s;
@@ -146,6 +185,7 @@ TEST_CASE("a convolution's addend may be its result, also where vectors overlap"
     const ts::stream s;
     const conv_case cases[] = {
         {{1, 3, 4, 9}, {72, 3, 3, 3}, {.padding = 1}},
+        {{1, 3, 4, 9}, {21, 3, 3, 3}, {.padding = 1}},
         {{1, 21, 4, 9}, {21, 1, 3, 3}, {.padding = 1, .groups = 21}},
         {{2, 16, 8, 8}, {16, 16, 3, 3}, {.padding = 1}},
     };

@@ -120,9 +120,10 @@ public:
     explicit convolution(const conv_pass<T>& p)
         : p_(p), threads_(threads_for(2 * work_of(p))), run_(run_length(p)),
           runs_(ceil_div(p.axes[2].output, run_)),
-          prefetches_(!stays_in_l2(p, sizeof(T), threads_)),
+          prefetches_(should_prefetch(p, sizeof(T), threads_)),
           // Images that are in the threads' caches are best left there, so then no task is stolen.
-          bands_(std::min<index_t>(line_count(p), (prefetches_ ? 8 : 1) * index_t{threads_})) {
+          bands_(std::min<index_t>(line_count(p), (stays_in_l2(p, sizeof(T), threads_) ? 1 : 8) *
+                                                      index_t{threads_})) {
         scratch_layout layout;
         ring_at_ = layout.add<float>(tap_rows(p) * converted_row_length<T>(p));
         sums_at_ = layout.add<float>(writes_in_place() ? 0 : run_ * p.groups);
@@ -178,7 +179,7 @@ private:
         image_lookahead ahead; // stays two lines ahead
         if (prefetches_ && runs_ == 1 && p_.has_even_result()) {
             const pixel_block before{2 * first + 2 - end, end - first, 0, p_.axes[2].output};
-            ahead = {p_, p_.source, p_.result, before, end - first};
+            ahead = {p_, p_.source, p_.result, before.pixels(p_), end - first};
         }
         for (index_t i = first; i < end; ++i, line.advance(p_)) {
             ahead.step();

@@ -2,12 +2,13 @@
 //
 // A tile is a few adjacent pixels of one vector of channels. For the usual windows, it loads each
 // pixel of a row of the source once, for all the taps that use it. Tiles that hang over an edge of
-// the image take a second form of the same loop, which checks each load.
+// the image take a second form of the same loop, which skips the missing pixels.
 #pragma once
 
 #include <tessel/backend/cpu/conv/pass.hpp>
 #include <tessel/backend/cpu/simd/partial.hpp>
 
+#include <cstdint>
 #include <span>
 
 namespace tessel::detail::host::inline TESSEL_BUILD::depthwise {
@@ -42,6 +43,36 @@ struct line_output {
     float floor;
 };
 
+/// Steps through evenly spaced elements, some of which may lie outside the array. Its address is
+/// hidden from the compiler, which would otherwise work out all of a tile's addresses beforehand,
+/// and keep them on the stack.
+template <class T>
+class strided_walk {
+public:
+    strided_walk(T* array, index_t first, index_t stride)
+        : address_(reinterpret_cast<std::uintptr_t>(array) + bytes_of(first)),
+          stride_(bytes_of(stride)) {}
+
+    /// `i` must count up from 0. The address moves only once for every few elements.
+    TESSEL_HOST_INLINE T* at(int i) {
+        constexpr int reach = 3;
+        if (i % reach == 0) {
+            if (i > 0) address_ += reach * stride_;
+            asm("" : "+r"(address_));
+        }
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        return reinterpret_cast<T*>(address_ + i % reach * stride_);
+    }
+
+private:
+    static std::uintptr_t bytes_of(index_t count) {
+        return static_cast<std::uintptr_t>(count) * sizeof(T);
+    }
+
+    std::uintptr_t address_;
+    std::uintptr_t stride_;
+};
+
 /// The kernel for a common window, and at least a vector of channels. The last vector overlaps the
 /// one before it, so no access needs a mask.
 template <int Taps, int Stride>
@@ -49,7 +80,6 @@ struct line_kernel {
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const line_job& job, const float* weights,
                                        const line_output& out) {
-        constexpr int span = (tile_pixels - 1) * Stride + Taps;
         const conv_axis width = job.width;
         for (index_t x = 0; x < width.output; x += tile_pixels) {
             const index_t first = x * Stride - width.padding;
@@ -62,17 +92,19 @@ struct line_kernel {
     }
 
 private:
+    static constexpr int span = (tile_pixels - 1) * Stride + Taps; // the pixels under a tile
+
     /// All the channels of the pixels from `x` on.
     template <class Isa, bool IsWhole>
     TESSEL_HOST_INLINE static void run_tiles(const line_job& job, const float* weights,
-                                             line_output out, index_t x) {
+                                             const line_output& out, index_t x) {
         constexpr int n = lanes<Isa, float>;
         const index_t channels = job.channels;
         const index_t first = x * Stride - job.width.padding;
         const index_t pixels = IsWhole ? tile_pixels : job.width.output - x;
         // Bit j says whether the rows have the pixel first + j.
         const inner_range inner(first, 1, 31, job.width.input);
-        const unsigned inside = IsWhole ? ~0U : (1U << inner.end) - (1U << inner.begin);
+        unsigned inside = IsWhole ? ~0U : (1U << inner.end) - (1U << inner.begin);
         for (index_t fresh = 0; fresh < channels; fresh += n) {
             const index_t c = std::min(fresh, channels - n);
             vec<Isa, float> bias{};
@@ -81,34 +113,39 @@ private:
             TESSEL_UNROLL
             for (auto& sum : sums) sum = bias;
             for (const tap_row& row : std::span(job.rows, job.rows + job.row_count)) {
-                add_row<Isa>(sums, row.pixels + c, first, channels, inside,
-                             weights + row.first_weight + c, job.tap_stride);
+                // Otherwise GCC makes a variable of each bit, and runs out of registers.
+                if constexpr (!IsWhole) asm("" : "+r"(inside));
+                add_row<Isa>(sums, {row.pixels, first * channels + c, channels}, inside,
+                             {weights, row.first_weight + c, job.tap_stride});
             }
             write<Isa>(sums, out, x * out.pixel_stride + c, pixels, fresh - c);
         }
     }
 
     template <class Isa>
-    TESSEL_HOST_INLINE static void add_row(vec<Isa, float> (&sums)[tile_pixels], const float* row,
-                                           index_t first, index_t channels, unsigned inside,
-                                           const float* weights, index_t tap_stride) {
-        // A pixel meets only the taps that have its remainder by the stride.
+    TESSEL_HOST_INLINE static void add_row(vec<Isa, float> (&sums)[tile_pixels],
+                                           strided_walk<const float> row, unsigned inside,
+                                           strided_walk<const float> weights) {
+        vec<Isa, float> taps[Taps];
         TESSEL_UNROLL
-        for (int phase = 0; phase < Stride; ++phase) {
-            const int count = (Taps - phase + Stride - 1) / Stride;
-            vec<Isa, float> taps[Taps];
+        for (int t = 0; t < Taps; ++t) load<Isa>(taps[t], weights.at(t));
+        TESSEL_UNROLL
+        for (int m = 0; m < (span + Stride - 1) / Stride; ++m) {
             TESSEL_UNROLL
-            for (int t = 0; t < count; ++t)
-                load<Isa>(taps[t], weights + (t * Stride + phase) * tap_stride);
-            TESSEL_UNROLL
-            for (int m = 0; m < tile_pixels + count - 1; ++m) {
+            for (int phase = 0; phase < Stride; ++phase) {
                 const int j = m * Stride + phase;
-                vec<Isa, float> pixel{};
-                if ((inside >> j & 1) != 0) load<Isa>(pixel, row + (first + j) * channels);
+                const float* const from = row.at(j);
+                if (j >= span) break;
+                if ((inside >> j & 1) == 0) [[unlikely]]
+                    continue;
+                vec<Isa, float> pixel;
+                load<Isa>(pixel, from);
                 Isa::keep_in_register(pixel);
+                // A pixel meets only the taps that have its remainder by the stride.
                 TESSEL_UNROLL
-                for (int t = 0; t < count; ++t) {
-                    if (m >= t && m < t + tile_pixels) sums[m - t] += taps[t] * pixel;
+                for (int t = phase; t < Taps; t += Stride) {
+                    const int i = m - t / Stride;
+                    if (i >= 0 && i < tile_pixels) sums[i] += taps[t] * pixel;
                 }
             }
         }
@@ -119,19 +156,28 @@ private:
     TESSEL_HOST_INLINE static void write(vec<Isa, float> (&sums)[tile_pixels],
                                          const line_output& out, index_t offset, index_t pixels,
                                          index_t overlap) {
-        TESSEL_UNROLL
-        for (int i = 0; i < tile_pixels; ++i, offset += out.pixel_stride) {
-            if (i >= pixels) break;
-            vec<Isa, float> sum = sums[i];
-            vec<Isa, float> other;
-            if (out.addend != nullptr) {
-                load<Isa>(other, out.addend + offset);
-                sum += other;
+        using V = vec<Isa, float>;
+        const V floor = V{} + out.floor;
+        if (out.addend != nullptr) {
+            strided_walk<const float> addend(out.addend, offset, out.pixel_stride);
+            TESSEL_UNROLL
+            for (int i = 0; i < tile_pixels; ++i) {
+                if (i >= pixels) break;
+                V other;
+                load<Isa>(other, addend.at(i));
+                V sum = sums[i] + other;
                 if (out.addend == out.sums && overlap != 0)
                     replace_first<Isa, float>(overlap, sum, other);
+                sums[i] = sum;
             }
-            Isa::clamp_below(sum, vec<Isa, float>{} + out.floor);
-            store<Isa>(out.sums + offset, sum);
+        }
+        strided_walk<float> result(out.sums, offset, out.pixel_stride);
+        TESSEL_UNROLL
+        for (int i = 0; i < tile_pixels; ++i) {
+            if (i >= pixels) break;
+            V sum = sums[i];
+            Isa::clamp_below(sum, floor);
+            store<Isa>(result.at(i), sum);
         }
     }
 };

@@ -13,16 +13,39 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 /// A tile prefetches once in this many steps.
 inline constexpr index_t steps_per_round = 24;
 
-/// A column of tiles, over one panel. `a` is the source, and `rows` the number of pixels.
-struct direct_column : tile<float> {
+/// A column of tiles, over one panel. It computes c = a b + bias + addend, and then ReLU if asked.
+struct direct_column {
+    const float* a; // the source
     const index_t* starts;
     const index_t* offsets;
-    index_t run;          // the offsets come in runs of this many consecutive numbers
+    index_t run; // the offsets come in runs of this many consecutive numbers
+    const float* b;
+    const float* joined_b; // the next panel, for tiles that are a vector wider than this one
+    index_t rows;
+    index_t depth;
+    float* c;
+    index_t c_row_stride;
+    const float* addend; // laid out as c, which it may be; may be null
+    const float* bias;   // may be null
+    index_t overlap;     // the last vector starts this many columns early
+    bool relu;
     image_lookahead next; // takes a step in each round
+
+    /// Sets c, and makes it the addend too.
+    void set_c(float* first, index_t row_stride) {
+        addend = c = first;
+        c_row_stride = row_stride;
+    }
 };
+
+/// Whether a last panel of one vector joins the one before it. On its own it needs a load for each
+/// FMA, and ran at three quarters of the usual rate on a Zen 3.
+template <class Isa>
+inline constexpr bool joins_panels = Isa::vector_bytes == 32;
 
 /// Narrow tiles are taller, so that they have enough independent sums to hide an FMA's latency.
 constexpr int direct_tile_rows(index_t vectors, index_t most_vectors) {
+    if (vectors > most_vectors) return 4;
     return vectors < most_vectors ? 8 : most_tile_rows;
 }
 
@@ -34,14 +57,16 @@ struct direct_column_kernel {
         // Tiles of two heights cover any but a very short column, with no wasted rows.
         const index_t tiles = ceil_div(column.rows, tall);
         const index_t tall_rows = (column.rows - tiles * (tall - 1)) * tall;
+        const bool prefetches = !column.next.is_idle();
         index_t row = 0;
-        for (; row < tall_rows; row += tall) run_tile<Isa, tall, true>(column, row);
-        for (; row < column.rows; row += tall - 1) run_tile<Isa, tall - 1, false>(column, row);
+        for (; row < tall_rows; row += tall) run_tile<Isa, tall, true>(column, row, prefetches);
+        for (; row < column.rows; row += tall - 1)
+            run_tile<Isa, tall - 1, false>(column, row, prefetches);
     }
 
 private:
     template <class Isa, int Rows, bool IsWhole>
-    TESSEL_HOST_INLINE static void run_tile(direct_column& t, index_t row) {
+    TESSEL_HOST_INLINE static void run_tile(direct_column& t, index_t row, bool prefetches) {
         using V = vec<Isa, float>;
         constexpr int n = lanes<Isa, float>;
         const index_t rows = IsWhole ? Rows : t.rows - row;
@@ -59,21 +84,30 @@ private:
             TESSEL_UNROLL
             for (int r = 0; r < Rows; ++r) sums[r][v] = bias;
         }
-        const auto* b = static_cast<const float*>(t.b);
+        constexpr int width = std::min(Vectors, panel_vectors<Isa>) * n;
+        const float* b = t.b;
+        const float* joined = t.joined_b;
         const index_t* k = t.offsets;
-        for (index_t left = t.depth; left > 0; left -= steps_per_round) {
-            t.next.step();
-            const index_t* const end = k + std::min(left, steps_per_round);
+        for (const index_t* const last = k + t.depth; k != last;) {
+            const index_t* end = last;
+            if (prefetches) {
+                t.next.step();
+                end = k + std::min<index_t>(last - k, steps_per_round);
+            }
             if constexpr (Vectors == 1 && Isa::vector_bytes == 64) {
                 if (t.run % 4 == 0) add_runs<Isa, 4>(sums, patches, k, end, b);
                 if (t.run == 3) add_runs<Isa, 3>(sums, patches, k, end, b);
-            } else {
-                for (; end - k >= 4; k += 4, b += 4 * Vectors * n) {
+            } else if constexpr (Isa::registers > 16 || Vectors == 1) {
+                // Other tiles fill their registers. Unrolled, they spill sums and lose a tenth.
+                for (; end - k >= 4; k += 4, b += 4 * width) {
                     TESSEL_UNROLL
-                    for (int i = 0; i < 4; ++i) step<Isa>(sums, patches, k[i], b + i * Vectors * n);
+                    for (int i = 0; i < 4; ++i) step<Isa>(sums, patches, k[i], b + i * width);
                 }
             }
-            for (; k != end; ++k, b += Vectors * n) step<Isa>(sums, patches, *k, b);
+            for (; k != end; ++k, b += width) {
+                step<Isa>(sums, patches, *k, b, joined);
+                if constexpr (Vectors > panel_vectors<Isa>) joined += n;
+            }
         }
         write<Isa>(sums, t, row, rows);
     }
@@ -86,10 +120,11 @@ private:
     template <class Isa, int Rows>
     TESSEL_HOST_INLINE static void step(vec<Isa, float> (&sums)[Rows][Vectors],
                                         const float* const (&patches)[Rows], index_t offset,
-                                        const float* b) {
+                                        const float* b, const float* joined = nullptr) {
         vec<Isa, float> weights[Vectors];
         TESSEL_UNROLL
-        for (int v = 0; v < Vectors; ++v) load<Isa>(weights[v], b + v * lanes<Isa, float>);
+        for (int v = 0; v < Vectors; ++v)
+            load<Isa>(weights[v], v < panel_vectors<Isa> ? b + v * lanes<Isa, float> : joined);
         TESSEL_UNROLL
         for (int r = 0; r < Rows; ++r)
             multiply_adds<float>::add<Isa>(sums[r], patches[r] + offset, weights);
@@ -155,11 +190,13 @@ private:
     }
 };
 
-/// The kernel for a panel of `vectors`.
+/// The kernel for tiles that are `vectors` wide.
 inline auto direct_column_kernel_for(index_t vectors) {
     return for_active_isa([vectors]<class Isa>(Isa) {
         if constexpr (panel_vectors<Isa> == 4) {
             if (vectors == 4) return kernel_for<direct_column_kernel<4>, Isa>();
+        }
+        if constexpr (panel_vectors<Isa> == 4 || joins_panels<Isa>) {
             if (vectors == 3) return kernel_for<direct_column_kernel<3>, Isa>();
         }
         if (vectors == 2) return kernel_for<direct_column_kernel<2>, Isa>();

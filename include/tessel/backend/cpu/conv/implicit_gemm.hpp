@@ -141,7 +141,7 @@ private:
         patches_.gather(patches, p_.source + group * p_.in_channels, block);
         if (group == 0 && !shares_blocks() && p_.has_even_result() &&
             !stays_in_l2(p_, size, threads_))
-            image_lookahead(p_, p_.source, p_.result, block, 1).step();
+            image_lookahead(p_, p_.source, p_.result, block.pixels(p_), 1).step();
         if (!in_place && p_.addend != nullptr) {
             for_each_line([&](T* rows, index_t offset) {
                 copy_pieces(rows, outs, p_.addend + offset, stride, block.columns, outs);
@@ -231,7 +231,7 @@ private:
             if (!is_pointwise(p_))
                 patches_.gather(patches, p_.x + group * p_.in_channels, grid_[i]);
             if (p_.groups == 1 && !splits_products())
-                image_lookahead(p_, p_.x, p_.dy, grid_[i], 1).step();
+                image_lookahead(p_, p_.x, p_.dy, grid_[i].pixels(p_), 1).step();
             driver(grid_[i], group, patches, sums, i > first)
                 .run(part_at<void>(scratch, gemm_at_), &none);
         }

@@ -24,6 +24,8 @@ public:
             prefetch<cache::l2>(base, byte);
     }
 
+    bool is_idle() const { return share_ == 0; }
+
 private:
     const void* base_ = nullptr;
     index_t next_ = 0;
@@ -38,18 +40,26 @@ inline bool stays_in_l2(const conv_shape& shape, index_t element_size, int threa
            threads * l2_cache_bytes() * 7 / 8;
 }
 
+/// Whether a kernel that goes through both images in order should prefetch them. AMD's hardware
+/// keeps up by itself: on a Zen 3, prefetching made depthwise layers a fifth slower.
+inline bool should_prefetch(const conv_shape& shape, index_t element_size, int threads) {
+#ifdef __x86_64__
+    if (__builtin_cpu_is("amd")) return false;
+#endif
+    return !stays_in_l2(shape, element_size, threads);
+}
+
 /// The part of an image that belongs to the block after this one, by its share of the result.
 template <class T>
 lookahead after_block(const T* image, index_t elements_per_image, const conv_shape& shape,
-                      const pixel_block& block, index_t steps) {
-    const index_t pixels = block.lines * block.columns;
-    const index_t next = block.line * shape.axes[2].output + block.column + pixels;
-    const index_t bytes = elements_per_image * index_t{sizeof(T)};
-    const auto offset = [&](index_t pixel) {
-        return pixel / shape.out_pixels() * bytes +
-               pixel % shape.out_pixels() * (bytes / shape.out_pixels());
+                      const pixel_range& block, index_t steps) {
+    const double pixel_bytes = static_cast<double>(elements_per_image * index_t{sizeof(T)}) /
+                               static_cast<double>(shape.out_pixels());
+    const auto offset = [&](index_t blocks) {
+        return static_cast<index_t>(static_cast<double>(block.first + blocks * block.count) *
+                                    pixel_bytes);
     };
-    return {image, offset(next), offset(next + pixels), steps};
+    return {image, offset(1), offset(2), steps};
 }
 
 /// Prefetches the next block's parts of both images.
@@ -62,7 +72,7 @@ struct image_lookahead {
 
     template <class T>
     image_lookahead(const conv_shape& shape, const T* source, const T* result,
-                    const pixel_block& block, index_t steps)
+                    const pixel_range& block, index_t steps)
         : y(after_block(result, shape.out_pixels() * shape.groups * shape.out_channels, shape,
                         block, steps)) {
         // With gaps between the windows, much of the source is never read.
@@ -75,6 +85,8 @@ struct image_lookahead {
         x.step();
         y.step();
     }
+
+    bool is_idle() const { return x.is_idle() && y.is_idle(); }
 };
 
 } // namespace tessel::detail::host::inline TESSEL_BUILD

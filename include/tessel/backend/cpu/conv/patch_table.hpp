@@ -18,27 +18,35 @@ inline bool suits_direct_tiles(const conv_shape& shape) {
 template <class T>
 class patch_table {
 public:
-    /// Adds its parts to each thread's scratch.
-    patch_table(const conv_shape& shape, const pixel_block& largest, scratch_layout& layout)
+    /// Adds its parts to each thread's scratch, for blocks of at most `pixels`.
+    patch_table(const conv_shape& shape, index_t pixels, scratch_layout& layout)
         : shape_(shape), copies_(!std::same_as<T, float> || has_padding()),
+          has_fixed_starts_(!copies_ && is_pointwise(shape)), most_pixels_(pixels),
           pixel_stride_(shape.in_channels * (copies_ ? 1 : shape.groups)),
-          row_length_(((largest.columns - 1) * shape.axes[2].stride + shape.axes[2].window()) *
-                      shape.in_channels),
-          starts_at_(layout.add<index_t>(largest.lines * largest.columns)),
+          row_length_(span_of(std::min(pixels, shape.axes[2].output)) * shape.in_channels),
+          starts_at_(layout.add<index_t>(pixels)),
           offsets_at_(layout.add<index_t>(patch_length(shape))),
-          rows_at_(layout.add<float>(copies_ ? largest.lines * tap_rows(shape) * row_length_ : 0)) {
-    }
+          rows_at_(layout.add<float>(copies_ ? most_lines(pixels) * tap_rows(shape) * row_length_
+                                             : 0)) {}
 
     index_t* starts(void* scratch) const { return part_at<index_t>(scratch, starts_at_); }
     index_t* offsets(void* scratch) const { return part_at<index_t>(scratch, offsets_at_); }
 
-    /// What the tables count from.
-    const float* elements(void* scratch, const T* source) const {
-        return copies_ ? part_at<float>(scratch, rows_at_) : reinterpret_cast<const float*>(source);
+    /// What the block's tables count from.
+    const float* elements(void* scratch, const T* source, const pixel_range& block,
+                          index_t group) const {
+        if (copies_) return part_at<float>(scratch, rows_at_);
+        return reinterpret_cast<const float*>(source) + group * shape_.in_channels +
+               (has_fixed_starts_ ? block.first * pixel_stride_ : 0);
     }
 
-    /// The offsets are the same for every block.
-    void list_offsets(void* scratch) const {
+    /// Lists what is the same for every block.
+    void initialize(void* scratch) const {
+        if (has_fixed_starts_) {
+            index_t* const start = starts(scratch);
+            for (index_t i = 0, count = most_pixels_, step = pixel_stride_; i < count; ++i)
+                start[i] = i * step;
+        }
         const auto& [depth, height, width] = shape_.axes;
         index_t* next = offsets(scratch);
         for (index_t tap = 0; tap < width.taps; ++tap) {
@@ -53,26 +61,38 @@ public:
     }
 
     /// Lists the block's starts, and copies its rows if need be.
-    void prepare(void* scratch, const T* source, const pixel_block& block, index_t group) const {
+    void prepare(void* scratch, const T* source, const pixel_range& block, index_t group) const {
+        if (has_fixed_starts_) return;
         const conv_axis& width = shape_.axes[2];
-        const index_t x = block.column * width.stride - width.padding;
         const index_t step = width.stride * pixel_stride_;
         const index_t channel = group * shape_.in_channels;
-        const inner_range inner(x, 1, row_length_ / shape_.in_channels, width.input);
         index_t* next = starts(scratch);
-        line_position line(shape_, block.line);
-        for (index_t i = 0; i < block.lines; ++i, line.advance(shape_)) {
-            index_t start = copies_
-                                ? i * tap_rows(shape_) * row_length_
-                                : (line.source_pixel(shape_, 0, 0) + x) * pixel_stride_ + channel;
+        line_position line(shape_, block.first / width.output);
+        index_t column = block.first % width.output;
+        for (index_t i = 0, left = block.count; left > 0; ++i, column = 0, line.advance(shape_)) {
+            const index_t columns = std::min(left, width.output - column);
+            const index_t x = column * width.stride - width.padding;
+            index_t start = copies_ ? i * tap_rows(shape_) * row_length_
+                                    : (line.source_pixel(shape_, 0, 0) + x) * pixel_stride_;
             if (copies_)
                 copy_rows(part_at<float>(scratch, rows_at_) + start, source + channel, line, x,
-                          inner);
-            for (index_t left = block.columns; left > 0; --left, start += step) *next++ = start;
+                          span_of(columns));
+            for (index_t j = 0; j < columns; ++j, start += step) *next++ = start;
+            left -= columns;
         }
     }
 
 private:
+    /// The columns of the source under so many of the result.
+    index_t span_of(index_t columns) const {
+        return (columns - 1) * shape_.axes[2].stride + shape_.axes[2].window();
+    }
+
+    /// A block may start at the last pixel of a line.
+    index_t most_lines(index_t pixels) const {
+        return std::min(1 + ceil_div(pixels - 1, shape_.axes[2].output), line_count(shape_));
+    }
+
     bool has_padding() const {
         return std::any_of(std::begin(shape_.axes), std::end(shape_.axes),
                            [](const conv_axis& axis) {
@@ -81,9 +101,10 @@ private:
                            });
     }
 
-    /// The rows start at the source's column `x`, and `inner` is the part of them that it has.
+    /// Copies `span` columns of each row, from the source's column `x` on.
     void copy_rows(float* to, const T* source, const line_position& line, index_t x,
-                   const inner_range& inner) const {
+                   index_t span) const {
+        const inner_range inner(x, 1, span, shape_.axes[2].input);
         const index_t channels = shape_.in_channels;
         const index_t stride = shape_.groups * channels;
         const index_t count = inner.end - inner.begin;
@@ -93,7 +114,7 @@ private:
             for (index_t y = 0; y < shape_.axes[1].taps; ++y, to += row_length_) {
                 const index_t pixel = line.source_pixel(shape_, z, y);
                 if (pixel < 0 || count == 0) {
-                    std::fill_n(to, row_length_, 0.0F);
+                    std::fill_n(to, span * channels, 0.0F);
                     continue;
                 }
                 const T* const from = source + (pixel + x + inner.begin) * stride;
@@ -105,13 +126,15 @@ private:
                     best_kernel<copy_block_kernel<float, T>>()(first, channels,
                                                                {from, stride, 1, pieces, length});
                 }
-                std::fill(to + inner.end * channels, to + row_length_, 0.0F);
+                std::fill(to + inner.end * channels, to + span * channels, 0.0F);
             }
         }
     }
 
     conv_shape shape_;
     bool copies_;
+    bool has_fixed_starts_;
+    index_t most_pixels_;
     index_t pixel_stride_;
     index_t row_length_; // of a copied row
     index_t starts_at_;

@@ -16,12 +16,22 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
+/// Consecutive pixels of the result, which are numbered across the whole batch.
+struct pixel_range {
+    index_t first;
+    index_t count;
+};
+
 /// Some whole lines of the result, or a part of one line.
 struct pixel_block {
     index_t line;
     index_t lines;
     index_t column;
     index_t columns;
+
+    pixel_range pixels(const conv_shape& shape) const {
+        return {line * shape.axes[2].output + column, lines * columns};
+    }
 };
 
 /// Cuts the result into blocks of about `pixels`. All but the last have the shape of the first or,
