@@ -146,7 +146,7 @@ inline arrays run_direction(cell c, cell_step step, const ndarray& projected, co
     if (n.has(4)) inputs.push_back(positions(n.queue(), length, 0, 3) < along_axis(n[4], 1, 3));
     const int sequences = static_cast<int>(inputs.size());
     if (n.is_traced()) c.pack();
-    for (const arrays& more : {initial, c.weights, {c.extra}})
+    for (const arrays& more : {initial, c.weights, arrays{c.extra}})
         inputs.insert(inputs.end(), more.begin(), more.end());
 
     const auto body = [&](const arrays& given) {
