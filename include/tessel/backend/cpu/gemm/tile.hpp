@@ -190,11 +190,14 @@ TESSEL_HOST_INLINE bool write_plain_tile(vec<Isa, T> (&sums)[Rows][Vectors], con
     TESSEL_UNROLL
     for (int v = 0; v < Vectors; ++v) {
         const int column = v * lanes<Isa, T> - (v == Vectors - 1 ? overlap : 0);
-        V bias = -V{};
-        if (biases != nullptr) load<Isa>(bias, biases + column);
+        if (biases != nullptr) {
+            V bias;
+            load<Isa>(bias, biases + column);
+            TESSEL_UNROLL
+            for (int r = 0; r < Rows; ++r) sums[r][v] += bias;
+        }
         TESSEL_UNROLL
         for (int r = 0; r < Rows; ++r) {
-            sums[r][v] += bias;
             Isa::clamp_below(sums[r][v], floor);
             store<Isa>(c + r * stride + column, sums[r][v]);
         }
