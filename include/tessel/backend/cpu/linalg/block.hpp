@@ -5,6 +5,7 @@
 #include <tessel/backend/shared/gemm.hpp>
 
 #include <algorithm>
+#include <concepts>
 #include <type_traits>
 
 namespace tessel::detail::host::inline TESSEL_BUILD::linalg {
@@ -36,9 +37,10 @@ struct block {
 
     block transposed() const { return {data, columns, rows, column_stride, row_stride}; }
 
-    operator block<const T>() const
+    /// It is a template because nvcc would otherwise warn that a const block converts to itself.
+    template <std::same_as<const T> Const>
         requires(!std::is_const_v<T>)
-    {
+    operator block<Const>() const {
         return {data, rows, columns, row_stride, column_stride};
     }
 };
