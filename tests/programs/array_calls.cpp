@@ -7,6 +7,8 @@
 //   b:1  i:-3  f:0.5  c:1,-2          numbers         n       None        s:ij->i  a string
 //   r:START,STOP,STEP                 a slice         e       an ellipsis
 
+#include "../support/processor.hpp"
+
 #include <tessel/ndarray.hpp>
 
 #include <charconv>
@@ -271,6 +273,7 @@ void print(const ndarray& x) {
 } // namespace
 
 int main() {
+    if (lacks_requested_isa()) return exit_skipped;
     const ts::stream s;
     for (std::string line; std::getline(std::cin, line); std::cout << '\n') {
         const std::vector<std::string> words = split(line, '\t');

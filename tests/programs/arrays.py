@@ -10,13 +10,15 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+SKIPPED = 77  # the exit status that tells CTest so
+
 try:
     import numpy as np
     from array_cases import CASES, Array, Case, Draw
     from numpy import cumulative_sum  # noqa: F401
 except ImportError:
     print("skipped: python3 has no NumPy 2.1 or later")
-    sys.exit(77)
+    sys.exit(SKIPPED)
 
 MANUAL = Path(__file__).parents[2] / "docs" / "array-functions.md"
 
@@ -143,6 +145,9 @@ def main(seed: str, rounds: str, program: str, *names: str) -> int:
     ]
     lines = "".join("\t".join([name, *map(encode, case.arguments)]) + "\n" for name, case in calls)
     run = subprocess.run([program], input=lines, stdout=subprocess.PIPE, text=True, check=False)
+    if run.returncode == SKIPPED:
+        print(run.stdout)
+        return SKIPPED
     answers = run.stdout.splitlines()
     if run.returncode != 0:
         answers.append(f"error: the program ended with status {run.returncode}")

@@ -133,7 +133,7 @@ private:
 
     /// The term's operand, in a shape that broadcasts to the scores.
     std::optional<ndarray> operand_of(const score_term& added) {
-        const ndarray x = editor_[added.operand.value()];
+        ndarray x = editor_[added.operand.value()];
         if (added.scores.rank == 4)
             return added.scores == scores_ ? std::optional(x) : std::nullopt;
         if (x.ndim() < 3 || x.extent(0) == 1) return x;
