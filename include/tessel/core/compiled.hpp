@@ -62,13 +62,21 @@
 #endif
 #define TESSEL_IMPLEMENTS(family) ((TESSEL_IMPLEMENTED & TESSEL_FAMILY_##family) != 0)
 
+// A large function that a header defines is not worth inlining. nvcc 12 marks its earlier
+// declaration inline too, and GCC would then warn about the attribute.
+#if defined(__NVCC__) && __CUDACC_VER_MAJOR__ < 13
+#define TESSEL_IN_HEADER inline
+#else
+#define TESSEL_IN_HEADER __attribute__((noinline)) inline
+#endif
+
 // A function that is not a template is declared as usual, and defined with TESSEL_ONCE in a section
 // under `#if TESSEL_DEFINES(family)`. In a header-only program, that makes it inline.
 #ifdef TESSEL_COMPILED
 #define TESSEL_ONCE
 #define TESSEL_DEFINES(family) ((TESSEL_IMPLEMENTED & TESSEL_FAMILY_##family) != 0)
 #else
-#define TESSEL_ONCE __attribute__((noinline)) inline
+#define TESSEL_ONCE TESSEL_IN_HEADER
 #define TESSEL_DEFINES(family) 1
 #endif
 
@@ -78,49 +86,49 @@
 #define TESSEL_ARRAYS_ONCE
 #define TESSEL_DEFINES_ARRAYS TESSEL_IMPLEMENTS(ARRAYS)
 #else
-#define TESSEL_ARRAYS_ONCE __attribute__((noinline)) inline
+#define TESSEL_ARRAYS_ONCE TESSEL_IN_HEADER
 #define TESSEL_DEFINES_ARRAYS 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
 #endif
 #if TESSEL_COMPILES(MODULES)
 #define TESSEL_MODULES_ONCE
 #define TESSEL_DEFINES_MODULES TESSEL_IMPLEMENTS(MODULES)
 #else
-#define TESSEL_MODULES_ONCE __attribute__((noinline)) inline
+#define TESSEL_MODULES_ONCE TESSEL_IN_HEADER
 #define TESSEL_DEFINES_MODULES 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
 #endif
 #if TESSEL_COMPILES(ONNX)
 #define TESSEL_ONNX_ONCE
 #define TESSEL_DEFINES_ONNX TESSEL_IMPLEMENTS(ONNX)
 #else
-#define TESSEL_ONNX_ONCE __attribute__((noinline)) inline
+#define TESSEL_ONNX_ONCE TESSEL_IN_HEADER
 #define TESSEL_DEFINES_ONNX 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
 #endif
 #if TESSEL_COMPILES(FFT)
 #define TESSEL_FFT_ONCE
 #define TESSEL_DEFINES_FFT TESSEL_IMPLEMENTS(FFT)
 #else
-#define TESSEL_FFT_ONCE __attribute__((noinline)) inline
+#define TESSEL_FFT_ONCE TESSEL_IN_HEADER
 #define TESSEL_DEFINES_FFT 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
 #endif
 #if TESSEL_COMPILES(LINALG)
 #define TESSEL_LINALG_ONCE
 #define TESSEL_DEFINES_LINALG TESSEL_IMPLEMENTS(LINALG)
 #else
-#define TESSEL_LINALG_ONCE __attribute__((noinline)) inline
+#define TESSEL_LINALG_ONCE TESSEL_IN_HEADER
 #define TESSEL_DEFINES_LINALG 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
 #endif
 #if TESSEL_COMPILES(SPARSE)
 #define TESSEL_SPARSE_ONCE
 #define TESSEL_DEFINES_SPARSE TESSEL_IMPLEMENTS(SPARSE)
 #else
-#define TESSEL_SPARSE_ONCE __attribute__((noinline)) inline
+#define TESSEL_SPARSE_ONCE TESSEL_IN_HEADER
 #define TESSEL_DEFINES_SPARSE 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
 #endif
 #if TESSEL_COMPILES(LM)
 #define TESSEL_LM_ONCE
 #define TESSEL_DEFINES_LM TESSEL_IMPLEMENTS(LM)
 #else
-#define TESSEL_LM_ONCE __attribute__((noinline)) inline
+#define TESSEL_LM_ONCE TESSEL_IN_HEADER
 #define TESSEL_DEFINES_LM 1 // NOLINT(modernize-macro-to-enum): `#if` tests it
 #endif
 
