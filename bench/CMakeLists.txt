@@ -94,9 +94,10 @@ find_peer(ggml_cpu ggml-cpu.h ggml-cpu)
 add_peer(openmp peer::openmp tessel::cpu) # for the 16-bit element types
 add_peer(eigen Eigen3::Eigen peer::openmp)
 add_peer(onednn peer::onednn peer::openmp)
-add_peer(openblas peer::openblas) # before MKL: both define cblas_sgemm, and the first one wins
-add_peer(mkl peer::mkl peer::openmp)
+add_peer(openblas peer::openblas)
 add_peer(fftw peer::fftw3_omp peer::fftw3f_omp peer::fftw3 peer::fftw3f peer::openmp)
+# MKL also defines the functions of OpenBLAS and FFTW, and the library that is linked first wins.
+add_peer(mkl peer::mkl peer::openmp)
 add_peer(ggml peer::ggml_cpu peer::ggml_base)
 if(TARGET peer_mkl) # so that the libraries that it loads see peers/mkl's answers
     target_link_options(bench_cpu PRIVATE "LINKER:--export-dynamic-symbol=mkl_serv_*")

@@ -2,6 +2,7 @@
 // above them counts in bytes, and so is compiled only once.
 #pragma once
 
+#include <tessel/backend/cpu/fft/register_kernel.hpp>
 #include <tessel/backend/cpu/fft/row_kernels.hpp>
 #include <tessel/backend/cpu/fft/row_passes.hpp>
 
@@ -38,6 +39,11 @@ struct kernel_set {
         pass run_last;
     };
 
+    struct register_kernel {
+        index_t length; ///< 0 if the instruction set has none of this size
+        void (*run)(const row_pass_operands*, const std::byte* angles, double scale);
+    };
+
     index_t size; ///< the bytes of a complex number
     index_t lanes;
     std::span<const fixed_pass> fixed;
@@ -49,6 +55,7 @@ struct kernel_set {
     /// The passes along a row. Both lists are in the order in which a plan tries them.
     scattering_kernel scattering[3];
     std::span<const combining_kernel> combining;
+    register_kernel in_registers[3];
     /// The kernels for vectors of half the width, or null. They serve rows that cannot fill these.
     const kernel_set* narrower;
 
@@ -61,6 +68,16 @@ constexpr kernel_set::scattering_kernel scattering_kernel_for() {
         return {0, nullptr};
     } else {
         return {Radix, kernel_for<scattering_pass<T, Radix>, Isa>()};
+    }
+}
+
+template <class T, class Isa, int Vectors>
+constexpr kernel_set::register_kernel register_kernel_for() {
+    constexpr int side = widest_vector<Isa, T>::lanes;
+    if constexpr (Vectors % side != 0 || side == 1) {
+        return {0, nullptr};
+    } else {
+        return {Vectors * side, kernel_for<transform_in_registers<T, Vectors>, Isa>()};
     }
 }
 
@@ -87,6 +104,8 @@ constexpr kernel_set make_kernels(std::integer_sequence<int, Radix...>,
             {scattering_kernel_for<T, Isa, 8>(), scattering_kernel_for<T, Isa, 4>(),
              scattering_kernel_for<T, Isa, 16>()},
             combining_kernels<T, Isa, 7, 5, 3, 8, 4, 2>,
+            {register_kernel_for<T, Isa, 4>(), register_kernel_for<T, Isa, 8>(),
+             register_kernel_for<T, Isa, 16>()},
             narrower};
 }
 

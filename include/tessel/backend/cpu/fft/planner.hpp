@@ -4,6 +4,7 @@
 
 #include <tessel/backend/cpu/fft/bluestein_plan.hpp>
 #include <tessel/backend/cpu/fft/real_plans.hpp>
+#include <tessel/backend/cpu/fft/register_plan.hpp>
 #include <tessel/backend/cpu/fft/row_plan.hpp>
 #include <tessel/backend/cpu/fft/smooth_plans.hpp>
 
@@ -52,7 +53,8 @@ private:
         index_t length = 0;
         index_t rows = 0;         // of the four-step method's matrix, or 0 to transpose whole lines
         double cost = impossible; // of one line
-        const kernel_set* row_kernels = nullptr; // for a `row_plan`
+        const kernel_set* row_kernels = nullptr; // for a `row_plan` or a `register_plan`
+        bool is_in_registers = false;
     };
 
     static bool has_slow_factor(index_t length) {
@@ -111,7 +113,19 @@ private:
         return {};
     }
 
+    /// A `register_plan` with the widest vectors, or with those of half their width.
+    choice in_registers(index_t length) const {
+        for (const kernel_set* set : {&kernels_, kernels_.narrower}) {
+            if (set == nullptr || register_plan::find(*set, length) == nullptr) continue;
+            const auto points = static_cast<double>(length);
+            return {length, 0, 2 * std::log2(points) * points / static_cast<double>(set->lanes),
+                    set, true};
+        }
+        return {};
+    }
+
     TESSEL_RARE choice best_for(index_t length) const {
+        if (const choice whole = in_registers(length); whole.is_in_registers) return whole;
         const double passes = column_cost(length);
         if (passes >= impossible) return {};
         const choice along = along_row(length);
@@ -137,6 +151,8 @@ private:
     }
 
     plan_ptr make(const choice& c) const {
+        if (c.is_in_registers)
+            return plan_ptr(new register_plan(kernels_, *c.row_kernels, c.length));
         if (c.row_kernels != nullptr)
             return plan_ptr(new row_plan(kernels_, *c.row_kernels, c.length));
         if (c.rows > 0) return plan_ptr(new four_step_plan(kernels_, c.rows, c.length / c.rows));

@@ -28,8 +28,8 @@ TESSEL_OUTLINE inline std::shared_ptr<const plan> find_plan(const plan_key& key)
 }
 
 /// Up to this much scratch lies on the stack. The pool would cost as much as a short transform
-/// does.
-inline constexpr index_t stack_bytes = 32 << 10;
+/// does. It holds two padded rows of 16 kB, which a real transform of that size needs.
+inline constexpr index_t stack_bytes = 33 << 10;
 
 /// The lines on one side of a sweep. Its strides are in bytes.
 struct line_layout {
