@@ -41,7 +41,7 @@ struct kernel_set {
 
     struct register_kernel {
         index_t length; ///< 0 if the instruction set has none of this size
-        void (*run)(const row_pass_operands*, const std::byte* angles, double scale);
+        void (*run)(byte_rows to, byte_rows from, index_t rows, const register_operands*);
     };
 
     index_t size; ///< the bytes of a complex number

@@ -8,21 +8,30 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD::fft {
 
-/// `Vectors` must be a multiple of the lanes. `angles` has a vector of cosines and one of sines for
-/// each of the row's vectors but the first.
+struct register_operands {
+    /// A vector of cosines and one of sines for each of the row's vectors but the first.
+    const std::byte* angles;
+    const std::byte* upcoming; ///< see `row_pass_operands`
+    double scale;
+    bool inverse;
+};
+
+/// `Vectors` must be a multiple of the lanes. The rows are arguments of their own, and so come in
+/// registers: copying them into a struct took a tenth of a call for 64 floats on AMD's Zen 5.
 template <class T, int Vectors>
 struct transform_in_registers {
     template <class Isa>
-    TESSEL_HOST_INLINE static void run(const row_pass_operands* o, const std::byte* angles,
-                                       double scale) {
+    TESSEL_HOST_INLINE static void run(byte_rows targets, byte_rows sources, index_t rows,
+                                       const register_operands* o) {
         using V = widest_vector<Isa, T>;
         constexpr index_t side = V::lanes, size = 2 * sizeof(T);
         const rotation<V> turn(o->inverse);
-        const auto factor = static_cast<T>(scale);
-        const bool scales = scale != 1;
-        const std::byte *from = o->from.data, *upcoming = o->upcoming;
-        std::byte* to = o->to.data;
-        for (index_t left = o->rows;; from += o->from.stride, to += o->to.stride) {
+        const auto factor = static_cast<T>(o->scale);
+        const bool scales = o->scale != 1;
+        const std::byte *const angles = o->angles, *upcoming = o->upcoming;
+        for (index_t row = 0; row < rows; ++row) {
+            const std::byte* const from = sources[row];
+            std::byte* const to = targets[row];
             prefetch_upcoming<Vectors * V::bytes>(upcoming);
             V x[Vectors];
             TESSEL_UNROLL
@@ -41,7 +50,6 @@ struct transform_in_registers {
                 for (int i = 0; i < side; ++i)
                     (scales ? x[r + i] * factor : x[r + i]).store(to + (i * Vectors + r) * size);
             }
-            if (--left == 0) return;
         }
     }
 };

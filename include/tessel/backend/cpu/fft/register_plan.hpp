@@ -34,9 +34,9 @@ public:
     }
 
     void run(const line_batch& b) const override {
-        const row_pass_operands operands{
-            b.to, b.from, b.count, 0, 0, b.inverse, beyond(b.from.data, b.ahead.read)};
-        kernel_.run(&operands, angles_.at(0), b.scale);
+        const register_operands operands{angles_.at(0), beyond(b.from.data, b.ahead.read), b.scale,
+                                         b.inverse};
+        kernel_.run(b.to, b.from, b.count, &operands);
     }
 
 private:

@@ -99,8 +99,8 @@ private:
     /// taken one by one, with all the threads on each.
     void divide_work(index_t length, bool is_real) {
         // Threads that share a line exchange half of it through L3. With two, that began to pay at
-        // about this length on a Sapphire Rapids Xeon.
-        constexpr index_t shared_line_bytes = 512 << 10;
+        // about a quarter of L2, both on a Sapphire Rapids Xeon and on AMD's Zen 5.
+        const index_t shared_line_bytes = std::max<index_t>(l2_cache_bytes() / 4, 256 << 10);
         constexpr index_t task_bytes = 32 << 10;
         const index_t line_bytes = length * plan_->kernels.size / (is_real ? 2 : 1);
         const index_t lines = to_.starts.count;
