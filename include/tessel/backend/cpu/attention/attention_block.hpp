@@ -43,7 +43,9 @@ struct attention_block {
     prefetch_list upcoming;
     float* queries;
     float* sums;
-    float* staged; // [block_keys][width]: the keys, then the values
+    float* staged;         // [block_keys][width]: the keys, then the values
+    const float* key_rows; // `staged`, or the keys where they lie; only for `rows_in_lanes`
+    index_t key_stride;
     index_t width; // the head size, padded with zeros to a multiple of `lane_count`
     int rows;
     int keys;
@@ -67,10 +69,10 @@ struct rows_in_lanes {
         template <class Isa>
         TESSEL_HOST_INLINE static void run(attention_block& b) {
             b.for_each_strip([&](int first, int keys) {
-                kernel_for<strip_product, Isa>()({b.scores + first, block_rows, nullptr, b.staged,
-                                                  b.width, 1, b.queries + first, block_rows, keys,
-                                                  std::min(b.rows - first, strip_lanes), b.width,
-                                                  &b.upcoming});
+                kernel_for<strip_product, Isa>()({b.scores + first, block_rows, nullptr, b.key_rows,
+                                                  b.key_stride, 1, b.queries + first, block_rows,
+                                                  keys, std::min(b.rows - first, strip_lanes),
+                                                  b.width, &b.upcoming});
             });
         }
     };

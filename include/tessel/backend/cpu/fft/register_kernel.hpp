@@ -35,7 +35,8 @@ struct transform_in_registers {
             prefetch_upcoming<Vectors * V::bytes>(upcoming);
             V x[Vectors];
             TESSEL_UNROLL
-            for (int r = 0; r < Vectors; ++r) x[r] = V::template load_once<Isa>(from + r * V::bytes);
+            for (int r = 0; r < Vectors; ++r)
+                x[r] = V::template load_once<Isa>(from + r * V::bytes);
             butterfly<Vectors>(x, turn);
             TESSEL_UNROLL
             for (int r = 1; r < Vectors; ++r) {

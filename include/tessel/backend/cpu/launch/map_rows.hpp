@@ -8,6 +8,9 @@
 
 namespace tessel::detail::host::inline TESSEL_BUILD {
 
+template <class... T>
+inline constexpr bool has_16_bits = ((sizeof(T) == 2) || ...);
+
 class streaming_team : public row_team {
 public:
     explicit streaming_team(const row_team& team) : row_team(team) {}
@@ -20,13 +23,15 @@ public:
     template <class T, class Op, class Term, class First, class... Rest>
     TESSEL_HOST_INLINE T reduce(T neutral, const Op& op, const Term& term, const First& first,
                                 const Rest&... rest) const {
-        return reduce(neutral, op,
-                      [=](index_t j) { return term(row_value(first, j), row_value(rest, j)...); });
+        return reduce<has_16_bits<stored_t<First>, stored_t<Rest>...>>(neutral, op, [=](index_t j) {
+            return term(row_value(first, j), row_value(rest, j)...);
+        });
     }
 
     template <class Out, class F, class... Rows>
     TESSEL_HOST_INLINE void write(Out* to, const F& f, const Rows&... rows) const {
-        each([=](index_t j) { put(to[j], f(row_value(rows, j)...)); });
+        each<has_16_bits<Out, stored_t<Rows>...>>(
+            [=](index_t j) { put(to[j], f(row_value(rows, j)...)); });
     }
 
     template <class F, class Row>

@@ -18,9 +18,18 @@ public:
     /// A team for only the first `columns` of the row.
     row_team first(index_t columns) const { return row_team(std::min(columns, columns_)); }
 
-    template <class Body>
+    /// `Narrow` says that 16-bit elements are read or written. GCC sizes its vectors by the
+    /// narrowest type in a loop, so it takes twice the lanes to fill them.
+    template <bool Narrow = false, class Body>
     TESSEL_HOST_INLINE void each(const Body& body) const {
-        each_in_lanes(index_t{0}, columns_, body);
+        index_t column = 0;
+        if constexpr (Narrow) {
+            for (; columns_ - column >= 2 * lane_count; column += 2 * lane_count) {
+                TESSEL_INDEPENDENT
+                for (int i = 0; i < 2 * lane_count; ++i) body(column + i);
+            }
+        }
+        each_in_lanes(column, columns_, body);
     }
 
     template <class Body>
@@ -29,7 +38,8 @@ public:
     }
 
     /// Combines `term(column)` over the row, in any order. `neutral` is the identity of `op`.
-    template <class T, class Op, class Term>
+    /// `Narrow` is as for `each`, and does not change the order.
+    template <bool Narrow = false, class T, class Op, class Term>
     TESSEL_HOST_INLINE T reduce(T neutral, const Op& op, const Term& term) const {
         index_t column = 0;
         T total = neutral;
@@ -43,6 +53,15 @@ public:
                 T recent[lane_count];
                 for (T& lane : recent) lane = neutral;
                 const index_t last = std::min(column + stretch, columns_) - lane_count;
+                if constexpr (Narrow) {
+                    for (; column + lane_count <= last; column += 2 * lane_count) {
+                        T terms[2 * lane_count];
+                        TESSEL_INDEPENDENT
+                        for (int i = 0; i < 2 * lane_count; ++i) terms[i] = term(column + i);
+                        for (int i = 0; i < lane_count; ++i)
+                            recent[i] = op(op(recent[i], terms[i]), terms[lane_count + i]);
+                    }
+                }
                 for (; column <= last; column += lane_count) {
                     TESSEL_INDEPENDENT
                     for (int i = 0; i < lane_count; ++i)
