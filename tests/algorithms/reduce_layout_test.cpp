@@ -91,6 +91,35 @@ TEST_CASE("reductions read inputs that are broadcast and strided in any way") {
     }
 }
 
+TEST_CASE("pairwise distances are right for any number of points and coordinates") {
+    const ts::stream s;
+    dice d(38);
+    for (int round = 0; round < (on_gpu ? 4 : 40); ++round) {
+        const ts::dims<4> shape{d.between(1, 2), d.between(7, 20),
+                                d.between(15, d.one_in(2) ? 40 : 400), d.between(1, 70)};
+        CAPTURE(round, to_string(shape));
+        const operand<int, 4> a(s, d, {shape[0], shape[1], 1, shape[3]}, 20.0);
+        const operand<int, 4> b(s, d, {shape[0], 1, shape[2], shape[3]}, 20.0);
+        const operand<int, 3> distances(s, d, {shape[0], shape[1], shape[2]});
+        const operand<int, 0> total(s, d, {});
+        const auto first = ts::broadcast(a.view, shape);
+        ts::transform_reduce_along(s, distances.view, 3, 5, sum_less_five{}, squared_difference{},
+                                   first, b.view);
+        ts::transform_reduce(s, total.view, 5, sum_less_five{}, squared_difference{}, first,
+                             b.view);
+
+        std::vector<double> want(shape.count() / shape[3], 5);
+        double want_total = 5;
+        for (index_t i = 0; i < shape.count(); ++i) {
+            const double gap = repeated_at(a, shape, i) - repeated_at(b, shape, i);
+            want[i / shape[3]] += gap * gap - 5;
+            want_total += gap * gap - 5;
+        }
+        check_close(distances.result(), want);
+        check_close(total.result(), {want_total});
+    }
+}
+
 TEST_CASE("pairwise distances and the sum of an interior copy no input") {
     const ts::stream s;
     const auto a = ts::zeros<int>(s, {100, 1, 16});

@@ -11,6 +11,9 @@
 //   narrow columns  The same, for too few lines to fill the lanes: several steps along the lines
 //                   are laid end to end, and their totals are combined afterwards.
 //
+// Pairwise work on short lines, such as the distances between points, also takes wide columns. A
+// tile of one input's lines is transposed once, and then meets each line of the other input.
+//
 // The tiles depend only on shapes and strides, so results do not depend on the number of threads.
 #pragma once
 
@@ -77,7 +80,9 @@ public:
           line_axis_(second_tile_axis(inputs[0], term_axis_, inputs[0].extent(-1))) {
         // Short lines with gaps are better gathered across the lines, as they then need no folding.
         const bool has_short_lines = inputs[0].extent(-1) < lane_count;
-        if (closer_along_lines(inputs, line_axis_) && !(has_short_lines && is_strided(-1))) {
+        if (is_pairwise()) {
+            plan_pairs();
+        } else if (closer_along_lines(inputs, line_axis_) && !(has_short_lines && is_strided(-1))) {
             has_short_lines ? plan_short_rows() : plan_long_rows();
         } else {
             plan_columns();
@@ -144,6 +149,31 @@ private:
         return std::any_of(inputs_.begin(), inputs_.end(), [=](const any_view& x) {
             return x.stride(axis) != 0 && x.stride(axis) != 1;
         });
+    }
+
+    /// Whether the lines are short, and all that would have to be gathered across them is broadcast
+    /// along the axis before theirs, so that one copy serves many tiles.
+    bool is_pairwise() const {
+        constexpr index_t least_reuse = 8;
+        const spec& space = inputs_[0];
+        const index_t length = space.extent(-1);
+        if (line_axis_ == 0 || line_axis_ + 1 != term_axis_ || length == 0 ||
+            length > std::min(how_.buffer_capacity / (2 * lane_count), reduction_depth) ||
+            space.extent(line_axis_) < lane_count || space.extent(line_axis_ - 1) < least_reuse)
+            return false;
+        return is_strided(line_axis_) &&
+               std::all_of(inputs_.begin(), inputs_.end(), [this](const any_view& x) {
+                   return x.stride(line_axis_) == 0 || x.stride(line_axis_ - 1) == 0;
+               });
+    }
+
+    void plan_pairs() {
+        const spec& space = inputs_[0];
+        rows_at_once_ = space.extent(-1);
+        const index_t most = std::min(how_.buffer_capacity / rows_at_once_, how_.totals_capacity);
+        const index_t columns = std::min(space.extent(line_axis_), most - most % lane_count);
+        method_ = method::wide_columns;
+        tiles_ = {&space, term_axis_, line_axis_, {rows_at_once_, columns}, true};
     }
 
     void plan_long_rows() {

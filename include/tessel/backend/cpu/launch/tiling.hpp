@@ -18,6 +18,14 @@ struct tiling {
     int row_axis;
     int column_axis;
     tile_shape full; // tiles at the edges are smaller
+    /// Whether the tiles that share their columns follow each other. Otherwise they are row-major.
+    bool is_column_axis_outermost = false;
+
+    /// The axis of the loop at this depth of the walk over the tiles.
+    int axis_at(int depth) const {
+        if (!is_column_axis_outermost || depth > column_axis) return depth;
+        return depth == 0 ? column_axis : depth - 1;
+    }
 
     index_t step_along(int axis) const {
         return axis == row_axis ? full.rows : (axis == column_axis ? full.columns : 1);
@@ -52,11 +60,12 @@ inline int second_tile_axis(const spec& space, int axes, index_t side) {
     return best;
 }
 
-/// Walks over the tiles in row-major order.
+/// Walks over the tiles.
 class tile_cursor {
 public:
     tile_cursor(const tiling& tiles, index_t first) : tiles_(tiles) {
-        for (int axis = tiles.space->rank - 1; axis >= 0; --axis) {
+        for (int depth = tiles.space->rank - 1; depth >= 0; --depth) {
+            const int axis = tiles.axis_at(depth);
             const index_t count = first == 0 ? 1 : tiles.tiles_along(axis);
             corner_[axis] = first % count * tiles.step_along(axis);
             first /= count;
@@ -64,7 +73,8 @@ public:
     }
 
     void advance() {
-        for (int axis = tiles_.space->rank - 1; axis >= 0; --axis) {
+        for (int depth = tiles_.space->rank - 1; depth >= 0; --depth) {
+            const int axis = tiles_.axis_at(depth);
             corner_[axis] += tiles_.step_along(axis);
             if (left_along(axis) > 0) return;
             corner_[axis] = 0;
