@@ -258,6 +258,25 @@ TEST_CASE("errors name the function, the rule and the shapes") {
     check_refused([&] { ts::sin(ndarray()); }, {"no array"});
 }
 
+TEST_CASE("take copies whole rows of any element size") {
+    const ts::stream s;
+    const std::vector<index_t> picks{4, -1, 0, 4, -5};
+    for (const ts::dtype type : {ts::dtype::u8, ts::dtype::f16, ts::dtype::i32, ts::dtype::f64}) {
+        const ndarray wide = ts::astype(ts::reshape(ts::arange(s, 200), {2, 5, 20}), type);
+        const ndarray table = wide[{ts::ellipsis, ts::range(3, 14)}];
+        std::vector<double> want;
+        for (index_t i = 0; i < 2; ++i) {
+            for (const index_t pick : picks) {
+                for (index_t k = 3; k < 14; ++k)
+                    want.push_back(static_cast<double>(100 * i + (pick + 5) % 5 * 20 + k));
+            }
+        }
+        check_values(ts::take(table, ts::asarray(s, picks), 1), want);
+        check_refused([&] { ts::sum(ts::take(table, ts::asarray(s, {5}), 1)).item<double>(); },
+                      {"take", "[0, 5)"});
+    }
+}
+
 TEST_CASE("an index out of range is reported with the next value") {
     const ts::stream s;
     const ndarray x = ts::ones(s, {2, 3});

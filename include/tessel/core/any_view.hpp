@@ -228,7 +228,7 @@ struct typed_view : any_view {
     using value_type = std::remove_const_t<T>;
 
     constexpr typed_view() : any_view() {}
-    explicit typed_view(const any_view& view) : any_view(view) {}
+    TESSEL_OUTLINE explicit typed_view(const any_view& view) : any_view(view) {}
 
     T* elements() const { return reinterpret_cast<T*>(data); }
 

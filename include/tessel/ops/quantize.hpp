@@ -148,7 +148,7 @@ void run(const op::quantize& op, const basic_stream<Backend>& s,
              {.cost = index_t{1024} * block_depth, .name = "quantize"});
 
     auto first_bad = upload(s, std::vector{source.size()});
-    for_each(s, {layout.panels(), layout.groups(), panel_columns},
+    for_each(s, layout.panels() * layout.groups() * panel_columns,
              quantize_group<Backend, T>{storage.elements(), layout, weights, input_sizes.data(),
                                         first_bad.data()},
              {.cost = index_t{8} * op.options.group, .name = "quantize"});

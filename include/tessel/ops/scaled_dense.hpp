@@ -103,14 +103,14 @@ inline optional_vector<float> scales_of(const typed_view<const float>& scales) {
     return {scales.elements(), scales.count == 1 ? 0 : scales.stride(0)};
 }
 
-template <class Out, class Bias, class Activation>
+template <class Out, class Addend, class Bias, class Activation>
 struct scale_sums {
     row_pointers<Out> y;
     row_pointers<const float> sums;
     float scale;
     optional_vector<float> row_scales, column_scales;
     optional_vector<Bias> bias;
-    row_pointers<const Out> addend; // may be null
+    row_pointers<const Addend> addend; // may be null
     Activation activation;
 
     TESSEL_FORWARDS_CALL
@@ -190,19 +190,27 @@ void run(const op::scaled_dense<Activation>& op, const basic_stream<Backend>& s,
     }
     tensor<float, 2, Backend> sums(s, shape);
     widened_product(s, sums.view(), a, b);
-    specialize_activation<Backend>(op.activation, [&]<class F>(const F& f) {
+    const row_pointers<float> sum_rows{sums.data(), shape[1]};
+    const auto scale_into = [&]<class T, class F>(row_pointers<T> to, const F& activation) {
         for_each(s, shape,
-                 scale_sums<Out, BiasOrFloat, F>{
-                     output.rows(),
-                     {sums.data(), shape[1]},
+                 scale_sums<T, Out, BiasOrFloat, F>{
+                     to,
+                     {sum_rows.data, sum_rows.stride},
                      static_cast<float>(op.scale),
                      scales_of(row_scales),
                      scales_of(column_scales),
                      {static_cast<const BiasOrFloat*>(bias.elements()), bias.stride(0)},
                      added.rows(),
-                     f},
+                     activation},
                  {.cost = 4, .name = "dense"});
-    });
+    };
+    if constexpr (std::same_as<Backend, cpu> && std::same_as<Activation, any_activation>) {
+        // The CPU needs a kernel for each activation, and `map` has those already.
+        scale_into(sum_rows, identity{});
+        call(op::map<>{op.activation}, s, output, sums);
+    } else {
+        scale_into(output.rows(), op.activation);
+    }
     output.commit();
 }
 

@@ -7,6 +7,8 @@
 #include <tessel/runtime/for_each.hpp>
 #include <tessel/runtime/rows.hpp>
 
+#include <cstring>
+
 namespace tessel::detail {
 
 inline void check_picked_elements(const char* op, const spec& table, const spec& indices,
@@ -131,6 +133,22 @@ struct take_element {
     }
 };
 
+/// The same for a contiguous row that has one index, as in an embedding. It is for the CPU.
+template <class T>
+struct take_row {
+    indexed_table<const T> from;
+    strided_cube<T> to;
+    std::size_t bytes;
+
+    void operator()(index_t i, index_t j) const {
+        if (const T* const row = from.find(i, j, 0)) {
+            std::memcpy(&to(i, j, 0), row, bytes);
+        } else {
+            std::memset(&to(i, j, 0), 0, bytes);
+        }
+    }
+};
+
 template <put_rule Rule, class T, bool IsAtomic>
 struct put_element {
     indexed_table<T> to;
@@ -159,8 +177,18 @@ struct put_element {
 template <class Backend, class T>
 void run(const op::take_along& op, const basic_stream<Backend>& s, const typed_view<T>& out,
          const typed_view<const T>& table, const typed_view<const std::int64_t>& indices) {
-    for_each_index(queue_of(s), dims<3>{out.extent(0), out.extent(1), out.extent(2)}, /*cost=*/4,
-                   take_element<T>{index_into(s, op.subject, table, indices, out), out});
+    const auto from = index_into(s, op.subject, table, indices, out);
+    const index_t width = out.extent(2);
+    if constexpr (std::same_as<Backend, cpu>) {
+        constexpr index_t shortest_row = 8; // that is worth a call of memcpy
+        if (width >= shortest_row && from.indices.strides[2] == 0 && table.stride(2) == 1 &&
+            out.stride(2) == 1) {
+            return for_each_index(queue_of(s), dims<2>{out.extent(0), out.extent(1)}, width,
+                                  take_row<T>{from, out, width * sizeof(T)});
+        }
+    }
+    for_each_index(queue_of(s), dims<3>{out.extent(0), out.extent(1), width}, /*cost=*/4,
+                   take_element<T>{from, out});
 }
 
 template <put_rule Rule, class Backend, class T>

@@ -93,8 +93,9 @@ class staged : public typed_view<T> {
 public:
     /// `is_read` says whether an output's present contents matter.
     template <last_axis Rule>
-    staged(const basic_stream<Backend>& s, const typed_view<T>& source, const any_dims& shape,
-           std::integral_constant<last_axis, Rule>, bool is_read = std::is_const_v<T>)
+    TESSEL_OUTLINE staged(const basic_stream<Backend>& s, const typed_view<T>& source,
+                          const any_dims& shape, std::integral_constant<last_axis, Rule>,
+                          bool is_read = std::is_const_v<T>)
         : typed_view<T>(source),
           buffer_(s, *this, source, shape, Rule, is_read, copy_view<moved_as<Rule>, Backend>) {}
 

@@ -119,7 +119,9 @@ private:
     float energy_[candidates] = {};    // the weighted sum of code * code
 };
 
-/// Quantises one group of one column, or fills the padding after the last column.
+/// Quantises one group of one column, or fills the padding after the last column. The index
+/// counts through [panel][group][column of the panel]. With three indices, the CPU would compile
+/// this twice.
 template <class Backend, class T>
 struct quantize_group {
     std::uint32_t* packed;
@@ -128,8 +130,10 @@ struct quantize_group {
     const float* input_sizes; // for 4 bits
     index_t* first_bad;       // the first row-major position of a NaN or infinite weight
 
-    TESSEL_INLINE void operator()(index_t panel, index_t group, index_t lane) const {
-        const index_t column = panel * panel_columns + lane;
+    TESSEL_INLINE void operator()(index_t index) const {
+        const index_t panel = index / panel_columns / layout.groups();
+        const index_t group = index / panel_columns % layout.groups();
+        const index_t column = panel * panel_columns + index % panel_columns;
         const index_t begin = group << layout.group_shift;
         const index_t end = minimum(begin + (1 << layout.group_shift), layout.blocks());
         float values[block_depth];

@@ -13,18 +13,23 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 
 class row_team {
 public:
-    explicit row_team(index_t columns) : columns_(columns) {}
+    /// `has_wide_vectors` says that a vector holds `lane_count` floats. It must be a constant.
+    explicit row_team(index_t columns, bool has_wide_vectors = false)
+        : columns_(columns), has_wide_vectors_(has_wide_vectors) {}
 
     /// A team for only the first `columns` of the row.
-    row_team first(index_t columns) const { return row_team(std::min(columns, columns_)); }
+    row_team first(index_t columns) const {
+        return row_team(std::min(columns, columns_), has_wide_vectors_);
+    }
 
     /// `Narrow` says that 16-bit elements are read or written. GCC sizes its vectors by the
-    /// narrowest type in a loop, so it takes twice the lanes to fill them.
+    /// narrowest type in a loop, so it takes twice the lanes to fill AVX-512's.
     template <bool Narrow = false, class Body>
     TESSEL_HOST_INLINE void each(const Body& body) const {
         index_t column = 0;
         if constexpr (Narrow) {
-            for (; columns_ - column >= 2 * lane_count; column += 2 * lane_count) {
+            for (; has_wide_vectors_ && columns_ - column >= 2 * lane_count;
+                 column += 2 * lane_count) {
                 TESSEL_INDEPENDENT
                 for (int i = 0; i < 2 * lane_count; ++i) body(column + i);
             }
@@ -54,7 +59,8 @@ public:
                 for (T& lane : recent) lane = neutral;
                 const index_t last = std::min(column + stretch, columns_) - lane_count;
                 if constexpr (Narrow) {
-                    for (; column + lane_count <= last; column += 2 * lane_count) {
+                    for (; has_wide_vectors_ && column + lane_count <= last;
+                         column += 2 * lane_count) {
                         T terms[2 * lane_count];
                         TESSEL_INDEPENDENT
                         for (int i = 0; i < 2 * lane_count; ++i) terms[i] = term(column + i);
@@ -79,6 +85,7 @@ public:
 
 private:
     index_t columns_;
+    bool has_wide_vectors_;
 };
 
 template <class F>
@@ -87,7 +94,8 @@ struct rows_kernel {
     TESSEL_HOST_INLINE static void run(const F* functor, index_t columns, index_t begin,
                                        index_t end) {
         const F f = *functor;
-        for (index_t row = begin; row < end; ++row) f(row_team(columns), row);
+        const row_team team(columns, lanes<Isa, float> == lane_count);
+        for (index_t row = begin; row < end; ++row) f(team, row);
     }
 };
 

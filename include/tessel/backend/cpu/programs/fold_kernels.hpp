@@ -44,7 +44,19 @@ struct fold_rows_kernel : plain_loops {
         if (length >= partials) {
             T lanes[partials];
             for (int i = 0; i < partials; ++i) lanes[i] = from[i];
-            for (done = partials; done + partials <= length; done += partials) {
+            done = partials;
+            // A minimum or maximum that keeps NaN has several times the latency of a sum. So values
+            // are combined in pairs before they meet the running ones.
+            if constexpr (Kind == reduction_kind::min || Kind == reduction_kind::max) {
+                for (; done + 2 * partials <= length; done += 2 * partials) {
+                    for (int i = 0; i < partials; ++i) {
+                        const T pair =
+                            scalar::combined<Kind>(from[done + i], from[done + partials + i]);
+                        lanes[i] = scalar::combined<Kind>(lanes[i], pair);
+                    }
+                }
+            }
+            for (; done + partials <= length; done += partials) {
                 for (int i = 0; i < partials; ++i)
                     lanes[i] = scalar::combined<Kind>(lanes[i], from[done + i]);
             }

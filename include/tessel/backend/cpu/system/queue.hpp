@@ -8,6 +8,7 @@
 #include <tessel/backend/shared/queue.hpp>
 
 #include <chrono>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -90,10 +91,19 @@ public:
     /// Runs `work`, or adds a copy of it to the graph being captured.
     template <class Work>
     void submit(const Work& work) {
-        submit({[](const void* w) { (*static_cast<const Work*>(w))(); },
-                [](const void* w) -> const void* { return new Work(*static_cast<const Work*>(w)); },
-                [](const void* w) { delete static_cast<const Work*>(w); }},
-               &work);
+        const auto run = [](const void* w) { (*static_cast<const Work*>(w))(); };
+        // Most closures are plain bytes, and need no functions of their own to be copied and freed.
+        if constexpr (std::is_trivially_copyable_v<Work> &&
+                      alignof(Work) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__) {
+            submit({run, clone_bytes, free_bytes}, &work, sizeof work);
+        } else {
+            submit({run,
+                    [](const void* w, std::size_t) -> const void* {
+                        return new Work(*static_cast<const Work*>(w));
+                    },
+                    [](const void* w) { delete static_cast<const Work*>(w); }},
+                   &work, sizeof work);
+        }
     }
 
     void begin_capture(capture_options options) { start_capture(pool(), options); }
@@ -103,11 +113,18 @@ public:
 private:
     struct closure_type {
         void (*run)(const void*);
-        const void* (*clone)(const void*);
+        const void* (*clone)(const void*, std::size_t size);
         void (*destroy)(const void*);
     };
 
-    TESSEL_PER_ISA void submit(const closure_type& type, const void* work);
+    TESSEL_PER_ISA static const void* clone_bytes(const void* work, std::size_t size) {
+        return std::memcpy(::operator new(size), work, size);
+    }
+    TESSEL_PER_ISA static void free_bytes(const void* work) {
+        ::operator delete(const_cast<void*>(work));
+    }
+
+    TESSEL_PER_ISA void submit(const closure_type& type, const void* work, std::size_t size);
 
     std::vector<graph::step> steps_;
     // Threads may replay on one stream at the same time, unless its graphs share memory.
@@ -150,9 +167,9 @@ TESSEL_ONCE void queue::replay(const graph& recorded) {
     for (const graph::step& step : recorded.steps) step.run(step.closure.get());
 }
 
-TESSEL_ONCE void queue::submit(const closure_type& type, const void* work) {
+TESSEL_ONCE void queue::submit(const closure_type& type, const void* work, std::size_t size) {
     if (!capturing()) return type.run(work);
-    graph::step step{{type.clone(work), type.destroy}, type.run};
+    graph::step step{{type.clone(work, size), type.destroy}, type.run};
     steps_.push_back(std::move(step));
 }
 
