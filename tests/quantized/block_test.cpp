@@ -32,7 +32,7 @@ TEST_CASE("products with block formats match a plain product", "[product]") {
     // The rows take each height of tile, alone and after taller ones. The depths make the kernel
     // for AMX take one block, and several parts of a panel. The last rows need two bands.
     constexpr index_t shapes[][3] = {{1, 288, 70}, {3, 64, 33}, {8, 96, 5},  {13, 32, 32},
-                                     {37, 672, 3}, {26, 0, 9},  {131, 32, 2}};
+                                     {37, 672, 3}, {26, 0, 9},  {149, 32, 2}};
     const ts::stream s;
     dice d(1901);
     int round = 0;

@@ -43,10 +43,7 @@ inline bool stays_in_l2(const conv_shape& shape, index_t element_size, int threa
 /// Whether a kernel that goes through both images in order should prefetch them. AMD's hardware
 /// keeps up by itself: on a Zen 3, prefetching made depthwise layers a fifth slower.
 inline bool should_prefetch(const conv_shape& shape, index_t element_size, int threads) {
-#ifdef __x86_64__
-    if (__builtin_cpu_is("amd")) return false;
-#endif
-    return !stays_in_l2(shape, element_size, threads);
+    return !is_amd() && !stays_in_l2(shape, element_size, threads);
 }
 
 /// The part of an image that belongs to the block after this one, by its share of the result.

@@ -36,13 +36,13 @@ struct kernel_set {
         return by_height[i];
     }
 
-    template <int Bits, class Isa>
+    /// The tallest tile is limited by registers: each row takes two integer sums.
+    template <int Bits, class Isa,
+              int Most = byte_dot<Isa>::has_quads ? 8 : (Isa::vector_bytes > 16 ? 4 : 2)>
     static constexpr kernel_set on_vectors() {
-        // The tallest tile is limited by registers: each row takes two sums.
-        constexpr int most = byte_dot<Isa>::has_quads ? 8 : (Isa::vector_bytes > 16 ? 4 : 2);
-        constexpr sized tall = of_height<Bits, Isa, most>();
+        constexpr sized tall = of_height<Bits, Isa, Most>();
         return {
-            {of_height<Bits, Isa, 1>(), of_height<Bits, Isa, (std::min)(most, 4)>(), tall, tall}};
+            {of_height<Bits, Isa, 1>(), of_height<Bits, Isa, (std::min)(Most, 4)>(), tall, tall}};
     }
 
     template <int Bits, class Amx, class Isa>
@@ -68,7 +68,11 @@ template <int Bits, class Caller>
 kernel_set choose_kernels([[maybe_unused]] index_t rows) {
 #if defined(__x86_64__)
     if (rows > amx_side / 2 && uses_amx()) return kernel_set::on_amx<Bits, amx, avx512_vnni>();
-    if (uses(isa::avx512_vnni)) return kernel_set::on_vectors<Bits, avx512_vnni>();
+    // Six rows leave registers for the float sums. That was a fifth faster on AMD's Zen 5.
+    if (uses(isa::avx512_vnni)) {
+        return rows > 8 ? kernel_set::on_vectors<Bits, avx512_vnni, 6>()
+                        : kernel_set::on_vectors<Bits, avx512_vnni>();
+    }
     if (uses(isa::avx2)) return kernel_set::on_vectors<Bits, avx2>();
 #elif defined(__aarch64__)
     if (uses(isa::neon_dot)) return kernel_set::on_vectors<Bits, neon_dot>();
@@ -79,7 +83,7 @@ kernel_set choose_kernels([[maybe_unused]] index_t rows) {
 /// The loops around the microkernels. Whole tiles of the tallest kernel come first, and the rest of
 /// the rows make one tile, which is padded with zeros.
 struct driver {
-    static constexpr index_t most_band_rows = 128;
+    static constexpr index_t most_band_rows = 144; // a multiple of each kernel's height
 
     block_gemm_problem p;
     kernel_set kernels;
@@ -97,6 +101,7 @@ struct driver {
         const index_t bands = ceil_div(p.rows, std::clamp<index_t>(fitting, 32, most_band_rows));
         const index_t band = round_up(ceil_div(p.rows, bands), kernels.tallest().rows);
         const index_t panels = p.layout.panels();
+        const index_t shares = band < p.rows ? 1 : thread_pool::threads();
         constexpr index_t task_blocks = 32; // the least work for a task, in blocks times rows
         parallel_ranges(ceil_div(p.rows, band) * panels, ceil_div(task_blocks, depth * p.rows),
                         [&](index_t begin, index_t end) {
@@ -104,10 +109,7 @@ struct driver {
                             for (index_t i = begin; i < end; ++i) {
                                 const index_t first = i / panels * band;
                                 run_panel(i % panels, first, std::min(first + band, p.rows),
-                                          prefetcher_for(i % panels, band < p.rows
-                                                                         ? 1
-                                                                         : thread_pool::threads()),
-                                          finish_arguments);
+                                          prefetcher_for(i % panels, shares), finish_arguments);
                             }
                         });
     }
@@ -129,34 +131,53 @@ private:
         });
     }
 
+    /// With few rows, the product is limited by memory. On AMD's Zen 5, one row took half as long
+    /// again with the `page_prefetcher` as with one stream of prefetches, two pages ahead.
+    bool prefetches_in_order() const { return p.rows <= 16 && is_amd(); }
+
+    index_t prefetch_distance() const {
+        return prefetches_in_order() ? 8192 : p.rows == 1 ? 1024 : 0;
+    }
+
     /// Each thread starts on an equal share of the tasks. Fetching beyond its end would take
     /// weights into the wrong core's cache.
     page_prefetcher prefetcher_for(index_t panel, index_t shares) const {
+        if (prefetches_in_order()) return {};
         const index_t panels = p.layout.panels();
         const index_t share = ((panel + 1) * shares - 1) / panels;
         const auto at = [&](index_t i) { return p.weights + i * p.layout.panel_bytes(); };
-        return {at(share * panels / shares), at((share + 1) * panels / shares), at(panel)};
+        return {at(share * panels / shares), at((share + 1) * panels / shares)};
     }
 
-    void run_panel(index_t panel, index_t row, index_t end, page_prefetcher ahead,
+    /// The tiles take turns to prefetch, each for its share of the panel.
+    void run_panel(index_t panel, index_t first, index_t end, const page_prefetcher& ahead,
                    const void* finish_arguments) const {
         alignas(cache_line) float sums[most_band_rows * panel_columns];
-        while (row < end) {
+        const index_t blocks = p.layout.blocks(), bytes = p.layout.panel_bytes();
+        const std::byte* const weights = p.weights + panel * bytes;
+        for (index_t row = first, rows = 0; row < end; row += rows) {
             const kernel_set::sized& kernel = kernels.covering(end - row);
-            // A last tile that is padded to the same height goes along with the whole ones.
-            const bool joins = kernels.covering((end - row) % kernel.rows).rows == kernel.rows;
-            const index_t tiles = joins ? ceil_div(end - row, kernel.rows)
-                                        : std::max<index_t>((end - row) / kernel.rows, 1);
-            const auto rows = static_cast<int>(std::min(tiles * kernel.rows, end - row));
-            if (p.layout.inputs == 0) {
+            const index_t tiles = tiles_at_once(kernel.rows, end - row);
+            rows = std::min(tiles * kernel.rows, end - row);
+            if (blocks == 0) {
                 std::fill_n(sums, rows * panel_columns, 0.0F);
             } else {
-                kernel.run({p.weights + panel * p.layout.panel_bytes(), p.layout,
-                            rounded + row * row_bytes(), tiles, sums, std::exchange(ahead, {})});
+                const std::byte* const position = weights + bytes * (row - first) / (end - first);
+                kernel.run({weights, p.layout, rounded + row * row_bytes(), tiles, sums,
+                            ahead.skipping_to(position), position,
+                            bytes * rows / ((end - first) * blocks), prefetch_distance()});
             }
-            finish(finish_arguments, sums, row, rows, panel * panel_columns);
-            row += rows;
+            finish(finish_arguments, sums, row, static_cast<int>(rows), panel * panel_columns);
         }
+    }
+
+    /// AMX's kernel decodes the panel once for many tiles. The others take one, so that storing its
+    /// results overlaps with computing the next.
+    index_t tiles_at_once(int height, index_t rows) const {
+        if (height < amx_side) return 1;
+        // A last tile that is padded to the same height goes along with the whole ones.
+        const bool joins = kernels.covering(rows % height).rows == height;
+        return joins ? ceil_div(rows, height) : std::max<index_t>(rows / height, 1);
     }
 };
 

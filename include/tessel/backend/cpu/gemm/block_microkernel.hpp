@@ -14,24 +14,30 @@ namespace tessel::detail::host::inline TESSEL_BUILD::low_bit {
 
 template <int Bits, int Rows>
 struct vector_kernel {
+    /// It takes one tile.
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const panel_task& task) {
         panel_task t = task; // a local, so that stores cannot alias it
         const index_t blocks = t.layout.blocks();
-        const auto* x = reinterpret_cast<const tile*>(t.x);
-        for (index_t i = 0; i < t.tiles; ++i) {
-            float* const sums = t.sums + i * Rows * panel_columns;
+        const auto* const x = reinterpret_cast<const tile*>(t.x);
+        // The sums stay in registers if those are left, and else are added up in the results.
+        constexpr bool has_registers = lanes<Isa, float> == half_panel && Rows <= 6;
+        vec<Isa, float> held[2 * Rows];
+        float* const sums = has_registers ? reinterpret_cast<float*>(held) : t.sums;
+        TESSEL_UNROLL
+        for (int at = 0; at < Rows * panel_columns; at += lanes<Isa, float>)
+            store<Isa>(sums + at, vec<Isa, float>{});
+        panel_cursor<Isa, Bits> w(t.panel, t.layout);
+        for (index_t block = 0; block < blocks; ++block) {
+            w.enter(block);
+            t.ahead.reach(t.position += t.step);
+            if (Rows == 1 || t.distance != 0) w.prefetch_ahead(t.distance);
+            for (int column = 0; column < half_panel; column += lanes<Isa, float>)
+                add_block<Isa>(sums + column, w, column, x[block]);
+        }
+        if constexpr (has_registers) {
             TESSEL_UNROLL
-            for (int at = 0; at < Rows * panel_columns; at += lanes<Isa, float>)
-                store<Isa>(sums + at, vec<Isa, float>{});
-            panel_cursor<Isa, Bits> w(t.panel, t.layout);
-            for (index_t block = 0; block < blocks; ++block, ++x) {
-                w.enter(block);
-                if (Rows == 1) w.prefetch_ahead();
-                t.ahead.reach(w.end_of_block());
-                for (int column = 0; column < half_panel; column += lanes<Isa, float>)
-                    add_block<Isa>(sums + column, w, column, *x);
-            }
+            for (int i = 0; i < 2 * Rows; ++i) store<Isa>(t.sums + i * half_panel, held[i]);
         }
     }
 

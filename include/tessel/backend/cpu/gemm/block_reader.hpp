@@ -32,6 +32,12 @@ struct panel_task {
     index_t tiles;
     float* sums; // [rows, panel_columns]
     page_prefetcher ahead;
+    // The rest is for the vector kernels. They tell `ahead` that they have come `step` bytes
+    // further than `position` with each block, and prefetch into L1 at `distance`, unless that is
+    // 0.
+    const std::byte* position;
+    index_t step;
+    index_t distance;
 };
 
 inline constexpr int half_panel = panel_columns / 2;
@@ -65,11 +71,8 @@ public:
         next_ = planes_ + Bits * plane_bytes;
     }
 
-    TESSEL_HOST_INLINE const std::byte* end_of_block() const { return next_; }
-
-    /// Brings the planes of a block that is a little way ahead into L1.
-    TESSEL_HOST_INLINE void prefetch_ahead() const {
-        constexpr index_t distance = 1024;
+    /// Brings the planes that are `distance` bytes ahead into L1.
+    TESSEL_HOST_INLINE void prefetch_ahead(index_t distance) const {
         TESSEL_UNROLL
         for (int byte = -factor_bytes; byte < Bits * plane_bytes; byte += cache_line)
             prefetch<cache::l1>(planes_, distance + byte);

@@ -15,10 +15,16 @@ public:
     /// It fetches nothing.
     page_prefetcher() = default;
 
-    /// For a thread that reads the bytes from `begin` to `end`, and has come to `position`.
-    page_prefetcher(const std::byte* begin, const std::byte* end, const std::byte* position)
-        : start_(address_of(begin) / page * page), size_(address_of(end) - start_),
-          done_((address_of(position) - start_ + round - 1) / round * round) {}
+    /// For a thread that reads the bytes from `begin` to `end`. Call `skipping_to` next.
+    page_prefetcher(const std::byte* begin, const std::byte* end)
+        : start_(address_of(begin) / page * page), size_(address_of(end) - start_) {}
+
+    /// One for a kernel that starts at `position`.
+    page_prefetcher skipping_to(const std::byte* position) const {
+        page_prefetcher later = *this;
+        if (size_ > 0) later.done_ = (address_of(position) - start_ + round - 1) / round * round;
+        return later;
+    }
 
     /// Says that the kernel has come to `position`.
     TESSEL_HOST_INLINE void reach(const std::byte* position) {

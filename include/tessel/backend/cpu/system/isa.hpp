@@ -101,15 +101,18 @@ inline bool includes(isa set, isa part) {
     return part == isa::baseline || (part <= set && (part >= isa::neon) == (set >= isa::neon));
 }
 
-/// Whether AVX-512 BF16 beats float multiply-adds. It has twice their rate on AMD's Zen 4, but ran
-/// at about half of it on a Sapphire Rapids Xeon, so Intel's processors get it only on request.
-inline bool has_fast_bf16_vectors() {
+/// For the few choices in which AMD's processors and Intel's were found to differ.
+inline bool is_amd() {
 #ifdef __x86_64__
     return __builtin_cpu_is("amd");
 #else
     return false;
 #endif
 }
+
+/// Whether AVX-512 BF16 beats float multiply-adds. It has twice their rate on AMD's Zen 4, but ran
+/// at about half of it on a Sapphire Rapids Xeon, so Intel's processors get it only on request.
+inline bool has_fast_bf16_vectors() { return is_amd(); }
 
 /// The set called `wanted`, or the fastest one if that is null or empty.
 TESSEL_RARE inline isa choose_isa(const char* wanted) {
