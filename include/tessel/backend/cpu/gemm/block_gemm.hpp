@@ -131,18 +131,26 @@ private:
         });
     }
 
-    /// With few rows, the product is limited by memory. On AMD's Zen 5, one row took half as long
-    /// again with the `page_prefetcher` as with one stream of prefetches, two pages ahead.
-    bool prefetches_in_order() const { return p.rows <= 16 && is_amd(); }
+    /// With up to this many rows, the product is limited by memory.
+    static constexpr index_t memory_bound_rows = 16;
+
+    /// On AMD's Zen 5, one row took half as long again with the `page_prefetcher` as with one
+    /// stream of prefetches, two pages ahead.
+    bool prefetches_one_stream() const { return p.rows <= memory_bound_rows && is_amd(); }
+
+    /// With many rows, the vector kernels have time to fetch the next panel in order.
+    bool prefetches_next_panel() const {
+        return p.rows > memory_bound_rows && kernels.tallest().rows < amx_side;
+    }
 
     index_t prefetch_distance() const {
-        return prefetches_in_order() ? 8192 : p.rows == 1 ? 1024 : 0;
+        return prefetches_one_stream() ? 8192 : p.rows == 1 ? 1024 : 0;
     }
 
     /// Each thread starts on an equal share of the tasks. Fetching beyond its end would take
     /// weights into the wrong core's cache.
     page_prefetcher prefetcher_for(index_t panel, index_t shares) const {
-        if (prefetches_in_order()) return {};
+        if (prefetches_one_stream() || prefetches_next_panel()) return {};
         const index_t panels = p.layout.panels();
         const index_t share = ((panel + 1) * shares - 1) / panels;
         const auto at = [&](index_t i) { return p.weights + i * p.layout.panel_bytes(); };
@@ -165,7 +173,8 @@ private:
                 const std::byte* const position = weights + bytes * (row - first) / (end - first);
                 kernel.run({weights, p.layout, rounded + row * row_bytes(), tiles, sums,
                             ahead.skipping_to(position), position,
-                            bytes * rows / ((end - first) * blocks), prefetch_distance()});
+                            bytes * rows / ((end - first) * blocks),
+                            prefetches_next_panel() ? bytes : 0, prefetch_distance()});
             }
             finish(finish_arguments, sums, row, static_cast<int>(rows), panel * panel_columns);
         }

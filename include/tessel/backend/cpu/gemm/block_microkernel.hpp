@@ -30,6 +30,10 @@ struct vector_kernel {
         panel_cursor<Isa, Bits> w(t.panel, t.layout);
         for (index_t block = 0; block < blocks; ++block) {
             w.enter(block);
+            if (Rows > 1 && t.lead != 0) {
+                for (index_t byte = 0; byte < t.step; byte += cache_line)
+                    prefetch<cache::l2>(t.position, t.lead + byte);
+            }
             t.ahead.reach(t.position += t.step);
             if (Rows == 1 || t.distance != 0) w.prefetch_ahead(t.distance);
             for (int column = 0; column < half_panel; column += lanes<Isa, float>)

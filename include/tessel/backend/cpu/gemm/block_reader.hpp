@@ -32,12 +32,12 @@ struct panel_task {
     index_t tiles;
     float* sums; // [rows, panel_columns]
     page_prefetcher ahead;
-    // The rest is for the vector kernels. They tell `ahead` that they have come `step` bytes
-    // further than `position` with each block, and prefetch into L1 at `distance`, unless that is
-    // 0.
+    // The rest is for the vector kernels. Each tile prefetches for its share of the panel, which
+    // starts at `position` and has `step` bytes for each block.
     const std::byte* position;
     index_t step;
-    index_t distance;
+    index_t lead;     // if not 0, it brings what lies this far beyond its share into L2
+    index_t distance; // if not 0, it brings what lies this far beyond each block into L1
 };
 
 inline constexpr int half_panel = panel_columns / 2;
