@@ -68,7 +68,7 @@ template <int Bits, class Caller>
 kernel_set choose_kernels([[maybe_unused]] index_t rows) {
 #if defined(__x86_64__)
     if (rows > amx_side / 2 && uses_amx()) return kernel_set::on_amx<Bits, amx, avx512_vnni>();
-    // Six rows leave registers for the float sums. That was a fifth faster on AMD's Zen 5.
+    // Six rows leave registers for the float sums. That beat eight rows on AMD's Zen 5.
     if (uses(isa::avx512_vnni)) {
         return rows > 8 ? kernel_set::on_vectors<Bits, avx512_vnni, 6>()
                         : kernel_set::on_vectors<Bits, avx512_vnni>();
@@ -134,8 +134,8 @@ private:
     /// With up to this many rows, the product is limited by memory.
     static constexpr index_t memory_bound_rows = 16;
 
-    /// On AMD's Zen 5, one row took half as long again with the `page_prefetcher` as with one
-    /// stream of prefetches, two pages ahead.
+    /// On AMD's Zen 5, the `page_prefetcher` took about a fifth longer than one stream of
+    /// prefetches, two pages ahead.
     bool prefetches_one_stream() const { return p.rows <= memory_bound_rows && is_amd(); }
 
     /// With many rows, the vector kernels have time to fetch the next panel in order.
