@@ -133,7 +133,7 @@ struct take_element {
     }
 };
 
-/// The same for a contiguous row that has one index, as in an embedding. It is for the CPU.
+/// Copies a contiguous row that has one index, as in an embedding. Only the CPU uses it.
 template <class T>
 struct take_row {
     indexed_table<const T> from;
@@ -183,8 +183,9 @@ void run(const op::take_along& op, const basic_stream<Backend>& s, const typed_v
         constexpr index_t shortest_row = 8; // that is worth a call of memcpy
         if (width >= shortest_row && from.indices.strides[2] == 0 && table.stride(2) == 1 &&
             out.stride(2) == 1) {
-            return for_each_index(queue_of(s), dims<2>{out.extent(0), out.extent(1)}, width,
-                                  take_row<T>{from, out, width * sizeof(T)});
+            return for_each_index(
+                queue_of(s), dims<2>{out.extent(0), out.extent(1)}, width,
+                take_row<T>{from, out, static_cast<std::size_t>(width) * sizeof(T)});
         }
     }
     for_each_index(queue_of(s), dims<3>{out.extent(0), out.extent(1), width}, /*cost=*/4,

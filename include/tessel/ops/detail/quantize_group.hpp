@@ -119,9 +119,9 @@ private:
     float energy_[candidates] = {};    // the weighted sum of code * code
 };
 
-/// Quantises one group of one column, or fills the padding after the last column. The index
-/// counts through [panel][group][column of the panel]. With three indices, the CPU would compile
-/// this twice.
+/// Quantises one group of one column, or fills the padding after the last column. The index counts
+/// through [panel][group][column of the panel]. It is one index because the CPU's `for_each`
+/// compiles a functor of several into two loops, and this one is large.
 template <class Backend, class T>
 struct quantize_group {
     std::uint32_t* packed;

@@ -151,8 +151,8 @@ private:
         });
     }
 
-    /// Whether the lines are short, and all that would have to be gathered across them is broadcast
-    /// along the axis before theirs, so that one copy serves many tiles.
+    /// Whether the lines are short, and each input is broadcast along the line axis or the one
+    /// before it, as in [n, 1, d] against [1, m, d]. One transposed copy then serves many tiles.
     bool is_pairwise() const {
         constexpr index_t least_reuse = 8;
         const spec& space = inputs_[0];

@@ -16,8 +16,9 @@ struct register_operands {
     bool inverse;
 };
 
-/// `Vectors` must be a multiple of the lanes. The rows are arguments of their own, and so come in
-/// registers: copying them into a struct took a tenth of a call for 64 floats on AMD's Zen 5.
+/// `Vectors` must be a multiple of the lanes. `targets` and `sources` are not in the operands, so
+/// that they are passed in registers. Copying them into a struct stalled the processor, and doubled
+/// the time of a call for 64 floats on AMD's Zen 5.
 template <class T, int Vectors>
 struct transform_in_registers {
     template <class Isa>

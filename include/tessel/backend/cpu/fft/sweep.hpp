@@ -27,8 +27,8 @@ TESSEL_OUTLINE inline std::shared_ptr<const plan> find_plan(const plan_key& key)
     return plan_cache<plan_key, const plan>::find(key, make_plan);
 }
 
-/// Up to this much scratch lies on the stack. The pool would cost as much as a short transform
-/// does. It holds two padded rows of 16 kB, which a real transform of that size needs.
+/// Up to this much scratch lies on the stack, as the pool would cost as much as a short transform
+/// does. A transform of 4,096 real floats needs two padded rows of 16 KiB, and just fits.
 inline constexpr index_t stack_bytes = 33 << 10;
 
 /// The lines on one side of a sweep. Its strides are in bytes.

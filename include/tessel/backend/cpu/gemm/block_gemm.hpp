@@ -147,8 +147,8 @@ private:
         return prefetches_one_stream() ? 8192 : p.rows == 1 ? 1024 : 0;
     }
 
-    /// Each thread starts on an equal share of the tasks. Fetching beyond its end would take
-    /// weights into the wrong core's cache.
+    /// Each thread starts on an equal share of the tasks. This prefetcher runs many pages ahead, so
+    /// it stops at the share's end, or it would take those weights into the wrong core's cache.
     page_prefetcher prefetcher_for(index_t panel, index_t shares) const {
         if (prefetches_one_stream() || prefetches_next_panel()) return {};
         const index_t panels = p.layout.panels();

@@ -14,13 +14,13 @@ namespace tessel::detail::host::inline TESSEL_BUILD::low_bit {
 
 template <int Bits, int Rows>
 struct vector_kernel {
-    /// It takes one tile.
+    /// Multiplies one tile, so `task.tiles` must be 1.
     template <class Isa>
     TESSEL_HOST_INLINE static void run(const panel_task& task) {
         panel_task t = task; // a local, so that stores cannot alias it
         const index_t blocks = t.layout.blocks();
         const auto* const x = reinterpret_cast<const tile*>(t.x);
-        // The sums stay in registers if those are left, and else are added up in the results.
+        // The sums stay in registers if enough are free. Otherwise they accumulate in `t.sums`.
         constexpr bool has_registers = lanes<Isa, float> == half_panel && Rows <= 6;
         vec<Isa, float> held[2 * Rows];
         float* const sums = has_registers ? reinterpret_cast<float*>(held) : t.sums;

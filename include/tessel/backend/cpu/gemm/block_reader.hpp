@@ -36,8 +36,8 @@ struct panel_task {
     // starts at `position` and has `step` bytes for each block.
     const std::byte* position;
     index_t step;
-    index_t lead;     // if not 0, it brings what lies this far beyond its share into L2
-    index_t distance; // if not 0, it brings what lies this far beyond each block into L1
+    index_t lead;     // how far beyond its share a tile of several rows prefetches into L2, or 0
+    index_t distance; // how far beyond each block it prefetches into L1, or 0
 };
 
 inline constexpr int half_panel = panel_columns / 2;

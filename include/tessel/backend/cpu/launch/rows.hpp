@@ -13,7 +13,8 @@ namespace tessel::detail::host::inline TESSEL_BUILD {
 
 class row_team {
 public:
-    /// `has_wide_vectors` says that a vector holds `lane_count` floats. It must be a constant.
+    /// `has_wide_vectors` says that a vector holds `lane_count` floats. Pass a compile-time
+    /// constant, so that the tests of it fold away.
     explicit row_team(index_t columns, bool has_wide_vectors = false)
         : columns_(columns), has_wide_vectors_(has_wide_vectors) {}
 
